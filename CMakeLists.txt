@@ -1,0 +1,78 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/tilewise.h version REGEX "^#define TW_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(tilewise VERSION ${version} LANGUAGES C
+        DESCRIPTION "Planned linear algebra for the machine at hand")
+
+option(TILEWISE_TESTS "Build the C tests (needs cmocka)" OFF)
+option(TILEWISE_PYTHON "Build the Python extension" ${SKBUILD})
+option(TILEWISE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+# No contraction: a plan's bits must not depend on what a compiler chooses to fuse.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wconversion -Wshadow -Wvla
+                    $<$<BOOL:${TILEWISE_WERROR}>:-Werror>)
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+set(packages hwloc jansson zlib)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(TILEWISE_PACKAGES IMPORTED_TARGET ${packages})
+endif()
+if(NOT TILEWISE_PACKAGES_FOUND)
+  message(FATAL_ERROR "tilewise needs pkg-config, hwloc, jansson and zlib. Run scripts/setup, or "
+                      "on Debian: apt install pkg-config libhwloc-dev libjansson-dev zlib1g-dev")
+endif()
+set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads m)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+add_library(tilewise_core OBJECT ${sources})
+target_include_directories(tilewise_core PRIVATE include src)
+target_link_libraries(tilewise_core PRIVATE ${dependencies})
+set(objects $<TARGET_OBJECTS:tilewise_core>)
+include(cmake/kernels.cmake)
+
+include(GNUInstallDirs)
+function(add_tilewise name kind)
+  add_library(${name} ${kind} ${objects})
+  add_library(tilewise::${name} ALIAS ${name})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME tilewise LINKER_LANGUAGE C)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${name} PRIVATE ${dependencies})
+endfunction()
+add_tilewise(tilewise_static STATIC)
+
+if(TILEWISE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SKBUILD)
+  return()
+endif()
+
+add_tilewise(tilewise SHARED)
+set_target_properties(tilewise PROPERTIES VERSION ${PROJECT_VERSION}
+                                          SOVERSION ${PROJECT_VERSION_MAJOR})
+# Threads that outlive a dlclose still call the library's destructors.
+target_link_options(tilewise PRIVATE -Wl,-z,nodelete)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(tilewise_cli ${cli_sources})
+set_target_properties(tilewise_cli PROPERTIES OUTPUT_NAME tilewise)
+target_link_libraries(tilewise_cli PRIVATE tilewise_static m)
+
+include(cmake/install.cmake)
+
+if(TILEWISE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

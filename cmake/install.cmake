@@ -1,0 +1,23 @@
+# The libraries, the header and the program, with package files that work wherever they are moved.
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tilewise)
+
+install(TARGETS tilewise_cli)
+install(FILES include/tilewise.h TYPE INCLUDE)
+install(TARGETS tilewise EXPORT tilewise-shared)
+install(TARGETS tilewise_static EXPORT tilewise-static)
+install(EXPORT tilewise-shared NAMESPACE tilewise:: DESTINATION ${package_folder})
+install(EXPORT tilewise-static NAMESPACE tilewise:: DESTINATION ${package_folder})
+
+list(JOIN packages " " package_list)
+list(JOIN OpenMP_C_LIB_NAMES " -l" openmp_libraries)
+file(RELATIVE_PATH pc_to_includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/tilewise.pc.in tilewise.pc @ONLY)
+configure_file(cmake/tilewise-config.cmake.in tilewise-config.cmake @ONLY)
+write_basic_package_version_file(tilewise-config-version.cmake COMPATIBILITY SameMajorVersion)
+
+install(FILES ${PROJECT_BINARY_DIR}/tilewise.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(FILES ${PROJECT_BINARY_DIR}/tilewise-config.cmake
+              ${PROJECT_BINARY_DIR}/tilewise-config-version.cmake DESTINATION ${package_folder})

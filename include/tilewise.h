@@ -1,0 +1,284 @@
+/* tilewise: planned linear algebra for the machine at hand.
+ *
+ * Conventions that hold for the whole interface:
+ *
+ * - A call that can fail returns a tw_status, and tw_last_error() then names the argument and the
+ *   cause. A failed call writes no result. The library never prints, exits or aborts.
+ * - Handles are immutable, so threads may share them. Constructors copy what they are given, and a
+ *   plan outlives the matrix it was made from. Every *_free function accepts NULL.
+ * - A struct that begins with `size` may grow in later releases. Start from its *_INIT macro and
+ *   set the fields that you need. NULL stands for the defaults.
+ */
+#ifndef TILEWISE_H
+#define TILEWISE_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TW_VERSION "0.1.0"
+
+#define TW_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Status ---------------------------------------------------------------------------------- */
+
+typedef enum {
+    TW_OK = 0,
+    TW_ERROR_VALUE,   /* a bad shape, index, option or pointer */
+    TW_ERROR_TYPE,    /* an element type that does not fit */
+    TW_ERROR_OVERLAP, /* an output that shares memory with an input */
+    TW_ERROR_LIMIT,   /* input past one of the TW_MAX_* limits */
+    TW_ERROR_MEMORY,
+    TW_ERROR_IO,    /* the system refused to read or write; errno says why */
+    TW_ERROR_FORMAT /* a malformed file */
+} tw_status;
+
+/* The message of this thread's latest failure. It is valid until the next one. */
+TW_API const char *tw_last_error(void);
+
+/* The TW_VERSION of the library that is linked. */
+TW_API const char *tw_version(void);
+
+/* ---- Dense tensors --------------------------------------------------------------------------- */
+
+typedef enum { TW_F32 = 1, TW_F64, TW_F16, TW_BF16, TW_I32, TW_I64, TW_BOOL } tw_dtype;
+
+/* Bytes in an element, and the name ("f32"); 0 and "unknown" for a number that is no type. */
+TW_API size_t tw_dtype_size(tw_dtype dtype);
+TW_API const char *tw_dtype_name(tw_dtype dtype);
+
+#define TW_MAX_RANK 64
+
+/* A view of the caller's memory. Strides count bytes, and may be negative, zero (in an input) or
+ * no multiple of the element's size. `data` addresses element (0, ..., 0) and needs no alignment. */
+typedef struct {
+    void *data;
+    tw_dtype dtype;
+    int rank;
+    int64_t shape[TW_MAX_RANK];
+    int64_t strides[TW_MAX_RANK];
+} tw_tensor;
+
+/* A view of a contiguous row-major array. */
+TW_API tw_tensor tw_tensor_view(const void *data, tw_dtype dtype, int rank, const int64_t *shape);
+TW_API tw_tensor tw_matrix_view(const void *data, tw_dtype dtype, int64_t rows, int64_t columns);
+
+/* The same memory with the axes reversed. */
+TW_API tw_tensor tw_tensor_transpose(const tw_tensor *tensor);
+
+/* An uninitialised row-major tensor on a cache-line boundary. Release it, and the tensors that
+ * tw_tensor_read gives, with tw_tensor_free. */
+TW_API tw_status tw_tensor_create(tw_dtype dtype, int rank, const int64_t *shape, tw_tensor *out);
+TW_API void tw_tensor_free(tw_tensor *tensor);
+
+/* Copies a tensor of any type into an f32 or f64 one of the same shape, rounding to nearest. */
+TW_API tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to);
+
+/* ---- Sparse matrices ------------------------------------------------------------------------- */
+
+/* A matrix of f32 or f64 values in canonical CSR order: by row, then by column, no duplicates. An
+ * absent entry contributes nothing to a product, even against Inf or NaN; a stored zero takes part.
+ */
+typedef struct tw_sparse tw_sparse;
+
+/* The most rows, and the most columns, of a sparse matrix. */
+#define TW_MAX_DIMENSION INT32_MAX
+
+typedef enum { TW_CSR = 1, TW_CSC, TW_COO, TW_BSR } tw_format;
+
+/* A sparse matrix in the caller's contiguous arrays. Indices start at 0.
+ *
+ *   format  outer                                inner                 values
+ *   CSR     rows + 1 pointers                    `count` columns       `count`
+ *   CSC     columns + 1 pointers                 `count` rows          `count`
+ *   COO     `count` rows                         `count` columns       `count`
+ *   BSR     rows / block_rows + 1 pointers       `count` block columns `count` row-major blocks
+ */
+typedef struct {
+    tw_format format;
+    int64_t rows, columns;
+    int64_t block_rows, block_columns; /* BSR only; they divide rows and columns */
+    int64_t count;
+    tw_dtype index_type; /* TW_I32 or TW_I64 */
+    tw_dtype value_type; /* TW_F32 or TW_F64 */
+    void *outer, *inner, *values;
+} tw_sparse_arrays;
+
+/* Validates and copies the arrays. Indices may be unsorted; duplicates are summed, in the order
+ * given. Unless `positions` is NULL it receives, for each of the caller's values, the place in
+ * canonical order that it went to. */
+TW_API tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positions,
+                                       tw_sparse **out);
+
+/* The elements of a rank-2 tensor that are not zero. */
+TW_API tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out);
+
+/* Other values, a rank-1 tensor in canonical order, on the same pattern. The two matrices share the
+ * pattern and all that was planned for it, so a product needs one pass of packing and no planning.
+ */
+TW_API tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values,
+                                       tw_sparse **out);
+
+/* The same matrix with its values rounded or widened to `dtype`; it shares the pattern likewise. */
+TW_API tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out);
+
+/* The transpose, in constant time: it shares a's storage and plans. */
+TW_API tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out);
+
+TW_API void tw_sparse_free(tw_sparse *a);
+
+TW_API int64_t tw_sparse_rows(const tw_sparse *a);
+TW_API int64_t tw_sparse_columns(const tw_sparse *a);
+TW_API int64_t tw_sparse_entries(const tw_sparse *a);
+TW_API tw_dtype tw_sparse_dtype(const tw_sparse *a);
+
+/* Lends the canonical arrays, which live as long as `a`. A transpose builds its own on first use. */
+TW_API tw_status tw_sparse_csr(const tw_sparse *a, const int64_t **pointers,
+                               const int32_t **columns, const void **values);
+
+/* The blocks of the given shape that hold an entry: the `count` of the matrix in BSR form. */
+TW_API tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows,
+                                        int64_t block_columns, int64_t *count);
+
+/* Fills the caller's arrays, with sorted indices. Every field of `arrays` is set by the caller and
+ * must fit the matrix. BSR blocks are completed with zeros. */
+TW_API tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays);
+
+/* Writes every element of a rank-2 tensor of the matrix's shape and type. */
+TW_API tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense);
+
+/* ---- Files ----------------------------------------------------------------------------------- */
+
+/* A sparse file may claim this many rows more than it holds entries. Row pointers take memory that
+ * nothing in the file vouches for. */
+#define TW_MAX_EMPTY_ROWS (1 << 26)
+
+/* Likewise, the zeros that are filled in when a sparse file is read as a tensor. */
+#define TW_MAX_FILLED_ZEROS (1 << 28)
+
+typedef struct {
+    size_t size;
+    /* Called after every megabyte or so with the share of the file read so far, from 0 to 1. */
+    void (*progress)(void *context, double share);
+    void *context;
+} tw_read_options;
+#define TW_READ_OPTIONS_INIT                                                                       \
+    { sizeof(tw_read_options), NULL, NULL }
+
+/* Both read Matrix Market, DLMC's smtx and NumPy's npy, told apart by their content, gzipped or
+ * not. Text files give f64. tw_sparse_read drops the zeros of a dense file, and reads a vector as
+ * one column. tw_tensor_read keeps an npy file's type and order, but widens integers that are no
+ * tw_dtype to TW_I64. A malformed file is refused with its name, the line and the cause. */
+TW_API tw_status tw_sparse_read(const char *path, const tw_read_options *options, tw_sparse **out);
+TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options, tw_tensor *out);
+
+/* The name's ending chooses the format: .mtx or .npy, then .gz or nothing. A file appears whole or
+ * not at all, and an old one survives a failure. Values read back exactly. */
+TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
+TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
+
+/* ---- Threads and targets --------------------------------------------------------------------- */
+
+#define TW_MAX_THREADS 1024
+
+/* Sets how many threads run plans, and how many tiles the host has in later plans. 0 restores the
+ * default: TILEWISE_NUM_THREADS, else OpenMP's count (OMP_NUM_THREADS, omp_set_num_threads), else
+ * the processors that affinity and the cgroup's quota allow. A forked child runs on one thread. */
+TW_API tw_status tw_set_num_threads(int threads);
+TW_API int tw_get_num_threads(void);
+
+/* A set of tiles, each a core with private memory, that plans are made for. */
+typedef struct tw_target tw_target;
+
+/* "host" is this machine. TILEWISE_ISA (avx512, avx2, neon, portable) caps its instruction set. */
+TW_API tw_status tw_target_open(const char *name, tw_target **out);
+TW_API void tw_target_free(tw_target *target);
+
+typedef enum { TW_TEXT = 1, TW_JSON } tw_notation;
+
+/* Describes a target in a new string. Release it with tw_text_free. */
+TW_API tw_status tw_target_describe(const tw_target *target, tw_notation notation, char **out);
+TW_API void tw_text_free(char *text);
+
+/* ---- Plans ----------------------------------------------------------------------------------- */
+
+/* A problem cut over a target's tiles. It gives the same bits on every run and on any number of
+ * threads. Two plans for one problem may differ by rounding. */
+typedef struct tw_plan tw_plan;
+
+TW_API void tw_plan_free(tw_plan *plan);
+
+/* The choices made and their predicted cost, in a new string. Release it with tw_text_free. */
+TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out);
+
+typedef struct {
+    size_t size;
+    int threads; /* at most this many for the call; 0: tw_get_num_threads() */
+    /* Scratch of at least tw_plan_workspace_bytes. NULL: memory that the calling thread keeps from
+     * call to call, and that grows to the largest plan it has run. */
+    void *workspace;
+    size_t workspace_bytes;
+} tw_run_options;
+#define TW_RUN_OPTIONS_INIT                                                                        \
+    { sizeof(tw_run_options), 0, NULL, 0 }
+
+/* The scratch that a run on at most `threads` threads needs (0: tw_get_num_threads()). */
+TW_API size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads);
+
+/* ---- Sparse x dense -------------------------------------------------------------------------- */
+
+/* Where the sparse operand stands: C = A B, or C = B A. To transpose an operand pass
+ * tw_sparse_transpose or tw_tensor_transpose of it; neither moves data. */
+typedef enum { TW_LEFT = 1, TW_RIGHT } tw_side;
+
+/* C = clamp(alpha * product + beta * C + bias, min, max). ReLU is min = 0; NaN passes the clamp.
+ * With beta = 0, C is written everywhere and never read. */
+typedef struct {
+    size_t size;
+    double alpha, beta;
+    const tw_tensor *bias; /* rank 1, along the dimension of C that the sparse operand gives */
+    double min, max;
+} tw_epilogue;
+#define TW_EPILOGUE_INIT                                                                           \
+    { sizeof(tw_epilogue), 1, 0, NULL, -INFINITY, INFINITY }
+
+/* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both matrices or both
+ * vectors, and both f32 or both f64, which is the type that the product is computed in. */
+TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
+                           const tw_epilogue *epilogue, const tw_run_options *run);
+
+/* Fields left at 0 or NULL are the planner's to choose. */
+typedef struct {
+    size_t size;
+    const tw_target *target; /* NULL: the host */
+    /* A kernel's name as reports give it, or the name's first word: sparse, direct or dense. */
+    const char *kernel;
+    int64_t n_split;    /* slices of the dense operand's free dimension */
+    int64_t bands;      /* bands of the summed dimension */
+    int64_t panel;      /* columns of a slice that a tile works on at a time */
+    int64_t block_rows; /* rows of partial sums that a tile keeps between bands */
+} tw_matmul_options;
+#define TW_MATMUL_OPTIONS_INIT                                                                     \
+    { sizeof(tw_matmul_options), NULL, NULL, 0, 0, 0, 0 }
+
+#define TW_MAX_PLANNED_WIDTH (INT64_C(1) << 40)
+
+/* Plans the product and packs a's values. Of `b` and `c` only the type, shape and strides count. */
+TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b,
+                                const tw_tensor *c, const tw_matmul_options *options,
+                                tw_plan **out);
+
+/* Runs a plan on operands of the planned type and shape. Any strides give the right result; the
+ * planned ones give the planned speed. */
+TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
+                               const tw_epilogue *epilogue, const tw_run_options *run);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

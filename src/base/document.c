@@ -1,0 +1,93 @@
+/* As text, an object is a line for each member, and a line for each item of a list of objects. */
+#include "base/document.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { KEY_COLUMNS = 19, JSON_DIGITS = 15 };
+
+static void put_inline(FILE *text, json_t *value) {
+    const char *key, *separator = "";
+    size_t i;
+    json_t *item;
+    switch (json_typeof(value)) {
+    case JSON_OBJECT:
+        json_object_foreach(value, key, item) {
+            fprintf(text, json_is_object(item) ? "%s%s (" : "%s%s ", separator, key);
+            put_inline(text, item);
+            fputs(json_is_object(item) ? ")" : "", text);
+            separator = ", ";
+        }
+        break;
+    case JSON_ARRAY:
+        fputc('[', text);
+        json_array_foreach(value, i, item) {
+            fputs(i ? ", " : "", text);
+            put_inline(text, item);
+        }
+        fputc(']', text);
+        break;
+    case JSON_STRING: fputs(json_string_value(value), text); break;
+    case JSON_INTEGER: fprintf(text, "%lld", (long long)json_integer_value(value)); break;
+    case JSON_REAL: fprintf(text, "%.4g", json_real_value(value)); break;
+    default: fputs(json_is_true(value) ? "yes" : "no", text);
+    }
+}
+
+static void put_line(FILE *text, const char *key, json_t *value) {
+    fprintf(text, "%-*s ", KEY_COLUMNS, key);
+    put_inline(text, value);
+    fputc('\n', text);
+}
+
+static void put_text(FILE *text, json_t *document) {
+    const char *key;
+    size_t i;
+    json_t *value, *item;
+    json_object_foreach(document, key, value) {
+        if (json_is_object(json_array_get(value, 0))) {
+            json_array_foreach(value, i, item) put_line(text, i ? "" : key, item);
+        } else {
+            put_line(text, key, value);
+        }
+    }
+}
+
+static tw_status write_string(json_t *document, tw_notation notation, char **out) {
+    TW_REQUIRE(out);
+    if (notation != TW_TEXT && notation != TW_JSON)
+        return TW_FAIL(TW_ERROR_VALUE, "notation: %d is not one for this description",
+                       (int)notation);
+    char *string = NULL;
+    size_t length;
+    FILE *text = document ? open_memstream(&string, &length) : NULL;
+    int failed = !text;
+    if (text) {
+        if (notation == TW_TEXT)
+            put_text(text, document);
+        else
+            failed = json_dumpf(document, text, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) ||
+                     fputc('\n', text) == EOF;
+        failed |= ferror(text);
+        failed |= fclose(text);
+    }
+    if (failed || !string) {
+        free(string);
+        return TW_FAIL(TW_ERROR_MEMORY, "out of memory for a description");
+    }
+    *out = string;
+    return TW_OK;
+}
+
+tw_status tw_write_document(json_t *document, tw_notation notation, char **out) {
+    tw_status status = write_string(document, notation, out);
+    json_decref(document);
+    return status;
+}
+
+void tw_append(json_t **list, json_t *item) {
+    if (json_array_append_new(*list, item) != 0) {
+        json_decref(*list);
+        *list = NULL;
+    }
+}

@@ -1,0 +1,16 @@
+/* Descriptions are built once, as JSON values, and written in either notation from there. */
+#ifndef TW_BASE_DOCUMENT_H
+#define TW_BASE_DOCUMENT_H
+
+#include <jansson.h>
+
+#include "base/status.h"
+
+/* Writes an object into a new string, and releases it. NULL stands for one that could not be built
+ * for want of memory, as jansson has it. */
+tw_status tw_write_document(json_t *document, tw_notation notation, char **out);
+
+/* Appends and gives up `item`. If that fails the list is released, and becomes NULL. */
+void tw_append(json_t **list, json_t *item);
+
+#endif

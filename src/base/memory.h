@@ -1,0 +1,33 @@
+/* Allocation with checked sizes. Each call sets the error message when it returns NULL, so a caller
+ * need only return TW_ERROR_MEMORY. Everything is released with free(). */
+#ifndef TW_BASE_MEMORY_H
+#define TW_BASE_MEMORY_H
+
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+/* Uninitialised, on a cache-line boundary. */
+void *tw_allocate(int64_t count, size_t size);
+
+/* Zeroed. Large ones cost no memory until they are written. */
+void *tw_allocate_zeros(int64_t count, size_t size);
+
+/* An array that doubles as it fills. Start from {0}. */
+typedef struct {
+    void *items;
+    int64_t count, capacity;
+} tw_array;
+
+/* Appends `count` uninitialised items of `size` bytes and returns the first. */
+void *tw_array_extend(tw_array *array, int64_t count, size_t size);
+
+/* Gives back the spare capacity. */
+void tw_array_trim(tw_array *array, size_t size);
+
+/* At least `bytes` of page-aligned memory that the calling thread keeps until it exits, or until it
+ * asks for more. */
+void *tw_thread_scratch(size_t bytes);
+
+#endif

@@ -1,0 +1,40 @@
+#include "base/status.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[TW_MESSAGE_BYTES];
+
+const char *tw_last_error(void) {
+    return message;
+}
+
+const char *tw_version(void) {
+    return TW_VERSION;
+}
+
+void tw_set_error(const char *format, ...) {
+    int cause = errno;
+    char draft[sizeof message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(draft, sizeof draft, format, arguments);
+    va_end(arguments);
+    memcpy(message, draft, strlen(draft) + 1);
+    errno = cause;
+}
+
+tw_status tw_take_options(void *options, const void *given, const char *name) {
+    if (!given)
+        return TW_OK;
+    size_t known = *(const size_t *)options, size = *(const size_t *)given;
+    if (size < sizeof size || size > known)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "%s: size is %zu where this release knows up to %zu; start from the "
+                       "struct's _INIT macro",
+                       name, size, known);
+    memcpy(options, given, size);
+    return TW_OK;
+}

@@ -1,0 +1,83 @@
+/* The one file that mentions OpenMP. Using it, and no pool of our own, shares PyTorch's threads. */
+#include "base/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/cgroup.h"
+#include "base/sizes.h"
+#include "base/status.h"
+
+static atomic_int chosen; /* by tw_set_num_threads; 0: the default */
+
+/* GNU OpenMP's pool does not survive a fork, and a child that asks for a team waits for ever. Any
+ * library may have started the pool, so the watch begins when this one is loaded. */
+static bool forked;
+
+static void note_fork(void) {
+    forked = true;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+static pthread_once_t settings_once = PTHREAD_ONCE_INIT;
+static int from_environment; /* TILEWISE_NUM_THREADS; 0: unset; -1: not a count */
+static int most_by_default = TW_MAX_THREADS;
+
+static void read_settings(void) {
+    const char *text = getenv("TILEWISE_NUM_THREADS");
+    if (text && *text) {
+        char *end;
+        long count = strtol(text, &end, 10);
+        from_environment = !*end && count >= 1 && count <= TW_MAX_THREADS ? (int)count : -1;
+    }
+    /* OpenMP's default follows the affinity mask but knows nothing of quotas. */
+    if (!getenv("OMP_NUM_THREADS"))
+        most_by_default = tw_cgroup_processors("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
+tw_status tw_check_thread_settings(void) {
+    pthread_once(&settings_once, read_settings);
+    if (from_environment < 0)
+        return TW_FAIL(TW_ERROR_VALUE, "TILEWISE_NUM_THREADS must be a whole number from 1 to %d",
+                       TW_MAX_THREADS);
+    return TW_OK;
+}
+
+tw_status tw_set_num_threads(int threads) {
+    if (threads < 0 || threads > TW_MAX_THREADS)
+        return TW_FAIL(TW_ERROR_VALUE, "threads is %d: give 1 to %d, or 0 for the default", threads,
+                       TW_MAX_THREADS);
+    chosen = threads;
+    return TW_OK;
+}
+
+int tw_get_num_threads(void) {
+    int threads = chosen;
+    if (threads)
+        return threads;
+    pthread_once(&settings_once, read_settings);
+    if (from_environment > 0)
+        return from_environment;
+    return (int)tw_min(omp_get_max_threads(), most_by_default);
+}
+
+void tw_team_run(int threads, void (*work)(void *context, int thread, int team), void *context) {
+    if (threads == 1 || forked) {
+        work(context, 0, 1);
+        return;
+    }
+#pragma omp parallel num_threads(threads)
+    work(context, omp_get_thread_num(), omp_get_num_threads());
+}
+
+void tw_team_barrier(int team) {
+    /* A team of one may be a thread of the caller's own team, whose barrier is not ours to join. */
+    if (team > 1) {
+#pragma omp barrier
+    }
+}

@@ -1,0 +1,16 @@
+/* Teams of threads. */
+#ifndef TW_BASE_THREADS_H
+#define TW_BASE_THREADS_H
+
+#include "tilewise.h"
+
+/* Fails if TILEWISE_NUM_THREADS is set to something that is no thread count. */
+tw_status tw_check_thread_settings(void);
+
+/* Runs `work` on a team of at most `threads`; it may get fewer, as inside a caller's own team. */
+void tw_team_run(int threads, void (*work)(void *context, int thread, int team), void *context);
+
+/* Waits, inside `work`, for the whole team. */
+void tw_team_barrier(int team);
+
+#endif

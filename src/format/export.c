@@ -1,0 +1,122 @@
+/* Out of canonical form. CSR, CSC and COO are BSR with blocks of one element, so one merge of a
+ * block row's rows serves all four, and counts blocks too. */
+#include "base/memory.h"
+#include "format/arrays.h"
+#include "format/element.h"
+#include "format/sparse.h"
+#include "format/tensor.h"
+
+/* The first block column that the rows of block row `line` have not passed, or -1. */
+static int64_t next_block(const tw_pattern *pattern, const tw_grid *grid, int64_t line,
+                          const int64_t *cursors) {
+    int64_t least = INT64_MAX;
+    for (int64_t i = 0; i < grid->height; i++)
+        if (cursors[i] < pattern->pointers[line * grid->height + i + 1])
+            least = tw_min(least, pattern->indices[cursors[i]]);
+    return least == INT64_MAX ? -1 : least / grid->width;
+}
+
+/* Moves the cursors past block (line, index), copying its entries to `values` unless it is NULL. */
+static void take_block(const tw_csr *csr, const tw_grid *grid, int64_t line, int64_t index,
+                       int64_t *cursors, char *values) {
+    const tw_pattern *pattern = csr->pattern;
+    for (int64_t i = 0; i < grid->height; i++) {
+        for (; cursors[i] < pattern->pointers[line * grid->height + i + 1]; cursors[i]++) {
+            int64_t j = pattern->indices[cursors[i]] - index * grid->width;
+            if (j >= grid->width)
+                break;
+            if (values)
+                tw_set_real(values, csr->dtype, i * grid->width + j,
+                            tw_get_real(csr->values, csr->dtype, cursors[i]));
+        }
+    }
+}
+
+/* Counts the blocks, and writes them unless `arrays` is NULL. */
+static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sparse_arrays *arrays,
+                             int64_t *count) {
+    int64_t *cursors = tw_allocate(grid->lines ? grid->height : 0, sizeof *cursors);
+    if (!cursors)
+        return TW_ERROR_MEMORY;
+    size_t block_bytes = (size_t)(grid->height * grid->width) * tw_dtype_size(csr->dtype);
+    bool compressed = arrays && arrays->format != TW_COO;
+    int64_t block = 0;
+    if (compressed)
+        tw_set_index(arrays->outer, arrays->index_type, 0, 0);
+    for (int64_t line = 0; line < grid->lines; line++) {
+        memcpy(cursors, csr->pattern->pointers + line * grid->height,
+               (size_t)grid->height * sizeof *cursors);
+        for (int64_t index; (index = next_block(csr->pattern, grid, line, cursors)) >= 0; block++) {
+            char *values = NULL;
+            if (arrays) {
+                values = memset((char *)arrays->values + (size_t)block * block_bytes, 0, block_bytes);
+                tw_set_index(arrays->inner, arrays->index_type, block, index);
+                if (!compressed)
+                    tw_set_index(arrays->outer, arrays->index_type, block, line);
+            }
+            take_block(csr, grid, line, index, cursors, values);
+        }
+        if (compressed)
+            tw_set_index(arrays->outer, arrays->index_type, line + 1, block);
+    }
+    free(cursors);
+    *count = block;
+    return TW_OK;
+}
+
+tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows, int64_t block_columns,
+                                 int64_t *count) {
+    TW_REQUIRE(a);
+    TW_REQUIRE(count);
+    TW_TRY(tw_check_blocks(tw_sparse_rows(a), tw_sparse_columns(a), block_rows, block_columns));
+    const tw_csr *csr = tw_sparse_by_rows(a, false);
+    tw_grid grid = {
+        .lines = tw_sparse_rows(a) / block_rows, .height = block_rows, .width = block_columns};
+    return csr ? walk_blocks(csr, &grid, NULL, count) : TW_ERROR_MEMORY;
+}
+
+static tw_status check_fit(const tw_sparse *a, const char *name, int rank, const int64_t *shape,
+                           tw_dtype dtype) {
+    int64_t own[] = {tw_sparse_rows(a), tw_sparse_columns(a)};
+    if (rank != 2 || shape[0] != own[0] || shape[1] != own[1])
+        return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s, but the matrix has %s", name,
+                       tw_show_shape(rank, shape).text, tw_show_shape(2, own).text);
+    if (dtype != tw_sparse_dtype(a))
+        return TW_FAIL(TW_ERROR_TYPE, "%s holds %s, but the matrix holds %s", name,
+                       tw_dtype_name(dtype), tw_dtype_name(tw_sparse_dtype(a)));
+    return TW_OK;
+}
+
+tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays) {
+    tw_grid grid;
+    TW_REQUIRE(a);
+    TW_TRY(tw_check_arrays(arrays, &grid));
+    TW_TRY(check_fit(a, "arrays", 2, (int64_t[]){arrays->rows, arrays->columns}, arrays->value_type));
+    int64_t count = tw_sparse_entries(a);
+    if (arrays->format == TW_BSR)
+        TW_TRY(tw_sparse_count_blocks(a, grid.height, grid.width, &count));
+    if (arrays->count != count)
+        return TW_FAIL(TW_ERROR_VALUE, "count is %" PRId64 ", but the matrix needs %" PRId64,
+                       arrays->count, count);
+    if (arrays->index_type == TW_I32 && count > INT32_MAX)
+        return TW_FAIL(TW_ERROR_LIMIT, "index_type: int32 cannot count to %" PRId64, count);
+    const tw_csr *csr = tw_sparse_by_rows(a, arrays->format == TW_CSC);
+    return csr ? walk_blocks(csr, &grid, arrays, &count) : TW_ERROR_MEMORY;
+}
+
+tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense) {
+    TW_REQUIRE(a);
+    TW_TRY(tw_check_output(dense, "dense"));
+    TW_TRY(check_fit(a, "dense", dense->rank, dense->shape, dense->dtype));
+    const tw_csr *csr = a->csr;
+    const tw_pattern *pattern = csr->pattern;
+    tw_tensor upright = a->transposed ? tw_tensor_transpose(dense) : *dense;
+    for (int64_t row = 0; row < pattern->rows; row++) {
+        for (int64_t column = 0; column < pattern->columns; column++)
+            tw_set_real(tw_matrix_at(&upright, row, column), csr->dtype, 0, 0);
+        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++)
+            tw_set_real(tw_matrix_at(&upright, row, pattern->indices[entry]), csr->dtype, 0,
+                        tw_get_real(csr->values, csr->dtype, entry));
+    }
+    return TW_OK;
+}

@@ -1,0 +1,73 @@
+#include "format/pattern.h"
+
+#include "base/memory.h"
+
+tw_status tw_check_dimensions(int64_t rows, int64_t columns) {
+    if (rows < 0 || columns < 0)
+        return TW_FAIL(TW_ERROR_VALUE, "shape (%" PRId64 ", %" PRId64 ") has a negative length",
+                       rows, columns);
+    if (rows > TW_MAX_DIMENSION || columns > TW_MAX_DIMENSION)
+        return TW_FAIL(TW_ERROR_LIMIT,
+                       "shape (%" PRId64 ", %" PRId64 ") is past the limit of %d rows or columns",
+                       rows, columns, TW_MAX_DIMENSION);
+    return TW_OK;
+}
+
+static void clear_pattern(void *self) {
+    tw_pattern *pattern = self;
+    tw_cache_clear(&pattern->schedules);
+    tw_release(pattern->transpose);
+    free(pattern->pointers);
+    free(pattern->indices);
+    free(pattern->origins);
+}
+
+tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries) {
+    tw_pattern *pattern = tw_object_create(sizeof *pattern, clear_pattern);
+    if (!pattern)
+        return NULL;
+    pattern->rows = rows;
+    pattern->columns = columns;
+    pattern->entries = entries;
+    pattern->pointers = tw_allocate_zeros(rows + 1, sizeof *pattern->pointers);
+    pattern->indices = tw_allocate(entries, sizeof *pattern->indices);
+    if (pattern->pointers && pattern->indices)
+        return pattern;
+    tw_release(pattern);
+    return NULL;
+}
+
+void tw_counts_to_cursors(int64_t *pointers, int64_t rows) {
+    for (int64_t row = 0, start = 0; row < rows; row++) {
+        int64_t count = pointers[row + 1];
+        pointers[row + 1] = start;
+        start += count;
+    }
+}
+
+/* A counting sort by column. It visits rows in order, so the new rows come out sorted. */
+tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
+    tw_pattern *transpose = pattern->transpose;
+    if (transpose)
+        return transpose;
+    transpose = tw_pattern_create(pattern->columns, pattern->rows, pattern->entries);
+    if (!transpose)
+        return NULL;
+    transpose->origins = tw_allocate(pattern->entries, sizeof *transpose->origins);
+    if (!transpose->origins) {
+        tw_release(transpose);
+        return NULL;
+    }
+    int64_t *cursors = transpose->pointers + 1;
+    for (int64_t entry = 0; entry < pattern->entries; entry++)
+        cursors[pattern->indices[entry]]++;
+    tw_counts_to_cursors(transpose->pointers, transpose->rows);
+    for (int64_t row = 0; row < pattern->rows; row++) {
+        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++) {
+            int64_t place = cursors[pattern->indices[entry]]++;
+            transpose->indices[place] = (int32_t)row;
+            transpose->origins[place] = entry;
+        }
+    }
+    return tw_publish(&pattern->transpose, transpose);
+}

@@ -1,0 +1,32 @@
+/* Where a sparse matrix has entries: canonical CSR without the values. Shared and immutable. */
+#ifndef TW_FORMAT_PATTERN_H
+#define TW_FORMAT_PATTERN_H
+
+#include "base/cache.h"
+#include "base/object.h"
+#include "base/status.h"
+
+typedef struct {
+    tw_object object;
+    int64_t rows, columns, entries;
+    int64_t *pointers; /* rows + 1 */
+    int32_t *indices;  /* columns, ascending within a row */
+
+    void *_Atomic transpose; /* a tw_pattern, built on first use */
+    int64_t *origins;        /* in such a transpose: each entry's place in the original */
+    tw_cache schedules;
+} tw_pattern;
+
+tw_status tw_check_dimensions(int64_t rows, int64_t columns);
+
+/* Zeroed pointers and room for the indices. NULL when memory runs out. */
+tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries);
+
+/* Lends the transpose, which lives as long as `pattern`. NULL when memory runs out. */
+tw_pattern *tw_pattern_transpose(tw_pattern *pattern);
+
+/* The middle step of a counting sort. Before: pointers[i + 1] counts row i. After: it is where row
+ * i starts, so that pointers[i + 1]++ deals out the row's places and ends as row i + 1's start. */
+void tw_counts_to_cursors(int64_t *pointers, int64_t rows);
+
+#endif

@@ -1,0 +1,129 @@
+#include "format/sparse.h"
+
+#include "base/memory.h"
+#include "format/element.h"
+#include "format/tensor.h"
+
+static void clear_csr(void *self) {
+    tw_csr *csr = self;
+    tw_cache_clear(&csr->plans);
+    tw_release(csr->transpose);
+    tw_release(csr->pattern);
+    free(csr->values);
+}
+
+tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype) {
+    tw_csr *csr = tw_object_create(sizeof *csr, clear_csr);
+    if (!csr)
+        return NULL;
+    csr->pattern = tw_retain(pattern);
+    csr->dtype = dtype;
+    csr->values = tw_allocate(pattern->entries, tw_dtype_size(dtype));
+    if (csr->values)
+        return csr;
+    tw_release(csr);
+    return NULL;
+}
+
+tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out) {
+    tw_sparse *a = csr ? tw_allocate(1, sizeof *a) : NULL;
+    if (!a) {
+        tw_release(csr);
+        return TW_ERROR_MEMORY;
+    }
+    *a = (tw_sparse){csr, transposed};
+    *out = a;
+    return TW_OK;
+}
+
+void tw_sparse_free(tw_sparse *a) {
+    if (a)
+        tw_release(a->csr);
+    free(a);
+}
+
+tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose) {
+    tw_csr *csr = a->csr;
+    if (a->transposed == transpose)
+        return csr;
+    if (csr->transpose)
+        return csr->transpose;
+    tw_pattern *pattern = tw_pattern_transpose(csr->pattern);
+    tw_csr *turned = pattern ? tw_csr_create(pattern, csr->dtype) : NULL;
+    if (!turned)
+        return NULL;
+    for (int64_t entry = 0; entry < pattern->entries; entry++)
+        tw_set_real(turned->values, csr->dtype, entry,
+                    tw_get_real(csr->values, csr->dtype, pattern->origins[entry]));
+    return tw_publish(&csr->transpose, turned);
+}
+
+tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out) {
+    TW_REQUIRE(a);
+    TW_REQUIRE(out);
+    return tw_sparse_adopt(tw_retain(a->csr), !a->transposed, out);
+}
+
+tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_sparse **out) {
+    TW_REQUIRE(a);
+    TW_REQUIRE(out);
+    TW_TRY(tw_check_input(values, "values"));
+    TW_TRY(tw_check_real(values->dtype, "values"));
+    tw_pattern *pattern = a->csr->pattern;
+    if (values->rank != 1 || values->shape[0] != pattern->entries)
+        return TW_FAIL(TW_ERROR_VALUE, "values has shape %s, but the pattern has %" PRId64 " entries",
+                       tw_show_shape(values->rank, values->shape).text, pattern->entries);
+
+    const tw_pattern *seen = a->transposed ? tw_pattern_transpose(pattern) : pattern;
+    tw_csr *csr = seen ? tw_csr_create(pattern, values->dtype) : NULL;
+    for (int64_t entry = 0; csr && entry < pattern->entries; entry++) {
+        const char *value = (const char *)values->data + entry * values->strides[0];
+        tw_set_real(csr->values, csr->dtype, a->transposed ? seen->origins[entry] : entry,
+                    tw_get_real(value, csr->dtype, 0));
+    }
+    return tw_sparse_adopt(csr, a->transposed, out);
+}
+
+tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out) {
+    TW_REQUIRE(a);
+    TW_REQUIRE(out);
+    TW_TRY(tw_check_real(dtype, "dtype"));
+    const tw_csr *from = a->csr;
+    if (from->dtype == dtype)
+        return tw_sparse_adopt(tw_retain(from), a->transposed, out);
+    tw_csr *csr = tw_csr_create(from->pattern, dtype);
+    for (int64_t entry = 0; csr && entry < from->pattern->entries; entry++)
+        tw_set_real(csr->values, dtype, entry, tw_get_real(from->values, from->dtype, entry));
+    return tw_sparse_adopt(csr, a->transposed, out);
+}
+
+int64_t tw_sparse_rows(const tw_sparse *a) {
+    return !a ? 0 : a->transposed ? a->csr->pattern->columns : a->csr->pattern->rows;
+}
+
+int64_t tw_sparse_columns(const tw_sparse *a) {
+    return !a ? 0 : a->transposed ? a->csr->pattern->rows : a->csr->pattern->columns;
+}
+
+int64_t tw_sparse_entries(const tw_sparse *a) {
+    return a ? a->csr->pattern->entries : 0;
+}
+
+tw_dtype tw_sparse_dtype(const tw_sparse *a) {
+    return a ? a->csr->dtype : (tw_dtype)0;
+}
+
+tw_status tw_sparse_csr(const tw_sparse *a, const int64_t **pointers, const int32_t **columns,
+                        const void **values) {
+    TW_REQUIRE(a);
+    const tw_csr *csr = tw_sparse_by_rows(a, false);
+    if (!csr)
+        return TW_ERROR_MEMORY;
+    if (pointers)
+        *pointers = csr->pattern->pointers;
+    if (columns)
+        *columns = csr->pattern->indices;
+    if (values)
+        *values = csr->values;
+    return TW_OK;
+}

@@ -1,0 +1,34 @@
+/* A tw_csr is a pattern with values. The public handle is a tw_csr seen upright or transposed, so
+ * that transposing is free and x @ w.T runs on w's own rows. */
+#ifndef TW_FORMAT_SPARSE_H
+#define TW_FORMAT_SPARSE_H
+
+#include <stdbool.h>
+
+#include "format/pattern.h"
+
+typedef struct {
+    tw_object object;
+    tw_pattern *pattern;
+    tw_dtype dtype;
+    void *values;
+
+    void *_Atomic transpose; /* a tw_csr, built on first use */
+    tw_cache plans;
+} tw_csr;
+
+struct tw_sparse {
+    tw_csr *csr;
+    bool transposed;
+};
+
+/* Room for values on a pattern, which it retains. NULL when memory runs out. */
+tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype);
+
+/* Hands a reference to `csr` over to a new handle. It is given up on failure too; NULL fails. */
+tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out);
+
+/* Lends `a`, or its transpose, by rows. NULL when memory runs out. */
+tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose);
+
+#endif

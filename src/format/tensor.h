@@ -1,0 +1,44 @@
+/* Checks on strided views. */
+#ifndef TW_FORMAT_TENSOR_H
+#define TW_FORMAT_TENSOR_H
+
+#include <stdbool.h>
+
+#include "base/status.h"
+
+/* A known type, a rank within the limit, and a shape and strides whose extent fits in 63 bits. */
+tw_status tw_check_layout(const tw_tensor *tensor, const char *name);
+
+/* That, and data unless the tensor is empty. */
+tw_status tw_check_input(const tw_tensor *tensor, const char *name);
+
+/* That, and no two elements in the same memory. */
+tw_status tw_check_output(const tw_tensor *tensor, const char *name);
+
+/* Refuses checked tensors that may share a byte. Ranges of columns in one array do not. */
+tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const tw_tensor *input,
+                         const char *input_name);
+
+tw_status tw_check_real(tw_dtype dtype, const char *name);
+
+/* Of a checked tensor. */
+int64_t tw_tensor_elements(const tw_tensor *tensor);
+
+/* A checked tensor as lines along its last axis, in row-major order. A scalar is one line. */
+typedef struct {
+    int64_t count, length, stride;
+} tw_lines;
+tw_lines tw_lines_of(const tw_tensor *tensor);
+char *tw_line_at(const tw_tensor *tensor, int64_t line);
+
+static inline char *tw_matrix_at(const tw_tensor *matrix, int64_t row, int64_t column) {
+    return (char *)matrix->data + row * matrix->strides[0] + column * matrix->strides[1];
+}
+
+/* "(2, 3)", for messages. A long shape is cut short. */
+typedef struct {
+    char text[128];
+} tw_shape_text;
+tw_shape_text tw_show_shape(int rank, const int64_t *shape);
+
+#endif

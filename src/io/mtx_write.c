@@ -1,0 +1,49 @@
+/* Matrix Market, as `real general`, with the digits that bring each value back. */
+#include "format/element.h"
+#include "format/sparse.h"
+#include "format/tensor.h"
+#include "io/formats.h"
+
+static int digits_for(tw_dtype dtype) {
+    return dtype == TW_F32 ? 9 : 17;
+}
+
+tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
+    const tw_csr *csr = tw_sparse_by_rows(a, false);
+    if (!csr)
+        return TW_ERROR_MEMORY;
+    const tw_pattern *pattern = csr->pattern;
+    tw_put_text(sink, "%%%%MatrixMarket matrix coordinate real general\n");
+    tw_put_text(sink, "%" PRId64 " %" PRId64 " %" PRId64 "\n", pattern->rows, pattern->columns,
+                pattern->entries);
+    for (int64_t row = 0; row < pattern->rows && !sink->error; row++)
+        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++)
+            tw_put_text(sink, "%" PRId64 " %d %.*g\n", row + 1, pattern->indices[entry] + 1,
+                        digits_for(csr->dtype), tw_get_real(csr->values, csr->dtype, entry));
+    return TW_OK;
+}
+
+tw_status tw_write_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
+    if (tensor->rank > 2)
+        return TW_FAIL(TW_ERROR_VALUE, "%s: Matrix Market cannot hold shape %s; use .npy", sink->path,
+                       tw_show_shape(tensor->rank, tensor->shape).text);
+    const tw_tensor turned = tw_tensor_transpose(tensor);
+    const tw_lines columns = tw_lines_of(&turned);
+    tw_put_text(sink, "%%%%MatrixMarket matrix array %s general\n",
+                tensor->dtype == TW_I64 ? "integer" : "real");
+    tw_put_text(sink, "%" PRId64 " %" PRId64 "\n", columns.length,
+                tensor->rank == 2 ? tensor->shape[1] : 1);
+    for (int64_t j = 0; j < columns.count && !sink->error; j++) {
+        const char *column = tw_line_at(&turned, j);
+        for (int64_t i = 0, whole; i < columns.length; i++) {
+            if (tensor->dtype == TW_I64) {
+                memcpy(&whole, column + i * columns.stride, sizeof whole);
+                tw_put_text(sink, "%" PRId64 "\n", whole);
+            } else {
+                tw_put_text(sink, "%.*g\n", digits_for(tensor->dtype),
+                            tw_get_number(column + i * columns.stride, tensor->dtype));
+            }
+        }
+    }
+    return TW_OK;
+}

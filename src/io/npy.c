@@ -1,0 +1,176 @@
+/* NumPy's npy: the magic, two bytes of version, the header's length (two bytes in version 1, then
+ * four), a Python dict with the keys descr, fortran_order and shape, and the elements. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "format/tensor.h"
+#include "io/formats.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
+
+enum { LONGEST_HEADER = 10000, HEADER_ALIGNMENT = 64, PIECE_BYTES = 1 << 20 };
+
+/* For writing, the first row of a tw_dtype counts. */
+static const struct element_type {
+    char name[3];
+    tw_dtype dtype;
+} types[] = {{"f4", TW_F32}, {"f8", TW_F64}, {"f2", TW_F16}, {"b1", TW_BOOL},
+             {"i4", TW_I32}, {"i8", TW_I64}, {"i1", TW_I64}, {"i2", TW_I64},
+             {"u1", TW_I64}, {"u2", TW_I64}, {"u4", TW_I64}, {"u8", TW_I64}};
+
+typedef struct {
+    const struct element_type *type;
+    bool big_endian, fortran_order;
+    int rank;
+    int64_t shape[TW_MAX_RANK];
+} header;
+
+static size_t size_of(const struct element_type *type) {
+    return (size_t)(type->name[1] - '0');
+}
+
+/* What follows "'key':" in the dict, or "". */
+static const char *value_of(const char *dict, const char *key) {
+    const char *found = strstr(dict, key);
+    return found ? found + strlen(key) + strspn(found + strlen(key), "'\": ") : "";
+}
+
+static tw_status parse_type(tw_source *source, const char *descr, header *h) {
+    tw_word word = {descr, (int)strcspn(descr, "'\"")};
+    for (int i = 0; word.length == 3 && strchr("<>|=", *descr) && i < TW_COUNT_OF(types); i++) {
+        if (strncmp(descr + 1, types[i].name, 2) == 0) {
+            h->type = &types[i];
+            h->big_endian = *descr == '>';
+            return TW_OK;
+        }
+    }
+    if (word.length > 1 && descr[1] == 'c')
+        return TW_REFUSE(source, "complex values are not supported");
+    return TW_REFUSE(source, "the element type %s is not supported: use real numbers, integers or bool",
+                     tw_quote(word).text);
+}
+
+static tw_status parse_shape(tw_source *source, const char *tuple, header *h) {
+    if (*tuple++ != '(')
+        return TW_REFUSE(source, "the npy header has no shape");
+    for (h->rank = 0; *(tuple += strspn(tuple, " ,L")) != ')'; h->rank++) {
+        if (h->rank == TW_MAX_RANK)
+            return TW_REFUSE(source, "the shape has more than %d axes", TW_MAX_RANK);
+        char *end;
+        errno = 0;
+        h->shape[h->rank] = strtoll(tuple, &end, 10);
+        if (end == tuple || errno || h->shape[h->rank] < 0)
+            return TW_REFUSE(source, "the npy header's shape is not a tuple of 64-bit lengths");
+        tuple = end;
+    }
+    return TW_OK;
+}
+
+static tw_status read_header(tw_source *source, header *h) {
+    uint8_t version[2];
+    uint32_t length = 0;
+    char dict[LONGEST_HEADER + 1];
+    if (tw_take_bytes(source, version, 2) < 2 || version[0] < 1 || version[0] > 3)
+        return TW_REFUSE(source, "the npy version is not 1, 2 or 3");
+    tw_take_bytes(source, &length, version[0] == 1 ? 2 : 4);
+    if (length > LONGEST_HEADER)
+        return TW_REFUSE(source, "the npy header is longer than %d bytes", LONGEST_HEADER);
+    if (!length || tw_take_bytes(source, dict, length) < length)
+        return TW_REFUSE(source, "the file ends in its npy header");
+    dict[length] = '\0';
+    const char *order = value_of(dict, "fortran_order");
+    h->fortran_order = strncmp(order, "True", 4) == 0;
+    if (!h->fortran_order && strncmp(order, "False", 5) != 0)
+        return TW_REFUSE(source, "the npy header has no fortran_order");
+    TW_TRY(parse_type(source, value_of(dict, "descr"), h));
+    return parse_shape(source, value_of(dict, "shape"), h);
+}
+
+static tw_status read_bytes(tw_source *source, int64_t count, tw_array *bytes) {
+    while (bytes->count < count) {
+        int64_t done = bytes->count, wanted = tw_min(count - done, PIECE_BYTES);
+        char *piece = tw_array_extend(bytes, wanted, 1);
+        if (!piece)
+            return TW_ERROR_MEMORY;
+        int64_t got = tw_take_bytes(source, piece, wanted);
+        if (got < wanted)
+            return TW_REFUSE(source, "the file ends after %" PRId64 " of its %" PRId64 " bytes of data",
+                             done + got, count);
+    }
+    if (tw_take_bytes(source, &(char){0}, 1))
+        return TW_REFUSE(source, "there is more data than the %" PRId64 " bytes of its shape", count);
+    return TW_OK;
+}
+
+/* Swaps bytes, and widens integers. */
+static tw_status decode(tw_source *source, const header *h, const tw_array *bytes, char *to) {
+    const size_t size = size_of(h->type), wide = tw_dtype_size(h->type->dtype);
+    const bool is_unsigned = *h->type->name == 'u';
+    if (size == wide && !h->big_endian && !is_unsigned && bytes->count) {
+        memcpy(to, bytes->items, (size_t)bytes->count);
+        return TW_OK;
+    }
+    const int spare = 64 - 8 * (int)size;
+    for (size_t at = 0; at < (size_t)bytes->count; at += size, to += wide) {
+        uint64_t bits = 0;
+        memcpy(&bits, (const char *)bytes->items + at, size);
+        bits = h->big_endian ? __builtin_bswap64(bits) : bits << spare;
+        int64_t value = is_unsigned ? (int64_t)(bits >> spare) : (int64_t)bits >> spare;
+        if (is_unsigned && value < 0)
+            return TW_REFUSE(source, "the value %" PRIu64 " overflows int64", bits);
+        memcpy(to, &value, wide);
+    }
+    return TW_OK;
+}
+
+tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
+    header h;
+    source->line = 0;
+    TW_TRY(read_header(source, &h));
+    tw_tensor shaped = tw_tensor_view(NULL, h.type->dtype, h.rank, h.shape);
+    if (tw_check_layout(&shaped, source->path) != TW_OK)
+        return TW_ERROR_LIMIT;
+    if (h.fortran_order)
+        shaped = tw_tensor_transpose(&shaped);
+    tw_array bytes = {0};
+    tw_status status = read_bytes(source, tw_tensor_elements(&shaped) * (int64_t)size_of(h.type), &bytes);
+    if (status == TW_OK)
+        status = tw_tensor_create(shaped.dtype, shaped.rank, shaped.shape, &contents->dense);
+    if (status == TW_OK)
+        status = decode(source, &h, &bytes, contents->dense.data);
+    if (status == TW_OK && h.fortran_order)
+        contents->dense = tw_tensor_transpose(&contents->dense);
+    free(bytes.items);
+    return status;
+}
+
+static void write_header(tw_sink *sink, const struct element_type *type, const tw_tensor *tensor) {
+    enum { PREAMBLE = sizeof TW_NPY_MAGIC - 1 + 4 };
+    char dict[LONGEST_HEADER];
+    int length = snprintf(dict, sizeof dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                          size_of(type) == 1 ? '|' : '<', type->name);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        length += snprintf(dict + length, sizeof dict - (size_t)length, "%" PRId64 ", ", tensor->shape[axis]);
+    int padded = (int)tw_round_up(PREAMBLE + length + 3, HEADER_ALIGNMENT) - PREAMBLE;
+    tw_put_text(sink, TW_NPY_MAGIC);
+    tw_put_bytes(sink, (uint8_t[]){1, 0, (uint8_t)padded, (uint8_t)(padded >> 8)}, 4);
+    tw_put_text(sink, "%s%-*s\n", dict, padded - length - 1, ")}");
+}
+
+tw_status tw_write_npy(tw_sink *sink, const tw_tensor *tensor) {
+    const struct element_type *type = types;
+    while (type->dtype != tensor->dtype)
+        if (++type == types + TW_COUNT_OF(types))
+            return TW_FAIL(TW_ERROR_TYPE, "%s: npy cannot hold %s", sink->path, tw_dtype_name(tensor->dtype));
+    write_header(sink, type, tensor);
+    const tw_lines lines = tw_lines_of(tensor);
+    const int64_t run = lines.stride == (int64_t)size_of(type) ? lines.length : 1;
+    for (int64_t line = 0; line < lines.count && !sink->error; line++) {
+        const char *elements = tw_line_at(tensor, line);
+        for (int64_t i = 0; i < lines.length; i += run)
+            tw_put_bytes(sink, elements + i * lines.stride, (size_t)run * size_of(type));
+    }
+    return TW_OK;
+}

@@ -1,0 +1,185 @@
+#include "io/source.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/memory.h"
+
+/* The longest exact decimal form of an f64 has 1077 characters. */
+enum { BUFFER_BYTES = 1 << 20, LONGEST_WORD = 2048 };
+
+tw_status tw_open_source(const char *path, const tw_read_options *options, tw_source *source) {
+    *source = (tw_source){.path = path, .options = TW_READ_OPTIONS_INIT, .line = 1};
+    TW_REQUIRE(path);
+    TW_TRY(tw_take_options(&source->options, options, "options"));
+    source->next = source->end = source->buffer = tw_allocate(BUFFER_BYTES + 1, 1);
+    source->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!source->buffer || !source->c_locale)
+        return TW_FAIL(TW_ERROR_MEMORY, "out of memory for reading %s", path);
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !(source->file = gzopen(path, "rbe")))
+        return TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+    source->file_bytes = facts.st_size;
+    return TW_OK;
+}
+
+tw_status tw_close_source(tw_source *source, tw_status status) {
+    int cause = errno;
+    if (source->file)
+        gzclose(source->file);
+    if (source->c_locale)
+        freelocale(source->c_locale);
+    free(source->buffer);
+    errno = cause;
+    return source->failure ? source->failure : status;
+}
+
+void tw_set_source_error(const tw_source *source, const char *format, ...) {
+    if (source->failure)
+        return;
+    char cause[TW_MESSAGE_BYTES / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (source->line)
+        tw_set_error("%s: line %" PRId64 ": %s", source->path, source->line, cause);
+    else
+        tw_set_error("%s: %s", source->path, cause);
+}
+
+static void refill(tw_source *source) {
+    size_t kept = (size_t)(source->end - source->next);
+    memmove(source->buffer, source->next, kept);
+    int wanted = (int)(BUFFER_BYTES - kept), error;
+    int got = gzread(source->file, source->buffer + kept, (unsigned)wanted);
+    source->next = source->buffer;
+    source->end = source->buffer + kept + tw_max(got, 0);
+    *source->end = '\0';
+    source->drained = got < wanted;
+    gzerror(source->file, &error);
+    if (error == Z_ERRNO)
+        source->failure = TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", source->path, strerror(errno));
+    else if (error == Z_MEM_ERROR)
+        source->failure = TW_FAIL(TW_ERROR_MEMORY, "out of memory for reading %s", source->path);
+    else if (error != Z_OK)
+        source->failure = TW_FAIL(TW_ERROR_FORMAT, "%s: the gzip data is %s", source->path,
+                                  error == Z_BUF_ERROR ? "cut short" : "damaged");
+    else if (source->options.progress && source->file_bytes > 0)
+        source->options.progress(source->options.context,
+                                 fmin(1, (double)gzoffset(source->file) / (double)source->file_bytes));
+}
+
+/* Brings a word's worth of bytes into the buffer, and returns the first, or EOF. */
+static inline int peek(tw_source *source) {
+    if (source->end - source->next <= LONGEST_WORD && !source->drained)
+        refill(source);
+    return source->next < source->end ? (unsigned char)*source->next : EOF;
+}
+
+bool tw_take_prefix(tw_source *source, const char *prefix) {
+    size_t length = strlen(prefix);
+    if (peek(source) == EOF || strncmp(source->next, prefix, length) != 0)
+        return false;
+    source->next += length;
+    return true;
+}
+
+int64_t tw_take_bytes(tw_source *source, void *to, int64_t count) {
+    int64_t done = 0;
+    while (done < count && peek(source) != EOF) {
+        int64_t piece = tw_min(count - done, source->end - source->next);
+        memcpy((char *)to + done, source->next, (size_t)piece);
+        source->next += piece;
+        done += piece;
+    }
+    return done;
+}
+
+static bool is_blank(const tw_source *source, int c) {
+    return c == ' ' || c == '\t' || c == '\f' || c == '\v' || (c == ',' && source->comma_apart);
+}
+
+static bool ends_line(int c) {
+    return c == '\n' || c == '\r';
+}
+
+int tw_seek_word(tw_source *source, bool comments) {
+    bool in_comment = false;
+    for (int c; (c = peek(source)) != EOF; source->next++) {
+        if (ends_line(c)) {
+            source->line += c == '\n' || source->next[1] != '\n';
+            in_comment = false;
+        } else if (comments && c == '%') {
+            in_comment = true;
+        } else if (!in_comment && !is_blank(source, c)) {
+            return c;
+        }
+    }
+    return EOF;
+}
+
+tw_word tw_take_word(tw_source *source) {
+    while (is_blank(source, peek(source)))
+        source->next++;
+    tw_word word = {source->next, 0};
+    for (; source->next < source->end && word.length < LONGEST_WORD; source->next++, word.length++)
+        if (is_blank(source, *source->next) || ends_line(*source->next))
+            break;
+    return word;
+}
+
+tw_quotation tw_quote(tw_word word) {
+    tw_quotation quoted = {"\""};
+    int length = (int)tw_min(word.length, sizeof quoted.text - sizeof "\"...\"");
+    for (int i = 0; i < length; i++)
+        quoted.text[i + 1] = (char)(word.text[i] >= ' ' && word.text[i] <= '~' ? word.text[i] : '?');
+    snprintf(quoted.text + length + 1, sizeof "...\"", "%s\"", length < word.length ? "..." : "");
+    return quoted;
+}
+
+static tw_status check_number(tw_source *source, const char *what, const char *kind, tw_word word,
+                              const char *end) {
+    if (!word.length)
+        return TW_REFUSE(source, "%s is missing", what);
+    if (end != word.text + word.length || word.length == LONGEST_WORD)
+        return TW_REFUSE(source, "%s is %s, which is not %s", what, tw_quote(word).text, kind);
+    return TW_OK;
+}
+
+tw_status tw_take_integer(tw_source *source, const char *what, int64_t least, int64_t most,
+                          int64_t *value) {
+    tw_word word = tw_take_word(source);
+    char *end = NULL;
+    errno = 0;
+    *value = word.length ? strtoll_l(word.text, &end, 10, source->c_locale) : 0;
+    TW_TRY(check_number(source, what, "a whole number", word, end));
+    if (errno == ERANGE)
+        return TW_REFUSE(source, "%s is %s, which overflows 64 bits", what, tw_quote(word).text);
+    if (*value < least || *value > most)
+        return TW_REFUSE(source, "%s is %" PRId64 ", out of the range %" PRId64 " to %" PRId64, what,
+                         *value, least, most);
+    return TW_OK;
+}
+
+tw_status tw_take_real(tw_source *source, const char *what, double *value) {
+    tw_word word = tw_take_word(source);
+    char *end = NULL;
+    errno = 0;
+    *value = word.length ? strtod_l(word.text, &end, source->c_locale) : 0;
+    TW_TRY(check_number(source, what, "a number", word, end));
+    if (errno == ERANGE && isinf(*value))
+        return TW_REFUSE(source, "%s is %s, which overflows f64", what, tw_quote(word).text);
+    return TW_OK;
+}
+
+tw_status tw_end_line(tw_source *source, const char *what) {
+    tw_word word = tw_take_word(source);
+    if (word.length && *word.text != '%')
+        return TW_REFUSE(source, "unexpected %s after %s", tw_quote(word).text, what);
+    source->next -= word.length;
+    return TW_OK;
+}

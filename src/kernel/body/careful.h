@@ -1,0 +1,47 @@
+/* Any kernel's sweep, an entry at a time. It skips padding, so that an absent entry never meets Inf
+ * or NaN, and it takes any strides of B. Terms are added in the fast kernels' order. */
+#ifndef TW_KERNEL_BODY_CAREFUL_H
+#define TW_KERNEL_BODY_CAREFUL_H
+
+#include "kernel/kernel.h"
+#include "simd/simd.h"
+
+static void careful_entry(const tw_sweep *s, real value, const char *b, char *sums) {
+    for (int64_t begin = 0; begin < s->columns; begin += s->strip, b += s->b_strip) {
+        int64_t width = s->columns - begin < s->strip ? s->columns - begin : s->strip;
+        for (int64_t j = 0; j < width; j += LANES) {
+            char *to = sums + (begin + j) * REAL_BYTES;
+            vec of_b = vec_load_strided(b + j * s->b_column, s->b_column, width - j);
+            vec_store_up_to(to, width - j,
+                            vec_fma(vec_splat(value), of_b, vec_load_up_to(to, width - j)));
+        }
+    }
+}
+
+static void careful_sweep(const tw_kernel *kernel, const tw_sweep *s) {
+    const tw_stream *stream = &s->stream;
+    const int64_t height = kernel->rows;
+    for (int64_t group = 0, first = 0; group < stream->groups; first += stream->steps[group++]) {
+        for (int64_t r = 0; r < height && stream->rows[group * height + r] != TW_NO_ROW; r++) {
+            int64_t row = stream->rows[group * height + r];
+            char *sums = s->to + row * s->to_row;
+            if (s->from)
+                memmove(sums, s->from + row * s->from_row, (size_t)(s->columns * REAL_BYTES));
+            else
+                memset(sums, 0, (size_t)(s->columns * REAL_BYTES));
+            for (int64_t step = first; step < first + stream->steps[group]; step++) {
+                real value = ((const real *)stream->values)[step * height + r];
+                if (value == 0 && signbit(value))
+                    continue;
+                int64_t at = kernel->family == TW_DENSE ? step : step * height + r;
+                int64_t offset =
+                    kernel->family == TW_DIRECT
+                        ? ((const uint32_t *)stream->indices)[at] * s->b_row
+                        : ((const uint16_t *)stream->indices)[at] * (int64_t)kernel->index_unit;
+                careful_entry(s, value, s->b + offset, sums);
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* Packing: the rows of B that a band needs, copied into contiguous strips. Rows of the caller's
+ * arrays are often a power of two apart, and would fight over a few cache sets where they lie.
+ *
+ * Only whole vectors are stored. In a strip narrower than a vector each store runs into the next
+ * rows, which are written after it, and at the end into TW_SLACK. */
+#ifndef TW_KERNEL_BODY_PACK_H
+#define TW_KERNEL_BODY_PACK_H
+
+#include "kernel/kernel.h"
+#include "simd/simd.h"
+
+/* One strip of a tw_packing: `columns` is at most `strip`. */
+TW_INLINE void pack_rows(const tw_packing p, int64_t b_column) {
+    for (int64_t i = 0; i < p.count; i++) {
+        const char *from = p.b + p.rows[i] * p.b_row;
+        char *to = p.to + i * p.strip * REAL_BYTES;
+        int64_t j = 0;
+        for (; j + LANES <= p.columns; j += LANES)
+            vec_store(to + j * REAL_BYTES, vec_load_strided(from + j * b_column, b_column, LANES));
+        if (j < p.columns)
+            vec_store(to + j * REAL_BYTES,
+                      vec_load_strided(from + j * b_column, b_column, p.columns - j));
+    }
+}
+
+/* B's columns are contiguous, as in the layout of torch.nn.Linear: tiles are turned in registers. */
+TW_INLINE void pack_turned(const tw_packing p) {
+    const int64_t to_row = p.strip * REAL_BYTES, last_start = p.b_rows - LANES;
+    for (int64_t j = 0; j < p.columns; j += LANES) {
+        const char *columns[LANES];
+        TW_UNROLLED_FOR (l, LANES)
+            columns[l] = p.b + (j + l < p.columns ? j + l : j) * p.b_column;
+        char *to = p.to + j * REAL_BYTES;
+        for (int64_t i = 0; i < p.count;) {
+            int64_t start = p.rows[i] < last_start ? p.rows[i] : last_start;
+            vec tile[LANES];
+            vec_load_transposed(columns, start * REAL_BYTES, tile);
+            if (i + LANES <= p.count && p.rows[i + LANES - 1] == start + LANES - 1) {
+                TW_UNROLLED_FOR (l, LANES)
+                    vec_store(to + (i + l) * to_row, tile[l]);
+                i += LANES;
+            } else {
+                /* Rows that no entry needs are stored too, and overwritten by the next. */
+                TW_UNROLLED_FOR (l, LANES) {
+                    vec_store(to + i * to_row, tile[l]);
+                    i += i < p.count && p.rows[i] == start + l;
+                }
+            }
+        }
+    }
+}
+
+static void pack_strip(tw_packing p) {
+    const int64_t row_bytes = p.strip * REAL_BYTES;
+    if (p.columns == p.strip && p.b_row == row_bytes && (p.b_column == REAL_BYTES || p.strip == 1) &&
+        p.rows[p.count - 1] - p.rows[0] == p.count - 1) {
+        memcpy(p.to, p.b + p.rows[0] * p.b_row, (size_t)(p.count * row_bytes));
+    } else if (p.b_column == REAL_BYTES || p.columns == 1) {
+        pack_rows(p, REAL_BYTES);
+    } else if (p.b_row == REAL_BYTES && p.b_rows >= LANES) {
+        pack_turned(p);
+    } else {
+        pack_rows(p, p.b_column);
+    }
+}
+
+static void pack(const tw_packing *packing) {
+    tw_packing p = *packing;
+    for (int64_t left = packing->columns; left > 0; left -= p.strip, p.to += p.to_strip) {
+        p.b = packing->b + (packing->columns - left) * p.b_column;
+        p.columns = left < p.strip ? left : p.strip;
+        if (p.columns + LANES <= p.strip)
+            memset(p.to, 0, (size_t)(p.count * p.strip * REAL_BYTES));
+        if (p.count > 0)
+            pack_strip(p);
+        memset(p.to + p.count * p.strip * REAL_BYTES, 0, (size_t)(p.strip * REAL_BYTES));
+    }
+}
+
+/* x * 0 is a zero, unless x is Inf or NaN. */
+static bool all_finite(const void *packed, int64_t count) {
+    enum { CHAINS = 4 };
+    const real *x = packed;
+    vec chains[CHAINS] = {vec_zero()};
+    int64_t i = 0;
+    for (; i + (int64_t)CHAINS * LANES <= count; i += (int64_t)CHAINS * LANES) {
+        TW_UNROLLED_FOR (c, CHAINS)
+            chains[c] = vec_fma(vec_load(&x[i + (int64_t)c * LANES]), vec_zero(), chains[c]);
+    }
+    vec all = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+    for (; i < count; i += LANES)
+        all = vec_fma(vec_load_up_to(&x[i], count - i), vec_zero(), all);
+    bool finite = true;
+    TW_UNROLLED_FOR (l, LANES)
+        finite &= all[l] == 0;
+    return finite;
+}
+
+#endif

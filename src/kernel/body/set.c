@@ -1,0 +1,65 @@
+/* One kernel set. The build compiles this file for each instruction set and type, and it gathers
+ * the bodies, so that nothing but the set needs a name outside. */
+#include "kernel/body/careful.h"
+#include "kernel/body/narrow.h"
+#include "kernel/body/pack.h"
+#include "kernel/body/store.h"
+#include "kernel/body/wide.h"
+
+extern const tw_kernel_set TW_SYMBOL(tw_set);
+
+/* A kernel whose vectors lie along the panel: `rows` x `vectors` registers of sums. */
+#define WIDE(name, family, rows, vectors)                                                          \
+    static void sweep_##name(const tw_sweep *sweep) {                                              \
+        wide_sweep(sweep, (wide_shape){family, rows, vectors, false});                             \
+    }                                                                                              \
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), family, rows, LANES, vectors,               \
+                                   WIDE_INDEX_UNIT, true, sweep_##name}
+
+/* Eight sums in flight cover the latency of two FMA pipes. The fewer the rows, the fewer loads go
+ * to indices and values; the narrower the strip, the more of its rows fit in L1. */
+WIDE(sparse_1, TW_SPARSE, 1, 8);
+WIDE(sparse_2, TW_SPARSE, 2, 4);
+WIDE(sparse_4, TW_SPARSE, 4, 2);
+WIDE(sparse_8, TW_SPARSE, 8, 1);
+WIDE(direct, TW_DIRECT, 1, 8);
+
+/* Three quarters of the registers hold sums, which leaves a row of B and a value. */
+WIDE(dense, TW_DENSE, 6, VECTOR_REGISTERS / 8);
+
+static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE,     TALL_ROWS, 1,
+                               TALL_COLUMNS,       sizeof(real), false,     tall_sweep};
+
+#if VECTOR_BYTES <= 32
+/* A kernel for panels of `width` columns, which put several rows in a vector. */
+#define PIECES(name, width)                                                                        \
+    static void sweep_##name(const tw_sweep *sweep) {                                              \
+        piece_sweep(sweep, width);                                                                 \
+    }                                                                                              \
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE,    PIECE_ROWS, width, 1,         \
+                                   sizeof(real),       false,        sweep_##name}
+
+PIECES(pieces_1, 1);
+#if LANES > 2
+PIECES(pieces_2, 2);
+#endif
+#if LANES > 4
+PIECES(pieces_4, 4);
+#endif
+#endif
+
+static const tw_kernel *const kernels[] = {
+    &sparse_1, &sparse_2, &sparse_4, &sparse_8, &direct, &dense, &tall,
+#if VECTOR_BYTES <= 32
+    &pieces_1,
+#if LANES > 2
+    &pieces_2,
+#endif
+#if LANES > 4
+    &pieces_4,
+#endif
+#endif
+    NULL};
+
+const tw_kernel_set TW_SYMBOL(tw_set) = {
+    TW_SIMD_ISA, TW_BY_TYPE(TW_F32, TW_F64), kernels, pack, all_finite, store, careful_sweep};

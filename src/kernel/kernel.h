@@ -1,0 +1,128 @@
+/* The kernel table, and the contract between kernels and their callers.
+ *
+ * A kernel does not validate, allocate or start threads. It touches no byte outside the operands
+ * described to it. Strides count bytes, and nothing of the caller's needs alignment.
+ *
+ * A product kernel makes one *sweep*: some rows of A, within one band of its columns, times a panel
+ * of B. The sweep's entries come as a stream of *groups* of `rows` rows, whose sums stay in
+ * registers for the group's *steps*. A step holds a value for each row, and the indices that say
+ * which rows of B the values meet:
+ *
+ *   family   indices a step            row of B at
+ *   sparse   one a row, 16 bits        b + index * index_unit; B is packed
+ *   dense    one for all, 16 bits      likewise
+ *   direct   one a row, 32 bits        b + index * b_row; B is packed, or read where it lies
+ *
+ * Rows with no entry for a step are padded with the value -0.0, which no entry has (a stored zero
+ * is +0.0). Sparse padding points at a row of zeros. Dense padding meets real data, so a band with
+ * Inf or NaN in it goes to the `careful` kernel, which skips padding. Direct streams have none.
+ *
+ * The panel is cut into *strips* of at most `unit * units` columns, as many as registers hold.
+ */
+#ifndef TW_KERNEL_KERNEL_H
+#define TW_KERNEL_KERNEL_H
+
+#include "target/isa.h"
+
+/* In a stream: the unused rows of a sweep's last group. */
+enum { TW_NO_ROW = UINT16_MAX };
+
+/* Scratch has this many spare bytes after each packed strip and after the sums, so that whole
+ * vectors may be moved where rows are narrower than a vector. */
+enum { TW_SLACK = 64 };
+
+typedef struct {
+    int64_t groups;
+    const uint32_t *steps; /* for each group */
+    const uint16_t *rows;  /* for each group, the rows that it adds to */
+    const void *indices, *values;
+} tw_stream;
+
+/* c = clamp(alpha * sum + bias + beta * c). With beta = 0, c is not read. */
+typedef struct {
+    double alpha, beta, min, max;
+    const char *bias; /* of row 0, or NULL */
+    int64_t bias_stride;
+} tw_finish;
+
+typedef struct {
+    tw_stream stream;
+    int64_t columns, strip;
+    const char *b;
+    int64_t b_row, b_strip; /* from one row to the next, and one strip to the next */
+    int64_t b_column;       /* only the careful kernel looks; the others need contiguous rows */
+    const char *from;       /* earlier sums to go on from, in whole units; NULL: zeros */
+    char *to;               /* contiguous rows; may be `from` */
+    int64_t from_row, to_row;
+    /* NULL: sums are stored as they are, in whole units. Otherwise they are finished, and exactly
+     * `columns` are stored; only kernels that are `finishing` take it. */
+    const tw_finish *finish;
+} tw_sweep;
+
+/* Copies `count` rows of B into strips. Row i of strip s is at to + s * to_strip, plus i whole
+ * rows of `strip` elements. A row of zeros follows the last. Spare columns are left finite if B's
+ * are. */
+typedef struct {
+    const char *b;
+    int64_t b_row, b_column, b_rows;
+    const int32_t *rows; /* ascending */
+    int64_t count, columns, strip;
+    char *to;
+    int64_t to_strip;
+} tw_packing;
+
+/* Finishes a block of sums into C. */
+typedef struct {
+    const char *sums;
+    int64_t sums_row, rows, columns;
+    char *c;
+    int64_t c_row, c_column;
+    const tw_finish *finish; /* NULL: a plain copy */
+} tw_storing;
+
+typedef enum { TW_SPARSE, TW_DENSE, TW_DIRECT, TW_FAMILY_COUNT } tw_family;
+
+typedef struct tw_kernel tw_kernel;
+
+/* What the kernels of one instruction set and type share. */
+typedef struct {
+    tw_isa isa;
+    tw_dtype dtype;
+    const tw_kernel *const *kernels; /* ends with NULL */
+    void (*pack)(const tw_packing *packing);
+    bool (*all_finite)(const void *packed, int64_t count);
+    void (*store)(const tw_storing *storing);
+    /* Any kernel's sweep, slowly, with the same rounding: any strides of B, no `finish`. */
+    void (*careful)(const tw_kernel *kernel, const tw_sweep *sweep);
+} tw_kernel_set;
+
+struct tw_kernel {
+    const tw_kernel_set *set;
+    tw_family family;
+    int rows;
+    int unit, units;
+    int index_unit;
+    bool finishing;
+    void (*sweep)(const tw_sweep *sweep);
+};
+
+/* Walks the table: the i-th kernel that a processor with `isa` should consider, or NULL. */
+const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i);
+
+/* Family, rows x columns, instruction set: "sparse-2x32-avx2". */
+typedef struct {
+    char text[40];
+} tw_kernel_name;
+tw_kernel_name tw_name_kernel(const tw_kernel *kernel);
+
+const char *tw_family_name(tw_family family);
+
+static inline int tw_indices_per_step(const tw_kernel *kernel) {
+    return kernel->family == TW_DENSE ? 1 : kernel->rows;
+}
+
+static inline int tw_index_bytes(const tw_kernel *kernel) {
+    return kernel->family == TW_DIRECT ? 4 : 2;
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* The one table of kernels: a set for each instruction set and type that the build compiles. */
+#include <stdio.h>
+
+#include "base/sizes.h"
+#include "kernel/kernel.h"
+
+#if defined(__x86_64__)
+#define EACH_ISA(X) X(avx512) X(avx2) X(portable)
+#elif defined(__aarch64__)
+#define EACH_ISA(X) X(neon) X(portable)
+#else
+#define EACH_ISA(X) X(portable)
+#endif
+
+#define DECLARE(isa) extern const tw_kernel_set tw_set_##isa##_f32, tw_set_##isa##_f64;
+EACH_ISA(DECLARE)
+
+#define LIST(isa) &tw_set_##isa##_f32, &tw_set_##isa##_f64,
+static const tw_kernel_set *const sets[] = {EACH_ISA(LIST)};
+
+/* Products narrower than an AVX-512 vector do as well or better on AVX2's kernels. */
+static bool serves(const tw_kernel_set *set, tw_isa isa) {
+    return set->isa == isa || (isa == TW_ISA_avx512 && set->isa == TW_ISA_avx2);
+}
+
+const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i) {
+    for (int s = 0; s < TW_COUNT_OF(sets); s++)
+        if (sets[s]->dtype == dtype && serves(sets[s], isa))
+            for (const tw_kernel *const *kernel = sets[s]->kernels; *kernel; kernel++)
+                if (i-- == 0)
+                    return *kernel;
+    return NULL;
+}
+
+const char *tw_family_name(tw_family family) {
+    static const char *const names[TW_FAMILY_COUNT] = {"sparse", "dense", "direct"};
+    return names[family];
+}
+
+tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
+    tw_kernel_name name;
+    snprintf(name.text, sizeof name.text, "%s-%dx%d-%s", tw_family_name(kernel->family),
+             kernel->rows, kernel->unit * kernel->units, tw_isa_name(kernel->set->isa));
+    return name;
+}

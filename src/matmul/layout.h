@@ -1,0 +1,60 @@
+/* A pattern rewritten in the order in which a choice's kernel reads it: parts hold blocks, and a
+ * block holds a sweep for each band where it has work. The first and the last band's sweeps list
+ * every row, to start its sums and to finish them. Sweeps share three arrays, as in tw_stream. */
+#ifndef TW_MATMUL_LAYOUT_H
+#define TW_MATMUL_LAYOUT_H
+
+#include "base/memory.h"
+#include "format/sparse.h"
+#include "matmul/choice.h"
+#include "matmul/profile.h"
+
+/* Each list ends with one more item, which says where the last one ends. */
+typedef struct {
+    int64_t first_row, first_sweep;
+} tw_block;
+
+typedef struct {
+    int64_t band, first_group, first_step;
+} tw_band_sweep;
+
+typedef struct {
+    tw_choice choice;
+    int64_t used, widest_band;
+    int32_t *columns;      /* the used ones, if B is packed */
+    int64_t *first_blocks; /* of each part */
+    tw_array blocks, sweeps, steps, rows, indices;
+} tw_layout;
+
+/* `layout` starts from zeros. Clear it whether or not this fails. */
+tw_status tw_lay_out(const tw_profile *profile, const tw_choice *choice, tw_layout *layout);
+void tw_clear_layout(tw_layout *layout);
+
+/* What the layout takes, and what values in its order take. */
+int64_t tw_layout_bytes(const tw_layout *layout);
+int64_t tw_layout_value_bytes(const tw_layout *layout);
+
+/* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. */
+tw_status tw_pack_values(const tw_layout *layout, const tw_csr *csr, void *values);
+
+static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block) {
+    return (const tw_block *)layout->blocks.items + block;
+}
+
+static inline const tw_band_sweep *tw_sweep_at(const tw_layout *layout, int64_t sweep) {
+    return (const tw_band_sweep *)layout->sweeps.items + sweep;
+}
+
+static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_sweep *sweep,
+                                     const char *values) {
+    const tw_kernel *kernel = layout->choice.kernel;
+    return (tw_stream){
+        sweep[1].first_group - sweep->first_group,
+        (const uint32_t *)layout->steps.items + sweep->first_group,
+        (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
+        (const char *)layout->indices.items +
+            sweep->first_step * tw_indices_per_step(kernel) * tw_index_bytes(kernel),
+        values + sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)};
+}
+
+#endif

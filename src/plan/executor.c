@@ -1,0 +1,81 @@
+/* Each thread takes an equal run of tiles, the same one in every stage and every call, so that what
+ * a tile left in its core's caches is there the next time. A task's result does not depend on who
+ * runs it. The calling thread provides all the scratch, so no worker can fail. */
+#include "plan/executor.h"
+
+#include "base/threads.h"
+
+/* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
+enum { PAGE_BYTES = 4096 };
+
+typedef struct {
+    const tw_schedule *schedule;
+    const void *call;
+    char *workspace;
+} job;
+
+static int64_t scratch_stride(const tw_schedule *schedule) {
+    return tw_round_up(schedule->scratch_bytes, PAGE_BYTES);
+}
+
+/* The stage's first task on `tile` or a later one. */
+static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stage, int64_t tile) {
+    int64_t low = stage->first, high = stage->first + stage->count;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (tw_task_at(schedule, middle)->tile < tile)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void work(void *context, int thread, int team) {
+    const job *j = context;
+    const tw_schedule *schedule = j->schedule;
+    const tw_tile tile = {schedule, j->call, j->workspace + thread * scratch_stride(schedule)};
+    const int64_t first_tile = tw_share(schedule->tiles_used, team, thread);
+    const int64_t end_tile = tw_share(schedule->tiles_used, team, thread + 1);
+    for (int64_t s = 0; s < schedule->stages.count; s++) {
+        const tw_stage *stage = tw_stage_at(schedule, s);
+        if (s > 0)
+            tw_team_barrier(team);
+        int64_t end = first_task_from(schedule, stage, end_tile);
+        for (int64_t task = first_task_from(schedule, stage, first_tile); task < end; task++)
+            schedule->operation->run(&tile, task);
+    }
+}
+
+static int team_for(const tw_schedule *schedule, int limit) {
+    if (schedule->tiles_used <= 1)
+        return 1;
+    return (int)tw_min(schedule->tiles_used, limit > 0 ? limit : tw_get_num_threads());
+}
+
+static size_t workspace_bytes(const tw_schedule *schedule, int team) {
+    return (size_t)(team * scratch_stride(schedule) + PAGE_BYTES);
+}
+
+size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads) {
+    return plan ? workspace_bytes(plan->schedule, team_for(plan->schedule, threads)) : 0;
+}
+
+tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run_options *run) {
+    tw_run_options options = TW_RUN_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&options, run, "run"));
+    if (options.threads < 0 || options.threads > TW_MAX_THREADS)
+        return TW_FAIL(TW_ERROR_VALUE, "run: threads is %d, outside 0 to %d", options.threads,
+                       TW_MAX_THREADS);
+    int team = team_for(schedule, options.threads);
+    size_t bytes = workspace_bytes(schedule, team);
+    if (options.workspace && options.workspace_bytes < bytes)
+        return TW_FAIL(TW_ERROR_VALUE, "run: the workspace has %zu bytes, but %d threads need %zu",
+                       options.workspace_bytes, team, bytes);
+    char *workspace = options.workspace ? options.workspace : tw_thread_scratch(bytes);
+    if (!workspace)
+        return TW_ERROR_MEMORY;
+    workspace += -(uintptr_t)workspace % PAGE_BYTES;
+    tw_team_run(team, work, &(job){schedule, call, workspace});
+    return TW_OK;
+}

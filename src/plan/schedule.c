@@ -1,0 +1,66 @@
+#include "plan/schedule.h"
+
+static void clear_schedule(void *self) {
+    tw_schedule *schedule = self;
+    schedule->operation->clear(schedule);
+    free(schedule->stages.items);
+    free(schedule->tasks.items);
+}
+
+void *tw_schedule_create(size_t bytes, const tw_operation *operation, const tw_target *target) {
+    tw_schedule *schedule = tw_object_create(bytes, clear_schedule);
+    if (schedule) {
+        schedule->operation = operation;
+        schedule->target = *target;
+    }
+    return schedule;
+}
+
+tw_status tw_add_stage(tw_schedule *schedule, const char *name) {
+    tw_stage *stage = tw_array_extend(&schedule->stages, 1, sizeof *stage);
+    if (!stage)
+        return TW_ERROR_MEMORY;
+    *stage = (tw_stage){name, schedule->tasks.count, 0};
+    return TW_OK;
+}
+
+tw_status tw_add_task(tw_schedule *schedule, tw_task task) {
+    tw_task *added = tw_array_extend(&schedule->tasks, 1, sizeof *added);
+    if (!added)
+        return TW_ERROR_MEMORY;
+    *added = task;
+    ((tw_stage *)schedule->stages.items)[schedule->stages.count - 1].count++;
+    schedule->tiles_used = (int)tw_max(schedule->tiles_used, task.tile + 1);
+    return TW_OK;
+}
+
+static void clear_plan(void *self) {
+    tw_plan *plan = self;
+    tw_release(plan->schedule);
+    free(plan->values);
+}
+
+void *tw_plan_create(size_t bytes, const tw_schedule *schedule, int64_t value_bytes) {
+    tw_plan *plan = tw_object_create(bytes, clear_plan);
+    if (!plan)
+        return NULL;
+    plan->schedule = tw_retain(schedule);
+    plan->value_bytes = value_bytes;
+    plan->values = tw_allocate(value_bytes, 1);
+    if (plan->values)
+        return plan;
+    tw_release(plan);
+    return NULL;
+}
+
+void tw_plan_free(tw_plan *plan) {
+    tw_release(plan);
+}
+
+tw_status tw_check_plan(const tw_plan *plan, const tw_operation *operation) {
+    TW_REQUIRE(plan);
+    if (plan->schedule->operation != operation)
+        return TW_FAIL(TW_ERROR_VALUE, "plan was made for %s, not for %s",
+                       plan->schedule->operation->name, operation->name);
+    return TW_OK;
+}

@@ -1,0 +1,87 @@
+/* What every operation's planner makes: stages of tasks, each task given to a tile, with the cost
+ * predicted for it. A stage's tasks are independent, and a barrier follows them. An operation keeps
+ * what its tasks need to know in a struct that begins with the schedule. */
+#ifndef TW_PLAN_SCHEDULE_H
+#define TW_PLAN_SCHEDULE_H
+
+#include "base/document.h"
+#include "base/memory.h"
+#include "base/object.h"
+#include "target/target.h"
+
+typedef struct {
+    double exchange, compute, reduce;
+} tw_cycles;
+
+static inline double tw_total(tw_cycles cycles) {
+    return cycles.exchange + cycles.compute + cycles.reduce;
+}
+
+typedef struct {
+    int tile;
+    tw_cycles cycles;
+    int64_t exchange_bytes; /* moved into the tile */
+    int64_t memory_bytes;   /* held there while the task runs */
+} tw_task;
+
+typedef struct {
+    const char *name;
+    int64_t first, count; /* its tasks, in order of tile */
+} tw_stage;
+
+typedef struct tw_schedule tw_schedule;
+
+/* What a running task is given. */
+typedef struct {
+    const tw_schedule *schedule;
+    const void *call; /* the operands, in the operation's own form */
+    char *scratch;    /* `scratch_bytes` on a page boundary, whose contents do not last */
+} tw_tile;
+
+typedef struct {
+    const char *name;
+    void (*run)(const tw_tile *tile, int64_t task);
+    json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
+    void (*clear)(tw_schedule *schedule);             /* releases the operation's own members */
+} tw_operation;
+
+struct tw_schedule {
+    tw_object object;
+    const tw_operation *operation;
+    tw_target target;
+    tw_array stages, tasks;
+    int tiles_used;        /* tasks are on tiles 0 to tiles_used - 1 */
+    int64_t scratch_bytes; /* for each thread */
+    int64_t held_bytes;    /* that the operation's own members take */
+};
+
+/* A schedule with no stages at the start of `bytes` zeroed bytes. NULL when memory runs out. */
+void *tw_schedule_create(size_t bytes, const tw_operation *operation, const tw_target *target);
+
+tw_status tw_add_stage(tw_schedule *schedule, const char *name);
+tw_status tw_add_task(tw_schedule *schedule, tw_task task); /* to the latest stage */
+
+static inline const tw_stage *tw_stage_at(const tw_schedule *schedule, int64_t stage) {
+    return (const tw_stage *)schedule->stages.items + stage;
+}
+
+static inline const tw_task *tw_task_at(const tw_schedule *schedule, int64_t task) {
+    return (const tw_task *)schedule->tasks.items + task;
+}
+
+/* The public handle: a schedule, and one matrix's values in its order if it has any. */
+struct tw_plan {
+    tw_object object;
+    const tw_schedule *schedule;
+    void *values;
+    int64_t value_bytes;
+};
+
+/* A plan at the start of `bytes` zeroed bytes, with room for the values. It retains the schedule.
+ * NULL when memory runs out. */
+void *tw_plan_create(size_t bytes, const tw_schedule *schedule, int64_t value_bytes);
+
+/* Refuses a plan that was made for another operation. */
+tw_status tw_check_plan(const tw_plan *plan, const tw_operation *operation);
+
+#endif

@@ -1,0 +1,73 @@
+/* AVX-512 F. See simd.h for the contract. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define VECTOR_REGISTERS 32
+#define OP(name) TW_BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
+
+typedef TW_BY_TYPE(__m512, __m512d) vec;
+typedef TW_BY_TYPE(__mmask16, __mmask8) lane_mask;
+
+TW_INLINE vec vec_splat(real x) {
+    return OP(set1)(x);
+}
+
+TW_INLINE vec vec_fma(vec a, vec b, vec c) {
+    return OP(fmadd)(a, b, c);
+}
+
+/* These give their second operand when either is NaN. */
+TW_INLINE vec vec_max(vec limit, vec x) {
+    return OP(max)(limit, x);
+}
+
+TW_INLINE vec vec_min(vec limit, vec x) {
+    return OP(min)(limit, x);
+}
+
+TW_INLINE vec vec_load_part(const void *p, int count) {
+    return OP(maskz_loadu)((lane_mask)((1U << count) - 1), p);
+}
+
+TW_INLINE void vec_store_part(void *p, int count, vec x) {
+    OP(mask_storeu)(p, (lane_mask)((1U << count) - 1), x);
+}
+
+TW_INLINE __m512 load_halves(const char *low, const char *high) {
+    __m256d first, second;
+    memcpy(&first, low, sizeof first);
+    memcpy(&second, high, sizeof second);
+    return (__m512)_mm512_insertf64x4(_mm512_castpd256_pd512(first), second, 1);
+}
+
+/* The tile is 4 x 4 squares of 128-bit rows. Loads by halves and one shuffle of 128-bit lanes move
+ * each square to its place; shuffles within lanes then transpose the squares. */
+TW_INLINE void vec_load_transposed(const char *const rows[LANES], int64_t at, vec t[LANES]) {
+    enum { SIDE = LANES / 4 };
+    TW_UNROLLED_FOR (half, 2) {
+        vec r[2][SIDE];
+        int64_t from = half ? at + 32 : at;
+        TW_UNROLLED_FOR (i, SIDE) {
+            __m512 upper = load_halves(rows[i] + from, rows[i + SIDE] + from);
+            __m512 lower = load_halves(rows[i + 2 * SIDE] + from, rows[i + 3 * SIDE] + from);
+            r[0][i] = (vec)_mm512_shuffle_f32x4(upper, lower, 0x88);
+            r[1][i] = (vec)_mm512_shuffle_f32x4(upper, lower, 0xdd);
+        }
+        TW_UNROLLED_FOR (j, 2) {
+            vec *out = &t[(2 * half + j) * SIDE], *s = r[j];
+#if TW_REAL_BITS == 32
+            vec a = _mm512_shuffle_ps(s[0], s[1], 0x44), b = _mm512_shuffle_ps(s[0], s[1], 0xee);
+            vec c = _mm512_shuffle_ps(s[2], s[3], 0x44), d = _mm512_shuffle_ps(s[2], s[3], 0xee);
+            out[0] = _mm512_shuffle_ps(a, c, 0x88);
+            out[1] = _mm512_shuffle_ps(a, c, 0xdd);
+            out[2] = _mm512_shuffle_ps(b, d, 0x88);
+            out[3] = _mm512_shuffle_ps(b, d, 0xdd);
+#else
+            out[0] = _mm512_unpacklo_pd(s[0], s[1]);
+            out[1] = _mm512_unpackhi_pd(s[0], s[1]);
+#endif
+        }
+    }
+}
+
+#undef OP

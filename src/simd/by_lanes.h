@@ -1,0 +1,29 @@
+/* The moves of simd.h's contract, one lane at a time, for 16-byte vectors without masks. */
+
+TW_INLINE vec vec_load_part(const void *p, int count) {
+    vec x = {0};
+    TW_UNROLLED_FOR (i, LANES)
+        if (i < count)
+            x[i] = real_load((const char *)p + i * REAL_BYTES);
+    return x;
+}
+
+TW_INLINE void vec_store_part(void *p, int count, vec x) {
+    TW_UNROLLED_FOR (i, LANES)
+        if (i < count)
+            memcpy((char *)p + i * REAL_BYTES, &(real){x[i]}, sizeof(real));
+}
+
+TW_INLINE vec vec_gather(const char *base, const uint16_t *indices, int unit, int width) {
+    vec x = {0};
+    TW_UNROLLED_FOR (i, LANES)
+        x[i] = real_load(base + (size_t)indices[i / width] * (size_t)unit + i % width * REAL_BYTES);
+    return x;
+}
+
+TW_INLINE vec vec_spread(const real *p, int width) {
+    vec x = {0};
+    TW_UNROLLED_FOR (i, LANES)
+        x[i] = p[i / width];
+    return x;
+}

@@ -1,0 +1,102 @@
+/* The vector vocabulary that kernel bodies are written in.
+ *
+ * The build compiles each body once for every instruction set (TW_SIMD_HEADER, TW_SIMD_NAME) and
+ * type (TW_REAL_BITS). `vec` is a compiler vector of LANES `real`s, so + - * and [] work on it.
+ * Each instruction set's header adds VECTOR_BYTES, VECTOR_REGISTERS and:
+ *
+ *   vec_splat(x)                       x in every lane
+ *   vec_fma(a, b, c)                   a * b + c
+ *   vec_max(limit, x), vec_min         a NaN in x comes through
+ *   vec_load_part(p, n)                lanes below n, 0 < n <= LANES, and zeros; reads nothing else
+ *   vec_store_part(p, n, x)            likewise
+ *   vec_load_transposed(rows, at, t)   t[i][j] = element i of the vector at rows[j] + at
+ *
+ * and, where vectors have at most 32 bytes, for pieces of 4, 8 or 16 bytes that are `width` lanes:
+ *
+ *   vec_gather(base, indices, unit, width)   piece i comes from base + indices[i] * unit
+ *   vec_spread(p, width)                     every lane of piece i holds p[i]
+ *
+ * No address needs alignment.
+ */
+#ifndef TW_SIMD_SIMD_H
+#define TW_SIMD_SIMD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define TW_INLINE static inline __attribute__((always_inline))
+
+/* For loops over registers: arrays of `vec` stay out of memory only if these vanish. */
+#define TW_UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
+
+#if TW_REAL_BITS == 32
+typedef float real;
+#define TW_BY_TYPE(f32, f64) f32
+#else
+typedef double real;
+#define TW_BY_TYPE(f32, f64) f64
+#endif
+
+#define REAL_BYTES ((int64_t)sizeof(real))
+#define LANES (VECTOR_BYTES / (TW_REAL_BITS / 8))
+
+/* TW_SYMBOL(tw_pack) is tw_pack_avx2_f32, and so on. */
+#define TW_JOIN(name, isa, bits) name##_##isa##_f##bits
+#define TW_JOIN_EXPANDED(name, isa, bits) TW_JOIN(name, isa, bits)
+#define TW_SYMBOL(name) TW_JOIN_EXPANDED(name, TW_SIMD_NAME, TW_REAL_BITS)
+
+TW_INLINE real real_load(const void *p) {
+    real x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
+
+#include TW_SIMD_HEADER
+
+TW_INLINE vec vec_zero(void) {
+    return (vec){0};
+}
+
+TW_INLINE vec vec_load(const void *p) {
+    typedef vec unaligned __attribute__((aligned(1), may_alias));
+    return *(const unaligned *)p;
+}
+
+TW_INLINE void vec_store(void *p, vec x) {
+    typedef vec unaligned __attribute__((aligned(1), may_alias));
+    *(unaligned *)p = x;
+}
+
+/* The first `count` lanes, where count > 0 may exceed LANES. */
+TW_INLINE vec vec_load_up_to(const void *p, int64_t count) {
+    return count >= LANES ? vec_load(p) : vec_load_part(p, (int)count);
+}
+
+TW_INLINE void vec_store_up_to(void *p, int64_t count, vec x) {
+    if (count >= LANES)
+        vec_store(p, x);
+    else
+        vec_store_part(p, (int)count, x);
+}
+
+/* Likewise for elements `stride` bytes apart. */
+TW_INLINE vec vec_load_strided(const char *p, int64_t stride, int64_t count) {
+    if (stride == REAL_BYTES)
+        return vec_load_up_to(p, count);
+    vec x = vec_zero();
+    for (int i = 0; i < LANES && i < count; i++)
+        x[i] = real_load(p + i * stride);
+    return x;
+}
+
+TW_INLINE void vec_store_strided(char *p, int64_t stride, int64_t count, vec x) {
+    if (stride == REAL_BYTES) {
+        vec_store_up_to(p, count, x);
+        return;
+    }
+    for (int i = 0; i < LANES && i < count; i++)
+        memcpy(p + i * stride, &(real){x[i]}, sizeof(real));
+}
+
+#endif
