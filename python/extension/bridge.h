@@ -1,0 +1,50 @@
+/* What the extension's files share. The extension only carries arguments across: the library's
+ * handles travel in capsules, arrays through the buffer protocol, and all policy is in Python. */
+#ifndef TW_PYTHON_BRIDGE_H
+#define TW_PYTHON_BRIDGE_H
+
+#include <Python.h>
+#include <stdbool.h>
+
+#include "tilewise.h"
+
+extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[];
+
+/* Evaluates a library call into `status` while other Python threads run. */
+#define WITHOUT_GIL(status, call)                                                                  \
+    do {                                                                                           \
+        PyThreadState *saved = PyEval_SaveThread();                                                \
+        (status) = (call);                                                                         \
+        PyEval_RestoreThread(saved);                                                               \
+    } while (0)
+
+/* Raises what fits a failed call, and returns NULL. */
+PyObject *raise_failure(tw_status status);
+
+/* Each gives the result of a call as a new reference, taking it over, or raises the failure. */
+PyObject *give_none(tw_status status);
+PyObject *give_text(tw_status status, char *text);
+PyObject *give_sparse(tw_status status, tw_sparse *a);
+PyObject *give_plan(tw_status status, tw_plan *plan);
+PyObject *give_target(tw_status status, tw_target *target);
+
+/* Converters for PyArg_ParseTuple's "O&". */
+int take_sparse(PyObject *capsule, void *a);
+int take_plan(PyObject *capsule, void *plan);
+int take_target(PyObject *capsule, void *target);
+
+/* An array's memory, held for a call. A type that the library lacks comes as dtype 0. */
+typedef struct {
+    Py_buffer buffer;
+    tw_tensor tensor;
+} operand;
+
+/* Converters likewise. Release what they hold; if parsing fails later on, Python does. */
+int take_input(PyObject *array, void *held);
+int take_output(PyObject *array, void *held);
+void release(operand *held);
+
+/* A layout without memory, from (dtype, shape, strides). */
+int take_layout(PyObject *triple, void *tensor);
+
+#endif

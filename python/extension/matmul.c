@@ -1,0 +1,81 @@
+/* Products. multiply() is the call whose overhead counts, so it takes its arguments by hand. */
+#include "bridge.h"
+
+/* A matrix and its side, or a plan. */
+typedef struct {
+    tw_sparse *a;
+    tw_side side;
+    tw_plan *plan;
+} multiplier;
+
+static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
+                     const tw_epilogue *epilogue) {
+    const bool narrows = by->a && tw_dtype_size(b->dtype) < tw_dtype_size(tw_sparse_dtype(by->a));
+    if (narrows || b->rank > 2)
+        Py_RETURN_FALSE;
+    tw_status status;
+    WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, NULL)
+                                 : tw_matmul(by->a, by->side, b, c, epilogue, NULL));
+    if (status == TW_ERROR_TYPE || status == TW_ERROR_OVERLAP)
+        Py_RETURN_FALSE;
+    return status == TW_OK ? Py_NewRef(Py_True) : raise_failure(status);
+}
+
+static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
+                                PyObject *steps) {
+    if (steps == Py_None)
+        return run(by, b, c, NULL);
+    tw_epilogue epilogue = TW_EPILOGUE_INIT;
+    PyObject *array;
+    if (!PyArg_ParseTuple(steps, "ddOdd", &epilogue.alpha, &epilogue.beta, &array, &epilogue.min,
+                          &epilogue.max))
+        return NULL;
+    if (array == Py_None)
+        return run(by, b, c, &epilogue);
+    operand bias;
+    if (!take_input(array, &bias))
+        return NULL;
+    epilogue.bias = &bias.tensor;
+    PyObject *result = run(by, b, c, &epilogue);
+    release(&bias);
+    return result;
+}
+
+static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { HANDLE, SIDE, B, C, EPILOGUE, ARGUMENTS };
+    if (count != ARGUMENTS)
+        return PyErr_Format(PyExc_TypeError, "multiply takes %d arguments", ARGUMENTS);
+    multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE])};
+    operand b, c;
+    bool known = PyCapsule_IsValid(args[HANDLE], "plan") ? take_plan(args[HANDLE], &by.plan)
+                                                         : take_sparse(args[HANDLE], &by.a);
+    if (!known || !take_input(args[B], &b))
+        return NULL;
+    PyObject *result = NULL;
+    if (take_output(args[C], &c)) {
+        result = finish_and_run(&by, &b.tensor, &c.tensor, args[EPILOGUE]);
+        release(&c);
+    }
+    release(&b);
+    return result;
+}
+
+static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *a;
+    tw_side side;
+    tw_tensor b, c;
+    tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&iO&O&O&zLLLL", take_sparse, &a, &side, take_layout, &b,
+                          take_layout, &c, take_target, &options.target, &options.kernel,
+                          &options.n_split, &options.bands, &options.panel, &options.block_rows))
+        return NULL;
+    tw_plan *plan = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_plan_matmul(a, side, &b, &c, &options, &plan));
+    return give_plan(status, plan);
+}
+
+PyMethodDef matmul_methods[] = {
+    {"multiply", (PyCFunction)(void (*)(void))multiply, METH_FASTCALL, NULL},
+    {"plan_matmul", plan_matmul, METH_VARARGS, NULL},
+    {0}};

@@ -1,0 +1,43 @@
+/* The module tilewise._core. Its functions are listed, with their types, in _core.pyi. */
+#include "bridge.h"
+
+static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *count) {
+    int threads;
+    return PyArg_Parse(count, "i", &threads) ? give_none(tw_set_num_threads(threads)) : NULL;
+}
+
+static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(tw_get_num_threads());
+}
+
+static PyMethodDef methods[] = {{"set_num_threads", set_num_threads, METH_O, NULL},
+                                {"get_num_threads", get_num_threads, METH_NOARGS, NULL},
+                                {0}};
+
+static const struct {
+    const char *name;
+    int value;
+} constants[] = {{"F32", TW_F32},   {"F64", TW_F64},     {"F16", TW_F16},   {"BF16", TW_BF16},
+                 {"I32", TW_I32},   {"I64", TW_I64},     {"BOOL", TW_BOOL}, {"CSR", TW_CSR},
+                 {"CSC", TW_CSC},   {"COO", TW_COO},     {"BSR", TW_BSR},   {"LEFT", TW_LEFT},
+                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}};
+
+static int fill(PyObject *module) {
+    PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods};
+    for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
+        if (PyModule_AddFunctions(module, tables[i]) != 0)
+            return -1;
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) != 0)
+            return -1;
+    return PyModule_AddStringConstant(module, "VERSION", tw_version());
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)fill}, {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tilewise._core",
+                                 .m_methods = methods, .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,28 @@
+"""Planned linear algebra for the machine at hand.
+
+>>> import numpy as np, tilewise as tw
+>>> w = tw.SparseMatrix(np.array([[2.0, 0.0], [0.0, 3.0]]))
+>>> w @ np.array([5.0, 7.0])
+array([10., 21.])
+"""
+
+from . import _core
+from ._matmul import MatmulPlan, matmul, plan_matmul
+from ._plan import Plan, describe_target, get_num_threads, set_num_threads
+from ._sparse import SparseMatrix, entry_positions, read, write
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "MatmulPlan",
+    "Plan",
+    "SparseMatrix",
+    "describe_target",
+    "entry_positions",
+    "get_num_threads",
+    "matmul",
+    "plan_matmul",
+    "read",
+    "set_num_threads",
+    "write",
+]

@@ -1,0 +1,119 @@
+"""Other libraries' sparse matrices as the arrays that the library imports and exports."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _core
+from ._dense import F32, F64, Array, DType, as_input, detached, is_tensor
+
+FORMATS = {"csr": _core.CSR, "csc": _core.CSC, "coo": _core.COO, "bsr": _core.BSR}
+
+
+class Arrays(NamedTuple):
+    """tw_sparse_arrays. The library checks what the arrays hold, and this module their lengths."""
+
+    format: int
+    shape: tuple[int, int]
+    block: tuple[int, int]
+    outer: Array
+    inner: Array
+    values: Array
+
+
+def as_values(x: Any, name: str) -> Array:
+    """Short floats become float32, and integers and bools float64."""
+    if is_tensor(x) and x.is_floating_point() and x.element_size() < F32.itemsize:
+        x = detached(x, name).float()
+    array = as_input(x, name)
+    short = array.dtype.kind == "f" and array.itemsize <= F32.itemsize
+    return array.astype(F32 if short else F64, copy=False)
+
+
+def _as_indices(x: Any, name: str) -> Array:
+    array = as_input(x, name)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one dimension, not shape {array.shape}")
+    return array
+
+
+def _as_pair(pair: Any, name: str) -> tuple[int, int]:
+    if len(pair) != 2:
+        raise ValueError(f"{name} must have two dimensions, not {tuple(pair)}")
+    first, second = map(operator.index, pair)
+    if not (0 <= first < 1 << 63 and 0 <= second < 1 << 63):
+        raise ValueError(f"{name} is out of range: {first, second}")
+    return first, second
+
+
+def _format_code(format: str) -> int:
+    if format not in FORMATS:
+        raise ValueError(f"there is no format {format!r}: use {', '.join(FORMATS)}")
+    return FORMATS[format]
+
+
+def _outer_length(format: str, shape: tuple[int, int], block_rows: int, count: int) -> int:
+    return count if format == "coo" else shape[format == "csc"] // max(block_rows, 1) + 1
+
+
+def gather(format: str, shape: Any, outer: Any, inner: Any, values: Any) -> Arrays:
+    code, shape = _format_code(format), _as_pair(shape, "a sparse matrix's shape")
+    outer_name, inner_name = ("rows", "columns") if format == "coo" else ("indptr", "indices")
+    outer, inner = _as_indices(outer, outer_name), _as_indices(inner, inner_name)
+    values = as_values(values, "values")
+    if values.ndim != (3 if format == "bsr" else 1) or len(values) != len(inner):
+        raise ValueError(
+            f"values of shape {values.shape} do not fit {len(inner)} {inner_name} in {format}"
+        )
+    block = values.shape[1:] or (1, 1)
+    if len(outer) != (length := _outer_length(format, shape, block[0], len(inner))):
+        raise ValueError(f"{outer_name} has length {len(outer)}, but should have {length}")
+    index_type = np.int32 if outer.dtype == inner.dtype == np.int32 else np.int64
+    outer, inner = (np.require(x, index_type, "CA") for x in (outer, inner))
+    return Arrays(code, shape, block, outer, inner, np.require(values, None, "CA"))
+
+
+def _of_scipy(a: Any) -> Arrays:
+    if a.format not in FORMATS:
+        a = a.tocoo()
+    if a.format == "coo":
+        return gather("coo", _as_pair(a.shape, "a sparse matrix's shape"), a.row, a.col, a.data)
+    used = slice(max(a.indptr[-1], 0) if len(a.indptr) else 0)  # SciPy allows spare room
+    return gather(a.format, a.shape, a.indptr, a.indices[used], a.data[used])
+
+
+def _of_torch(a: Any) -> Arrays:
+    shape = _as_pair(a.shape, "a sparse matrix's shape")
+    if a.dense_dim():
+        raise ValueError("a sparse tensor with a dense dimension is not a sparse matrix")
+    format = str(a.layout).removeprefix("torch.sparse_")
+    if format in ("csr", "bsr"):
+        return gather(format, shape, a.crow_indices(), a.col_indices(), a.values())
+    if format == "csc":
+        return gather(format, shape, a.ccol_indices(), a.row_indices(), a.values())
+    a = a.to_sparse_coo()
+    rows, columns = a._indices()  # indices() would need it coalesced
+    return gather("coo", shape, rows, columns, a._values())
+
+
+def arrays_of(a: Any) -> Arrays:
+    return _of_torch(detached(a, "the matrix")) if is_tensor(a) else _of_scipy(a)
+
+
+def export(handle: "_core.Sparse", dtype: DType, format: str, blocksize: Any) -> Arrays:
+    code = _format_code(format)
+    shape, count, _ = _core.measure(handle)
+    if blocksize is not None and format != "bsr":
+        raise ValueError(f"blocksize goes with the format bsr, not {format}")
+    block = (1, 1) if blocksize is None else _as_pair(blocksize, "blocksize")
+    if format == "bsr":
+        count = _core.count_blocks(handle, block)
+    index_type = np.int32 if count < 1 << 31 else np.int64
+    outer = np.empty(_outer_length(format, shape, block[0], count), index_type)
+    values = np.empty((count, *block) if format == "bsr" else count, dtype)
+    arrays = Arrays(code, shape, block, outer, np.empty(count, index_type), values)
+    _core.to_arrays(handle, arrays)
+    return arrays

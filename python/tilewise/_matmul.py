@@ -1,0 +1,111 @@
+"""Sparse x dense."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._dense import CODES, is_sparse, real_dtype
+from ._plan import Plan, TargetLike, count_of, open_target, pin
+from ._product import Activation, Multiplier, epilogue_of, multiply
+from ._sparse import SparseMatrix, as_matrix, refuse_two_sparse
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Any = None,
+    activation: Activation = None,
+) -> Any:
+    """activation(alpha * a @ b + beta * out + bias), where one of a and b is sparse.
+
+    The dense operand is a NumPy array or a PyTorch tensor with any strides, and the result is of
+    the same kind. `bias` runs along the dimension that the sparse operand gives. `activation` is
+    "relu", or a pair (min, max) to clamp to, where None is no limit.
+
+    A SparseMatrix keeps its plans. A SciPy or PyTorch matrix is converted and planned every time.
+    """
+    if isinstance(a, SparseMatrix):
+        by, dense = a._left, b
+    elif isinstance(b, SparseMatrix):
+        by, dense = b._right, a
+    elif is_sparse(a):
+        by, dense = SparseMatrix(a)._left, b
+    elif is_sparse(b):
+        by, dense = SparseMatrix(b)._right, a
+    else:
+        raise TypeError("neither operand is sparse: make one a SparseMatrix")
+    if type(dense) is SparseMatrix:
+        refuse_two_sparse()
+    if bias is None and activation is None and alpha == 1.0 and beta == 0.0:
+        return multiply(by, dense, out, None)
+    return multiply(by, dense, out, epilogue_of(alpha, beta, bias, activation))
+
+
+class MatmulPlan(Plan):
+    """A product with one sparse matrix's values, for dense operands of one shape and type."""
+
+    def __init__(self, handle: "_core.Plan", by: Multiplier) -> None:
+        super().__init__(handle)
+        self._by = by._replace(handle=handle, planned=True)
+
+    def __call__(
+        self,
+        dense: Any,
+        *,
+        out: Any = None,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        bias: Any = None,
+        activation: Activation = None,
+    ) -> Any:
+        """As `matmul`."""
+        return multiply(self._by, dense, out, epilogue_of(alpha, beta, bias, activation))
+
+
+def plan_matmul(
+    a: Any,
+    n: int,
+    *,
+    side: str = "left",
+    dtype: DTypeLike | None = None,
+    target: TargetLike = "host",
+    kernel: str | None = None,
+    n_split: int | None = None,
+    bands: int | None = None,
+    panel: int | None = None,
+    block_rows: int | None = None,
+) -> MatmulPlan:
+    """Plans `a @ b` for a b of n columns or, with side="right", `x @ a` for an x of n rows.
+
+    The plan is made for row-major operands, and is right for any. The options after `target` pin
+    a choice, under the name that `report()` gives it; `kernel` may also be just a family: "sparse",
+    "direct" or "dense".
+    """
+    if side not in ("left", "right"):
+        raise ValueError(f'side must be "left" or "right", not {side!r}')
+    matrix, n = as_matrix(a), count_of(n, "n", bits=41)
+    by = matrix._left if side == "left" else matrix._right
+    if dtype is not None:
+        by = by._replace(dtype=real_dtype(dtype))
+    rows, columns = matrix.shape
+    shapes = ((columns, n), (rows, n)) if side == "left" else ((n, rows), (n, columns))
+    size = by.dtype.itemsize
+    b, c = ((CODES[by.dtype], shape, (shape[1] * size, size)) for shape in shapes)
+    handle = _core.plan_matmul(
+        matrix._handle,
+        by.side,
+        b,
+        c,
+        open_target(target),
+        kernel,
+        pin(n_split, "n_split"),
+        pin(bands, "bands"),
+        pin(panel, "panel"),
+        pin(block_rows, "block_rows"),
+    )
+    return MatmulPlan(handle, by)

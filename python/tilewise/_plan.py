@@ -1,0 +1,54 @@
+"""What every operation's plans share: targets, threads and reports."""
+
+import json
+import operator
+import os
+from typing import Any, TypeAlias
+
+from . import _core
+
+TargetLike: TypeAlias = str | os.PathLike[str]
+
+
+def count_of(value: int, name: str, least: int = 0, bits: int = 63) -> int:
+    count = operator.index(value)
+    if not least <= count < 1 << bits:
+        raise ValueError(f"{name} must be at least {least} and below 2^{bits}, not {count}")
+    return count
+
+
+def pin(value: int | None, name: str) -> int:
+    """To the library, 0 is a choice left open."""
+    return 0 if value is None else count_of(value, name, least=1)
+
+
+def set_num_threads(threads: int) -> None:
+    """Sets how many threads run plans, and how many later plans are made for. 0: the default."""
+    _core.set_num_threads(count_of(threads, "threads", bits=31))
+
+
+def get_num_threads() -> int:
+    return _core.get_num_threads()
+
+
+def open_target(target: TargetLike) -> "_core.Target":
+    return _core.open_target(os.fsencode(target))
+
+
+def describe_target(target: TargetLike = "host") -> dict[str, Any]:
+    """The tiles, instruction set and memory levels that plans for a target are made for."""
+    return dict(json.loads(_core.describe_target(open_target(target))))
+
+
+class Plan:
+    """A problem cut over a target's tiles. It is immutable, and threads may share it."""
+
+    def __init__(self, handle: "_core.Plan") -> None:
+        self._handle = handle
+
+    def report(self) -> dict[str, Any]:
+        """The choices made and their predicted cost. `print(plan)` shows the same."""
+        return dict(json.loads(_core.describe_plan(self._handle, _core.JSON)))
+
+    def __str__(self) -> str:
+        return _core.describe_plan(self._handle, _core.TEXT).rstrip()

@@ -1,0 +1,174 @@
+"""The sparse matrix, and its files."""
+
+import os
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core, _formats
+from ._dense import CODES, DTYPES, Array, DType, borrow, is_sparse, real_dtype
+from ._product import Multiplier, multiply
+
+
+class SparseMatrix:
+    """An immutable matrix of float32 or float64 values, in canonical CSR order.
+
+    `a` is a SciPy or PyTorch sparse matrix, whose stored zeros are kept and whose duplicates are
+    summed, or a dense one, whose zeros are dropped. It is copied. Integers and bools become float64
+    unless `dtype` says otherwise.
+
+    `w @ b` and `x @ w` are planned on first use, and the matrix keeps its latest plans.
+    """
+
+    __slots__ = ("__weakref__", "_handle", "_left", "_nnz", "_right", "_transpose")
+    __module__ = "tilewise"
+    __array_ufunc__ = None  # NumPy then leaves `x @ w` to __rmatmul__
+
+    def __init__(self, a: Any, *, dtype: DTypeLike | None = None) -> None:
+        if isinstance(a, SparseMatrix):
+            handle = a._handle
+        elif is_sparse(a):
+            handle = _core.from_arrays(_formats.arrays_of(a))
+        else:
+            handle = _core.from_dense(_formats.as_values(a, "the matrix"))
+        self._adopt(handle, dtype)
+
+    def _adopt(self, handle: "_core.Sparse", dtype: DTypeLike | None) -> None:
+        if dtype is not None:
+            handle = _core.cast(handle, CODES[real_dtype(dtype)])
+        self._handle: _core.Sparse = handle
+        shape, self._nnz, code = _core.measure(handle)
+        self._left = Multiplier(handle, _core.LEFT, shape, DTYPES[code])
+        self._right = Multiplier(handle, _core.RIGHT, shape, DTYPES[code])
+        self._transpose: SparseMatrix | None = None
+
+    @staticmethod
+    def from_arrays(
+        format: str,
+        shape: tuple[int, int],
+        outer: Any,
+        inner: Any,
+        values: Any,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> "SparseMatrix":
+        """From (indptr, indices, values) in "csr", "csc" or "bsr", or (rows, columns, values) in
+        "coo". BSR values have the shape (blocks, block rows, block columns)."""
+        arrays = _formats.gather(format, shape, outer, inner, values)
+        return _wrap(_core.from_arrays(arrays), dtype)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._left.shape
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries."""
+        return self._nnz
+
+    @property
+    def dtype(self) -> DType:
+        return self._left.dtype
+
+    @property
+    def T(self) -> "SparseMatrix":
+        """The transpose, which shares this matrix's storage and plans."""
+        if self._transpose is None:
+            self._transpose = _wrap(_core.transpose(self._handle))
+        return self._transpose
+
+    @property
+    def indptr(self) -> Array:
+        address = _core.csr_addresses(self._handle)[0]
+        return borrow(self._handle, address, self.shape[0] + 1, np.int64)
+
+    @property
+    def indices(self) -> Array:
+        return borrow(self._handle, _core.csr_addresses(self._handle)[1], self.nnz, np.int32)
+
+    @property
+    def values(self) -> Array:
+        return borrow(self._handle, _core.csr_addresses(self._handle)[2], self.nnz, self.dtype)
+
+    def with_values(self, values: Any) -> "SparseMatrix":
+        """Other values, in the order of `.values`, on this pattern and with its schedules."""
+        return _wrap(_core.with_values(self._handle, _formats.as_values(values, "values")))
+
+    def astype(self, dtype: DTypeLike) -> "SparseMatrix":
+        return _wrap(self._handle, real_dtype(dtype))
+
+    def to_arrays(
+        self, format: str = "csr", *, blocksize: tuple[int, int] | None = None
+    ) -> tuple[Array, Array, Array]:
+        """New arrays, as `from_arrays` takes them. BSR blocks are completed with zeros."""
+        return _formats.export(self._handle, self.dtype, format, blocksize)[3:]
+
+    def to_scipy(self, format: str = "csr", *, blocksize: tuple[int, int] | None = None) -> Any:
+        """A copy as a SciPy sparse array: "csr", "csc", "coo" or "bsr"."""
+        import scipy.sparse
+
+        outer, inner, values = self.to_arrays(format, blocksize=blocksize)
+        arrays = (values, (outer, inner)) if format == "coo" else (values, inner, outer)
+        return getattr(scipy.sparse, f"{format}_array")(arrays, shape=self.shape)
+
+    def to_dense(self) -> Array:
+        dense = np.empty(self.shape, self.dtype)
+        _core.to_dense(self._handle, dense)
+        return dense
+
+    def __matmul__(self, b: Any) -> Any:
+        if isinstance(b, SparseMatrix):
+            refuse_two_sparse()
+        return multiply(self._left, b, None, None)
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return multiply(self._right, x, None, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseMatrix.from_arrays, ("csr", self.shape, *self.to_arrays())
+
+    def __repr__(self) -> str:
+        return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {self.dtype}>"
+
+
+SparseMatrix.from_arrays.__module__ = "tilewise"  # pickles hold public names only
+
+
+def _wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix:
+    matrix = SparseMatrix.__new__(SparseMatrix)
+    matrix._adopt(handle, dtype)
+    return matrix
+
+
+def as_matrix(a: Any) -> SparseMatrix:
+    return a if isinstance(a, SparseMatrix) else SparseMatrix(a)
+
+
+def refuse_two_sparse() -> NoReturn:
+    raise TypeError("both operands are sparse; tilewise multiplies sparse by dense")
+
+
+def entry_positions(a: Any) -> Array:
+    """For each value that a SciPy or PyTorch sparse matrix stores, in the order and shape of its
+    storage, the place that it takes in `SparseMatrix(a).values`. Duplicates share a place."""
+    if not is_sparse(a):
+        raise TypeError(f"expected a SciPy or PyTorch sparse matrix, not {type(a).__name__}")
+    arrays = _formats.arrays_of(a)
+    positions = np.empty(arrays.values.shape, np.int64)
+    _core.from_arrays(arrays, positions)
+    return positions
+
+
+def read(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> SparseMatrix:
+    """Reads Matrix Market, smtx or npy, gzipped or not. Text files give float64."""
+    return _wrap(_core.read_sparse(os.fsencode(path)), dtype)
+
+
+def write(path: str | os.PathLike[str], a: Any) -> None:
+    """Writes .mtx or .npy, with .gz after it or not. The file appears whole or not at all."""
+    _core.write_sparse(os.fsencode(path), as_matrix(a)._handle)
