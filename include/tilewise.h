@@ -54,7 +54,8 @@ TW_API const char *tw_dtype_name(tw_dtype dtype);
 #define TW_MAX_RANK 64
 
 /* A view of the caller's memory. Strides count bytes, and may be negative, zero (in an input) or
- * no multiple of the element's size. `data` addresses element (0, ..., 0) and needs no alignment. */
+ * no multiple of the element's size. `data` addresses element (0, ..., 0) and needs no alignment.
+ */
 typedef struct {
     void *data;
     tw_dtype dtype;
@@ -136,7 +137,8 @@ TW_API int64_t tw_sparse_columns(const tw_sparse *a);
 TW_API int64_t tw_sparse_entries(const tw_sparse *a);
 TW_API tw_dtype tw_sparse_dtype(const tw_sparse *a);
 
-/* Lends the canonical arrays, which live as long as `a`. A transpose builds its own on first use. */
+/* Lends the canonical arrays, which live as long as `a`. A transpose builds its own on first use.
+ */
 TW_API tw_status tw_sparse_csr(const tw_sparse *a, const int64_t **pointers,
                                const int32_t **columns, const void **values);
 

@@ -17,9 +17,9 @@ static PyMethodDef methods[] = {{"set_num_threads", set_num_threads, METH_O, NUL
 static const struct {
     const char *name;
     int value;
-} constants[] = {{"F32", TW_F32},   {"F64", TW_F64},     {"F16", TW_F16},   {"BF16", TW_BF16},
-                 {"I32", TW_I32},   {"I64", TW_I64},     {"BOOL", TW_BOOL}, {"CSR", TW_CSR},
-                 {"CSC", TW_CSC},   {"COO", TW_COO},     {"BSR", TW_BSR},   {"LEFT", TW_LEFT},
+} constants[] = {{"F32", TW_F32},     {"F64", TW_F64},   {"F16", TW_F16},   {"BF16", TW_BF16},
+                 {"I32", TW_I32},     {"I64", TW_I64},   {"BOOL", TW_BOOL}, {"CSR", TW_CSR},
+                 {"CSC", TW_CSC},     {"COO", TW_COO},   {"BSR", TW_BSR},   {"LEFT", TW_LEFT},
                  {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}};
 
 static int fill(PyObject *module) {

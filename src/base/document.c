@@ -12,7 +12,7 @@ static void put_inline(FILE *text, json_t *value) {
     json_t *item;
     switch (json_typeof(value)) {
     case JSON_OBJECT:
-        json_object_foreach(value, key, item) {
+        json_object_foreach (value, key, item) {
             fprintf(text, json_is_object(item) ? "%s%s (" : "%s%s ", separator, key);
             put_inline(text, item);
             fputs(json_is_object(item) ? ")" : "", text);
@@ -21,7 +21,7 @@ static void put_inline(FILE *text, json_t *value) {
         break;
     case JSON_ARRAY:
         fputc('[', text);
-        json_array_foreach(value, i, item) {
+        json_array_foreach (value, i, item) {
             fputs(i ? ", " : "", text);
             put_inline(text, item);
         }
@@ -44,9 +44,10 @@ static void put_text(FILE *text, json_t *document) {
     const char *key;
     size_t i;
     json_t *value, *item;
-    json_object_foreach(document, key, value) {
+    json_object_foreach (document, key, value) {
         if (json_is_object(json_array_get(value, 0))) {
-            json_array_foreach(value, i, item) put_line(text, i ? "" : key, item);
+            json_array_foreach (value, i, item)
+                put_line(text, i ? "" : key, item);
         } else {
             put_line(text, key, value);
         }
@@ -66,8 +67,9 @@ static tw_status write_string(json_t *document, tw_notation notation, char **out
         if (notation == TW_TEXT)
             put_text(text, document);
         else
-            failed = json_dumpf(document, text, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) ||
-                     fputc('\n', text) == EOF;
+            failed =
+                json_dumpf(document, text, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) ||
+                fputc('\n', text) == EOF;
         failed |= ferror(text);
         failed |= fclose(text);
     }

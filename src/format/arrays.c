@@ -29,8 +29,8 @@ tw_status tw_check_arrays(const tw_sparse_arrays *arrays, tw_grid *grid) {
     case TW_CSC: *grid = (tw_grid){columns, rows, 1, 1, 0, "column", "row"}; break;
     case TW_BSR:
         TW_TRY(tw_check_blocks(rows, columns, height, width));
-        *grid = (tw_grid){rows / height, columns / width, height, width, 0, "block row",
-                          "block column"};
+        *grid = (tw_grid){rows / height, columns / width, height, width, 0,
+                          "block row",   "block column"};
         break;
     default: return TW_FAIL(TW_ERROR_VALUE, "format: %d is no tw_format", (int)arrays->format);
     }

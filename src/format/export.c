@@ -49,7 +49,8 @@ static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sp
         for (int64_t index; (index = next_block(csr->pattern, grid, line, cursors)) >= 0; block++) {
             char *values = NULL;
             if (arrays) {
-                values = memset((char *)arrays->values + (size_t)block * block_bytes, 0, block_bytes);
+                values =
+                    memset((char *)arrays->values + (size_t)block * block_bytes, 0, block_bytes);
                 tw_set_index(arrays->inner, arrays->index_type, block, index);
                 if (!compressed)
                     tw_set_index(arrays->outer, arrays->index_type, block, line);
@@ -91,7 +92,8 @@ tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays
     tw_grid grid;
     TW_REQUIRE(a);
     TW_TRY(tw_check_arrays(arrays, &grid));
-    TW_TRY(check_fit(a, "arrays", 2, (int64_t[]){arrays->rows, arrays->columns}, arrays->value_type));
+    TW_TRY(
+        check_fit(a, "arrays", 2, (int64_t[]){arrays->rows, arrays->columns}, arrays->value_type));
     int64_t count = tw_sparse_entries(a);
     if (arrays->format == TW_BSR)
         TW_TRY(tw_sparse_count_blocks(a, grid.height, grid.width, &count));

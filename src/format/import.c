@@ -47,7 +47,8 @@ static tw_status check_pointers(const tw_sparse_arrays *arrays, const tw_grid *g
 static tw_status spell_compressed(const tw_sparse_arrays *arrays, const tw_grid *grid,
                                   coordinate *places) {
     for (int64_t line = 0, block = 0; line < grid->lines; line++) {
-        int64_t end = tw_min(tw_get_index(arrays->outer, arrays->index_type, line + 1), arrays->count);
+        int64_t end =
+            tw_min(tw_get_index(arrays->outer, arrays->index_type, line + 1), arrays->count);
         for (; block < end; block++) {
             int64_t index = tw_get_index(arrays->inner, arrays->index_type, block);
             if (index < 0 || index >= grid->extent)

@@ -71,7 +71,8 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
     TW_TRY(tw_check_real(values->dtype, "values"));
     tw_pattern *pattern = a->csr->pattern;
     if (values->rank != 1 || values->shape[0] != pattern->entries)
-        return TW_FAIL(TW_ERROR_VALUE, "values has shape %s, but the pattern has %" PRId64 " entries",
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "values has shape %s, but the pattern has %" PRId64 " entries",
                        tw_show_shape(values->rank, values->shape).text, pattern->entries);
 
     const tw_pattern *seen = a->transposed ? tw_pattern_transpose(pattern) : pattern;

@@ -130,11 +130,12 @@ tw_status tw_check_layout(const tw_tensor *tensor, const char *name) {
         if (length < 0)
             return TW_FAIL(TW_ERROR_VALUE, "%s: shape %s has a negative length", name,
                            tw_show_shape(tensor->rank, tensor->shape).text);
-        if (length > 1 && (!tw_multiply(bytes, length, &bytes) ||
-                           !tw_multiply(tensor->strides[axis], length - 1, &reach) ||
-                           reach == INT64_MIN || __builtin_add_overflow(extent, llabs(reach), &extent)))
-            return TW_FAIL(TW_ERROR_LIMIT, "%s: shape %s and its strides span over 2^63 bytes", name,
-                           tw_show_shape(tensor->rank, tensor->shape).text);
+        if (length > 1 &&
+            (!tw_multiply(bytes, length, &bytes) ||
+             !tw_multiply(tensor->strides[axis], length - 1, &reach) || reach == INT64_MIN ||
+             __builtin_add_overflow(extent, llabs(reach), &extent)))
+            return TW_FAIL(TW_ERROR_LIMIT, "%s: shape %s and its strides span over 2^63 bytes",
+                           name, tw_show_shape(tensor->rank, tensor->shape).text);
     }
     return TW_OK;
 }

@@ -108,8 +108,10 @@ static tw_status write_file(const char *path, const tw_sparse *sparse, const tw_
     size_t length = strlen(path);
     bool gzipped = drop_ending(path, &length, ".gz"), npy = drop_ending(path, &length, ".npy");
     if (!npy && !drop_ending(path, &length, ".mtx"))
-        return TW_FAIL(TW_ERROR_VALUE, "cannot tell which format to write to %s: end its name "
-                       "with .npy or .mtx, and then .gz if you like", path);
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "cannot tell which format to write to %s: end its name "
+                       "with .npy or .mtx, and then .gz if you like",
+                       path);
     tw_tensor filled = {0};
     if (sparse && npy)
         TW_TRY(densify(sparse, &filled));

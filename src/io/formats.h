@@ -21,11 +21,13 @@ tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a);
 tw_status tw_write_dense_mtx(tw_sink *sink, const tw_tensor *tensor);
 tw_status tw_write_npy(tw_sink *sink, const tw_tensor *tensor);
 
-static inline tw_status tw_check_empty_rows(const tw_source *source, int64_t rows, int64_t entries) {
+static inline tw_status tw_check_empty_rows(const tw_source *source, int64_t rows,
+                                            int64_t entries) {
     if (rows - TW_MAX_EMPTY_ROWS <= entries)
         return TW_OK;
-    tw_set_source_error(source, "%" PRId64 " rows for %" PRId64 " entries is past the limit of %d empty rows",
-                        rows, entries, TW_MAX_EMPTY_ROWS);
+    tw_set_source_error(
+        source, "%" PRId64 " rows for %" PRId64 " entries is past the limit of %d empty rows", rows,
+        entries, TW_MAX_EMPTY_ROWS);
     return TW_ERROR_LIMIT;
 }
 

@@ -30,7 +30,8 @@ static bool spells(tw_word word, const char *text, size_t length) {
 }
 
 /* Finds the next word among `choices`, which ", " separates. */
-static tw_status take_choice(tw_source *source, const char *what, const char *choices, int *choice) {
+static tw_status take_choice(tw_source *source, const char *what, const char *choices,
+                             int *choice) {
     tw_word word = tw_take_word(source);
     if (!word.length)
         return TW_REFUSE(source, "the banner lacks the %s (%s)", what, choices);
@@ -49,7 +50,8 @@ static tw_status read_banner(tw_source *source, header *h) {
     tw_word word = tw_take_word(source);
     static const char banner[] = "%%MatrixMarket";
     if (!spells(word, banner, strlen(banner)) && !spells(word, banner + 1, strlen(banner + 1)))
-        return TW_REFUSE(source, "the banner begins with %s, not with %s", tw_quote(word).text, banner);
+        return TW_REFUSE(source, "the banner begins with %s, not with %s", tw_quote(word).text,
+                         banner);
     TW_TRY(take_choice(source, "object", "matrix, vector", &h->object));
     TW_TRY(take_choice(source, "format", "coordinate, array", &h->format));
     TW_TRY(take_choice(source, "field", "real, double, integer, unsigned-integer, pattern, complex",
@@ -73,14 +75,16 @@ static tw_status read_sizes(tw_source *source, header *h) {
     if (h->object == MATRIX)
         TW_TRY(tw_take_integer(source, "the number of columns", 0, TW_MAX_DIMENSION, &h->columns));
     if (h->symmetry != GENERAL && h->rows != h->columns)
-        return TW_REFUSE(source, "a matrix with a symmetry must be square, not %" PRId64 " x %" PRId64,
+        return TW_REFUSE(source,
+                         "a matrix with a symmetry must be square, not %" PRId64 " x %" PRId64,
                          h->rows, h->columns);
     if (h->format == COORDINATE) {
         TW_TRY(tw_take_integer(source, "the number of entries", 0, INT64_MAX, &h->count));
         TW_TRY(tw_check_empty_rows(source, h->rows, h->count));
     } else {
-        h->count = h->symmetry == GENERAL ? h->rows * h->columns
-                                          : h->rows * (h->rows + (h->symmetry == SKEW ? -1 : 1)) / 2;
+        h->count = h->symmetry == GENERAL
+                       ? h->rows * h->columns
+                       : h->rows * (h->rows + (h->symmetry == SKEW ? -1 : 1)) / 2;
     }
     return tw_end_line(source, "the sizes");
 }

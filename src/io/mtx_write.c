@@ -25,8 +25,8 @@ tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
 
 tw_status tw_write_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
     if (tensor->rank > 2)
-        return TW_FAIL(TW_ERROR_VALUE, "%s: Matrix Market cannot hold shape %s; use .npy", sink->path,
-                       tw_show_shape(tensor->rank, tensor->shape).text);
+        return TW_FAIL(TW_ERROR_VALUE, "%s: Matrix Market cannot hold shape %s; use .npy",
+                       sink->path, tw_show_shape(tensor->rank, tensor->shape).text);
     const tw_tensor turned = tw_tensor_transpose(tensor);
     const tw_lines columns = tw_lines_of(&turned);
     tw_put_text(sink, "%%%%MatrixMarket matrix array %s general\n",

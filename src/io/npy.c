@@ -48,7 +48,8 @@ static tw_status parse_type(tw_source *source, const char *descr, header *h) {
     }
     if (word.length > 1 && descr[1] == 'c')
         return TW_REFUSE(source, "complex values are not supported");
-    return TW_REFUSE(source, "the element type %s is not supported: use real numbers, integers or bool",
+    return TW_REFUSE(source,
+                     "the element type %s is not supported: use real numbers, integers or bool",
                      tw_quote(word).text);
 }
 
@@ -96,11 +97,13 @@ static tw_status read_bytes(tw_source *source, int64_t count, tw_array *bytes) {
             return TW_ERROR_MEMORY;
         int64_t got = tw_take_bytes(source, piece, wanted);
         if (got < wanted)
-            return TW_REFUSE(source, "the file ends after %" PRId64 " of its %" PRId64 " bytes of data",
+            return TW_REFUSE(source,
+                             "the file ends after %" PRId64 " of its %" PRId64 " bytes of data",
                              done + got, count);
     }
     if (tw_take_bytes(source, &(char){0}, 1))
-        return TW_REFUSE(source, "there is more data than the %" PRId64 " bytes of its shape", count);
+        return TW_REFUSE(source, "there is more data than the %" PRId64 " bytes of its shape",
+                         count);
     return TW_OK;
 }
 
@@ -135,7 +138,8 @@ tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
     if (h.fortran_order)
         shaped = tw_tensor_transpose(&shaped);
     tw_array bytes = {0};
-    tw_status status = read_bytes(source, tw_tensor_elements(&shaped) * (int64_t)size_of(h.type), &bytes);
+    tw_status status =
+        read_bytes(source, tw_tensor_elements(&shaped) * (int64_t)size_of(h.type), &bytes);
     if (status == TW_OK)
         status = tw_tensor_create(shaped.dtype, shaped.rank, shaped.shape, &contents->dense);
     if (status == TW_OK)
@@ -152,7 +156,8 @@ static void write_header(tw_sink *sink, const struct element_type *type, const t
     int length = snprintf(dict, sizeof dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
                           size_of(type) == 1 ? '|' : '<', type->name);
     for (int axis = 0; axis < tensor->rank; axis++)
-        length += snprintf(dict + length, sizeof dict - (size_t)length, "%" PRId64 ", ", tensor->shape[axis]);
+        length += snprintf(dict + length, sizeof dict - (size_t)length, "%" PRId64 ", ",
+                           tensor->shape[axis]);
     int padded = (int)tw_round_up(PREAMBLE + length + 3, HEADER_ALIGNMENT) - PREAMBLE;
     tw_put_text(sink, TW_NPY_MAGIC);
     tw_put_bytes(sink, (uint8_t[]){1, 0, (uint8_t)padded, (uint8_t)(padded >> 8)}, 4);
@@ -163,7 +168,8 @@ tw_status tw_write_npy(tw_sink *sink, const tw_tensor *tensor) {
     const struct element_type *type = types;
     while (type->dtype != tensor->dtype)
         if (++type == types + TW_COUNT_OF(types))
-            return TW_FAIL(TW_ERROR_TYPE, "%s: npy cannot hold %s", sink->path, tw_dtype_name(tensor->dtype));
+            return TW_FAIL(TW_ERROR_TYPE, "%s: npy cannot hold %s", sink->path,
+                           tw_dtype_name(tensor->dtype));
     write_header(sink, type, tensor);
     const tw_lines lines = tw_lines_of(tensor);
     const int64_t run = lines.stride == (int64_t)size_of(type) ? lines.length : 1;

@@ -13,11 +13,12 @@ static tw_status take_index(tw_source *source, const char *what, int64_t count, 
     int64_t *index = tw_array_extend(indices, 1, sizeof *index);
     if (!index)
         return TW_ERROR_MEMORY;
-    if (tw_take_integer(source, what, least, most, index) != TW_OK)
-        return source->failure ? source->failure
-                               : TW_FAIL(TW_ERROR_FORMAT, "%s (number %" PRId64 " of %" PRId64 ")",
-                                         tw_last_error(), indices->count, count);
-    return indices->count == count ? tw_end_line(source, "all that the first line announces") : TW_OK;
+    tw_status status = tw_take_integer(source, what, least, most, index);
+    if (status != TW_OK)
+        return TW_FAIL(status, "%s (number %" PRId64 " of %" PRId64 ")", tw_last_error(),
+                       indices->count, count);
+    return indices->count == count ? tw_end_line(source, "all that the first line announces")
+                                   : TW_OK;
 }
 
 static tw_status read_arrays(tw_source *source, tw_sparse_arrays *a, tw_array *pointers,

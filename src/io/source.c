@@ -69,8 +69,8 @@ static void refill(tw_source *source) {
         source->failure = TW_FAIL(TW_ERROR_FORMAT, "%s: the gzip data is %s", source->path,
                                   error == Z_BUF_ERROR ? "cut short" : "damaged");
     else if (source->options.progress && source->file_bytes > 0)
-        source->options.progress(source->options.context,
-                                 fmin(1, (double)gzoffset(source->file) / (double)source->file_bytes));
+        source->options.progress(source->options.context, fmin(1, (double)gzoffset(source->file) /
+                                                                      (double)source->file_bytes));
 }
 
 /* Brings a word's worth of bytes into the buffer, and returns the first, or EOF. */
@@ -136,7 +136,8 @@ tw_quotation tw_quote(tw_word word) {
     tw_quotation quoted = {"\""};
     int length = (int)tw_min(word.length, sizeof quoted.text - sizeof "\"...\"");
     for (int i = 0; i < length; i++)
-        quoted.text[i + 1] = (char)(word.text[i] >= ' ' && word.text[i] <= '~' ? word.text[i] : '?');
+        quoted.text[i + 1] =
+            (char)(word.text[i] >= ' ' && word.text[i] <= '~' ? word.text[i] : '?');
     snprintf(quoted.text + length + 1, sizeof "...\"", "%s\"", length < word.length ? "..." : "");
     return quoted;
 }
@@ -160,8 +161,8 @@ tw_status tw_take_integer(tw_source *source, const char *what, int64_t least, in
     if (errno == ERANGE)
         return TW_REFUSE(source, "%s is %s, which overflows 64 bits", what, tw_quote(word).text);
     if (*value < least || *value > most)
-        return TW_REFUSE(source, "%s is %" PRId64 ", out of the range %" PRId64 " to %" PRId64, what,
-                         *value, least, most);
+        return TW_REFUSE(source, "%s is %" PRId64 ", out of the range %" PRId64 " to %" PRId64,
+                         what, *value, least, most);
     return TW_OK;
 }
 

@@ -1,7 +1,7 @@
 /* One way to cut a product.
  *
- * Tiles share out `n_split` *slices* of n times `parts` ranges of A's rows. A tile takes its slice a
- * *panel* at a time, its rows a *block* at a time, and A's used columns a *band* at a time:
+ * Tiles share out `n_split` *slices* of n times `parts` ranges of A's rows. A tile takes its slice
+ * a *panel* at a time, its rows a *block* at a time, and A's used columns a *band* at a time:
  *
  *     for each panel, for each block, for each band:
  *         pack the band's rows of B, unless they are packed already, or read where they lie

@@ -17,13 +17,15 @@ tw_work tw_estimate_work(const tw_matmul_model *model, const tw_choice *choice) 
     const double blocks = ceil(rows / (double)choice->block_rows);
     /* The outer bands list every row. */
     const double outer = fmin(bands, 2);
-    const double listed = outer * rows + tw_expected_segments(profile, used / bands) / parts * (1 - outer / bands);
+    const double listed =
+        outer * rows + tw_expected_segments(profile, used / bands) / parts * (1 - outer / bands);
 
     tw_work work = {.rows = rows, .sweeps = blocks * bands};
     work.groups = listed / height + work.sweeps * (height - 1) / (2 * height);
     if (choice->kernel->family == TW_DENSE) {
         work.steps = (double)tw_union_columns(profile, choice->kernel->rows) / parts;
-        work.steps *= 1 + blocks * (height - 1) / 2 / fmax((double)profile->filled_rows / parts, height);
+        work.steps *=
+            1 + blocks * (height - 1) / 2 / fmax((double)profile->filled_rows / parts, height);
     } else {
         /* In sorted rows, a sweep's padding adds up to about half a group of its longest row. */
         double longest = (double)profile->longest_row / bands;
@@ -52,8 +54,10 @@ tw_work tw_count_work(const tw_layout *layout, int64_t part) {
 
 double tw_stream_bytes(const tw_choice *choice, const tw_work *work) {
     const tw_kernel *kernel = choice->kernel;
-    double step = (double)(kernel->rows * tw_element_bytes(choice)) + tw_indices_per_step(kernel) * tw_index_bytes(kernel);
-    return work->steps * step + work->groups * (double)(sizeof(uint32_t) + (size_t)kernel->rows * sizeof(uint16_t));
+    double step = (double)(kernel->rows * tw_element_bytes(choice)) +
+                  tw_indices_per_step(kernel) * tw_index_bytes(kernel);
+    return work->steps * step +
+           work->groups * (double)(sizeof(uint32_t) + (size_t)kernel->rows * sizeof(uint16_t));
 }
 
 tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work,
@@ -63,17 +67,23 @@ tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, c
     const double element = (double)tw_element_bytes(choice), height = kernel->rows;
     const double vector_bytes = tw_isa_vector_bytes(kernel->set->isa);
     const double op = fmax(SCALAR_LOAD, vector_bytes / target->level[0].rate);
-    const double strip_bytes = (double)choice->strip * element, vectors = strip_bytes / vector_bytes;
-    const double strips = (double)tw_ceil_div(columns, choice->strip), panels = (double)tw_ceil_div(columns, choice->panel);
+    const double strip_bytes = (double)choice->strip * element,
+                 vectors = strip_bytes / vector_bytes;
+    const double strips = (double)tw_ceil_div(columns, choice->strip),
+                 panels = (double)tw_ceil_div(columns, choice->panel);
     const double panel_bytes = (double)choice->panel * element;
     const double band = (double)model->profile->used / (double)choice->bands;
     const bool dense = kernel->family == TW_DENSE;
-    double core = !dense ? height * (SCALAR_LOAD + (kernel->finishing ? vectors * op : vectors * op + 0.1)) : height * vectors * op + 0.3;
+    double core =
+        !dense ? height * (SCALAR_LOAD + (kernel->finishing ? vectors * op : vectors * op + 0.1))
+               : height * vectors * op + 0.3;
     core = fmax(core, FMA_LATENCY);
     double fetch = 0;
     for (int l = 1; l < target->levels; l++) {
         double capacity = USABLE * (double)target->level[l - 1].bytes / panel_bytes;
-        double misses = dense ? band > capacity : tw_expected_misses(model->profile, capacity * (double)choice->bands);
+        double misses = dense
+                            ? band > capacity
+                            : tw_expected_misses(model->profile, capacity * (double)choice->bands);
         fetch += misses * (1 / target->level[l].rate - (l > 1 ? 1 / target->level[l - 1].rate : 0));
     }
     fetch *= tw_indices_per_step(kernel) * (dense ? strip_bytes : fmax(strip_bytes, 64));
@@ -82,9 +92,14 @@ tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, c
     double sums = (double)choice->block_rows * panel_bytes;
     double all = stream + (work->rows + (double)model->profile->used) * (double)columns * element;
     double far = tw_level_for(target, all)->rate;
-    double group = GROUP_CYCLES + height * (2 + 2 * strip_bytes / tw_level_for(target, (sums + band * panel_bytes) / USABLE)->rate);
+    double group =
+        GROUP_CYCLES +
+        height * (2 + 2 * strip_bytes /
+                          tw_level_for(target, (sums + band * panel_bytes) / USABLE)->rate);
     tw_cycles cycles = {0};
-    cycles.compute = strips * (work->steps * step + work->groups * group) + panels * (work->sweeps * SWEEP_CYCLES + UNHIDDEN * stream / far);
-    cycles.exchange = work->packed_rows * strips * (2 + strip_bytes / far + vectors) + work->rows * strips * strip_bytes / far;
+    cycles.compute = strips * (work->steps * step + work->groups * group) +
+                     panels * (work->sweeps * SWEEP_CYCLES + UNHIDDEN * stream / far);
+    cycles.exchange = work->packed_rows * strips * (2 + strip_bytes / far + vectors) +
+                      work->rows * strips * strip_bytes / far;
     return cycles;
 }

@@ -49,7 +49,8 @@ static uint16_t packed_index(const builder *b, int64_t rank) {
 /* Each of these appends a group's indices, and returns its steps, or -1 when memory runs out. */
 
 static int64_t add_direct(builder *b, const segment *row) {
-    const int32_t *from = b->layout->choice.packed ? b->profile->ranks : b->profile->pattern->indices;
+    const int32_t *from =
+        b->layout->choice.packed ? b->profile->ranks : b->profile->pattern->indices;
     uint32_t *indices = tw_array_extend(&b->layout->indices, row->count, sizeof *indices);
     if (!indices)
         return -1;

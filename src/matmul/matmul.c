@@ -18,7 +18,8 @@ typedef struct {
 static tw_status make_plan(const tw_csr *csr, const tw_matmul_key *key, matmul_plan **out) {
     tw_matmul_schedule *s;
     TW_TRY(tw_schedule_matmul(csr->pattern, key, &s));
-    matmul_plan *plan = tw_plan_create(sizeof *plan, &s->schedule, tw_layout_value_bytes(&s->layout));
+    matmul_plan *plan =
+        tw_plan_create(sizeof *plan, &s->schedule, tw_layout_value_bytes(&s->layout));
     tw_status status = plan ? tw_pack_values(&s->layout, csr, plan->plan.values) : TW_ERROR_MEMORY;
     tw_release(s);
     if (status == TW_OK)
@@ -28,8 +29,8 @@ static tw_status make_plan(const tw_csr *csr, const tw_matmul_key *key, matmul_p
     return status;
 }
 
-static tw_status execute(const tw_plan *plan, const tw_matmul_problem *problem, tw_matmul_call *call,
-                         const tw_run_options *run) {
+static tw_status execute(const tw_plan *plan, const tw_matmul_problem *problem,
+                         tw_matmul_call *call, const tw_run_options *run) {
     call->values = plan->values;
     if (!problem->k)
         call->b = call->c; /* an empty B may be NULL, which takes no offset */
@@ -84,9 +85,11 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
     TW_TRY(tw_take_options(&given, options, "options"));
     tw_matmul_key key;
     tw_matmul_call call;
-    TW_TRY(tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &key.problem, &call));
+    TW_TRY(
+        tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &key.problem, &call));
     if (key.problem.n > TW_MAX_PLANNED_WIDTH)
-        return TW_FAIL(TW_ERROR_LIMIT, "n is %" PRId64 ", past a plan's limit of 2^40", key.problem.n);
+        return TW_FAIL(TW_ERROR_LIMIT, "n is %" PRId64 ", past a plan's limit of 2^40",
+                       key.problem.n);
     TW_TRY(tw_take_pins(&given, &key.problem, &key.pins));
     if (given.target)
         key.target = *given.target;
@@ -114,7 +117,8 @@ tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor
         return TW_FAIL(TW_ERROR_TYPE, "the dense operand holds %s, but the plan is for %s",
                        tw_dtype_name(problem.dtype), tw_dtype_name(planned->dtype));
     if (problem.n != planned->n)
-        return TW_FAIL(TW_ERROR_VALUE, "the dense operand has shape %s, but the plan is for n = %" PRId64,
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "the dense operand has shape %s, but the plan is for n = %" PRId64,
                        tw_show_shape(b->rank, b->shape).text, planned->n);
     TW_TRY(tw_bind_matmul(&problem, b, c, epilogue, &call));
     return execute(plan, &problem, &call, run);

@@ -51,12 +51,15 @@ static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) 
     for (int64_t part = 0; part < choice->parts; part++) {
         const tw_work work = tw_count_work(&s->layout, part);
         for (int64_t slice = 0; slice < choice->n_split; slice++) {
-            int64_t columns = tw_slice_begin(choice, n, slice + 1) - tw_slice_begin(choice, n, slice);
+            int64_t columns =
+                tw_slice_begin(choice, n, slice + 1) - tw_slice_begin(choice, n, slice);
             tw_task task = {
                 .tile = (int)((part * choice->n_split + slice) * tiles / tasks),
                 .cycles = tw_price_work(model, choice, &work, columns),
-                .exchange_bytes = (int64_t)fmin(work.packed_rows * (double)columns * (double)tw_element_bytes(choice), 0x1p48),
-                .memory_bytes = s->schedule.scratch_bytes + (int64_t)tw_stream_bytes(choice, &work)};
+                .exchange_bytes = (int64_t)fmin(
+                    work.packed_rows * (double)columns * (double)tw_element_bytes(choice), 0x1p48),
+                .memory_bytes =
+                    s->schedule.scratch_bytes + (int64_t)tw_stream_bytes(choice, &work)};
             TW_TRY(tw_add_task(&s->schedule, task));
         }
     }
@@ -79,7 +82,8 @@ static tw_status plan(const tw_pattern *pattern, tw_matmul_schedule *s) {
     return status;
 }
 
-tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key, tw_matmul_schedule **out) {
+tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key,
+                             tw_matmul_schedule **out) {
     tw_matmul_schedule *s = tw_cache_find(&pattern->schedules, key, sizeof *key);
     if (!s) {
         s = tw_schedule_create(sizeof *s, &tw_matmul_operation, &key->target);

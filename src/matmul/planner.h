@@ -21,6 +21,7 @@ typedef struct {
 extern const tw_operation tw_matmul_operation;
 
 /* Gives a new reference. */
-tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key, tw_matmul_schedule **out);
+tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key,
+                             tw_matmul_schedule **out);
 
 #endif

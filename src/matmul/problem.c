@@ -14,7 +14,8 @@ static tw_status check_types(const tw_tensor *b, const tw_tensor *c) {
         return TW_FAIL(TW_ERROR_TYPE, "the output holds %s, but the product is in %s",
                        tw_dtype_name(c->dtype), tw_dtype_name(b->dtype));
     if (b->rank != 1 && b->rank != 2)
-        return TW_FAIL(TW_ERROR_VALUE, "the dense operand must be a matrix or a vector, not of shape %s",
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "the dense operand must be a matrix or a vector, not of shape %s",
                        tw_show_shape(b->rank, b->shape).text);
     return TW_OK;
 }
@@ -31,7 +32,8 @@ tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_t
     if (b->shape[summed] != k) {
         tw_shape_text sparse = tw_show_shape(2, (int64_t[]){rows, columns});
         tw_shape_text dense = tw_show_shape(b->rank, b->shape);
-        return TW_FAIL(TW_ERROR_VALUE, "cannot multiply shape %s by shape %s: the inner lengths differ",
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "cannot multiply shape %s by shape %s: the inner lengths differ",
                        left ? sparse.text : dense.text, left ? dense.text : sparse.text);
     }
     int64_t shape[2];
@@ -48,7 +50,11 @@ tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_t
                              .c_row = m > 1 ? c->strides[summed] : element,
                              .b_column = n > 1 ? b->strides[kept] : element,
                              .c_column = n > 1 ? c->strides[kept] : element};
-    *problem = (tw_matmul_problem){m, k, n, b->dtype, side,
+    *problem = (tw_matmul_problem){m,
+                                   k,
+                                   n,
+                                   b->dtype,
+                                   side,
                                    order_of(call->b_row, call->b_column, element),
                                    order_of(call->c_row, call->c_column, element)};
     return TW_OK;
@@ -61,7 +67,8 @@ static tw_status check_bias(const tw_matmul_problem *problem, const tw_tensor *b
         return TW_FAIL(TW_ERROR_TYPE, "bias holds %s, but the product is in %s",
                        tw_dtype_name(bias->dtype), tw_dtype_name(problem->dtype));
     if (bias->rank != 1 || bias->shape[0] != problem->m)
-        return TW_FAIL(TW_ERROR_VALUE, "bias has shape %s, but the sparse operand gives %" PRId64 " outputs",
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "bias has shape %s, but the sparse operand gives %" PRId64 " outputs",
                        tw_show_shape(bias->rank, bias->shape).text, problem->m);
     return tw_check_apart(c, "the output", bias, "bias");
 }
@@ -74,7 +81,8 @@ tw_status tw_bind_matmul(const tw_matmul_problem *problem, const tw_tensor *b, c
     tw_epilogue e = TW_EPILOGUE_INIT;
     TW_TRY(tw_take_options(&e, epilogue, "epilogue"));
     if (!(e.min <= e.max))
-        return TW_FAIL(TW_ERROR_VALUE, "cannot clamp to [%g, %g]: it holds no number", e.min, e.max);
+        return TW_FAIL(TW_ERROR_VALUE, "cannot clamp to [%g, %g]: it holds no number", e.min,
+                       e.max);
     call->finish = (tw_finish){e.alpha, e.beta, e.min, e.max, NULL, 0};
     if (e.bias) {
         TW_TRY(check_bias(problem, e.bias, c));

@@ -86,9 +86,9 @@ double tw_expected_segments(const tw_profile *profile, double band) {
     return segments;
 }
 
-/* In t accesses the cache takes in the sum over u < t of P(reuse time > u) distinct rows. It forgets
- * a row at the t where that reaches its capacity, and longer reuse times miss. An octave's reuses
- * are taken to come evenly between the means of the octaves before it and of itself. */
+/* In t accesses the cache takes in the sum over u < t of P(reuse time > u) distinct rows. It
+ * forgets a row at the t where that reaches its capacity, and longer reuse times miss. An octave's
+ * reuses are taken to come evenly between the means of the octaves before it and of itself. */
 double tw_expected_misses(const tw_profile *profile, double capacity) {
     const double entries = (double)profile->pattern->entries;
     if (capacity >= (double)profile->used)

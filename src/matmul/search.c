@@ -21,13 +21,15 @@ typedef struct {
 } search;
 
 static int64_t widest_slice(const search *s, const tw_choice *choice) {
-    return choice->strip * tw_ceil_div(tw_ceil_div(tw_max(s->model->problem->n, 1), choice->strip), choice->n_split);
+    return choice->strip * tw_ceil_div(tw_ceil_div(tw_max(s->model->problem->n, 1), choice->strip),
+                                       choice->n_split);
 }
 
 static void consider(search *s, const tw_choice *choice) {
     const tw_target *target = s->model->target;
     tw_work work = tw_estimate_work(s->model, choice);
-    if (tw_stream_bytes(choice, &work) * (double)choice->parts > s->most_bytes && choice->kernel->family != TW_DIRECT)
+    if (tw_stream_bytes(choice, &work) * (double)choice->parts > s->most_bytes &&
+        choice->kernel->family != TW_DIRECT)
         return;
     int64_t tasks = choice->n_split * choice->parts;
     double cycles = tw_total(tw_price_work(s->model, choice, &work, widest_slice(s, choice))) *
@@ -89,9 +91,10 @@ static void try_panels(search *s, tw_choice choice) {
         return;
     }
     /* The sparse family loads B for every FMA, and gains nothing from a panel of several strips. */
-    const int64_t most = kernel->family == TW_SPARSE && kernel->finishing
-                             ? 1
-                             : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
+    const int64_t most =
+        kernel->family == TW_SPARSE && kernel->finishing
+            ? 1
+            : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
     for (int64_t wide = 1; wide < 2 * most; wide *= 2) {
         choice.panel = tw_min(wide, most) * choice.strip;
         try_bands(s, choice);
@@ -119,13 +122,15 @@ static tw_status refuse_pins(const search *s) {
     const tw_pins *pins = s->pins;
     const tw_kernel *kernel;
     char names[TW_MESSAGE_BYTES / 2] = "";
-    for (int i = 0; (kernel = tw_kernel_at(s->model->target->isa, s->model->problem->dtype, i)); i++) {
+    for (int i = 0; (kernel = tw_kernel_at(s->model->target->isa, s->model->problem->dtype, i));
+         i++) {
         if (answers_to(kernel, &pins->kernel))
             return TW_FAIL(TW_ERROR_VALUE,
                            "no plan has kernel=%s, n_split=%" PRId64 " and bands=%" PRId64
                            " (0 is any): a slice needs a whole vector, a packed band of B at most "
                            "512 KiB, and the direct kernel one band",
-                           *pins->kernel.text ? pins->kernel.text : "any", pins->n_split, pins->bands);
+                           *pins->kernel.text ? pins->kernel.text : "any", pins->n_split,
+                           pins->bands);
         size_t length = strlen(names);
         snprintf(names + length, sizeof names - length, ", %s", tw_name_kernel(kernel).text);
     }
@@ -136,8 +141,9 @@ static tw_status refuse_pins(const search *s) {
 tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout *layout) {
     /* Twice the matrix in CSR form with 32-bit indices, unless the caller insists on a kernel. */
     const tw_pattern *pattern = model->profile->pattern;
-    const double csr_bytes = (double)pattern->entries * (double)(4 + tw_dtype_size(model->problem->dtype)) +
-                             4 * (double)(pattern->rows + 1);
+    const double csr_bytes =
+        (double)pattern->entries * (double)(4 + tw_dtype_size(model->problem->dtype)) +
+        4 * (double)(pattern->rows + 1);
     const bool bounded = !*pins->kernel.text && pins->bands <= 1 && !pins->n_split;
     const double most_bytes = bounded ? fmax(2 * csr_bytes, SMALL_PLAN_BYTES) : INFINITY;
 
@@ -145,7 +151,8 @@ tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout
         search s = {model, pins, most_bytes, {0}, 0};
         const tw_kernel *kernel;
         int winner = 0;
-        for (int i = 0; (kernel = tw_kernel_at(model->target->isa, model->problem->dtype, i)); i++) {
+        for (int i = 0; (kernel = tw_kernel_at(model->target->isa, model->problem->dtype, i));
+             i++) {
             if (!(too_large >> i & 1) && answers_to(kernel, &pins->kernel))
                 try_splits(&s, kernel);
             winner = s.best.kernel == kernel ? i : winner;

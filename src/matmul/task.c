@@ -30,7 +30,8 @@ static void pack_band(panel *p, int64_t band) {
     p->careful = false;
     if (choice->kernel->family == TW_DENSE)
         for (int64_t strip = 0; strip * choice->strip < p->sweep.columns; strip++)
-            p->careful |= !set->all_finite(p->packed + strip * p->sweep.b_strip, count * choice->strip);
+            p->careful |=
+                !set->all_finite(p->packed + strip * p->sweep.b_strip, count * choice->strip);
 }
 
 static void multiply_block(panel *p, const tw_block *block) {
@@ -63,9 +64,9 @@ static void multiply_block(panel *p, const tw_block *block) {
             kernel->sweep(sweep);
     }
     if (!stored)
-        kernel->set->store(&(tw_storing){p->sums, sweep->from_row,
-                                         block[1].first_row - block->first_row, sweep->columns, c,
-                                         call->c_row, call->c_column, call->plain ? NULL : &finish});
+        kernel->set->store(&(tw_storing){
+            p->sums, sweep->from_row, block[1].first_row - block->first_row, sweep->columns, c,
+            call->c_row, call->c_column, call->plain ? NULL : &finish});
 }
 
 void tw_multiply_part(const tw_layout *layout, const tw_matmul_call *call, int64_t part,

@@ -11,7 +11,8 @@ typedef struct {
 } packer;
 
 /* Adding zero turns a stored -0.0, which would pass for padding, into +0.0. */
-static inline void put_entry(const tw_csr *csr, int64_t entry, tw_dtype dtype, void *to, int64_t i) {
+static inline void put_entry(const tw_csr *csr, int64_t entry, tw_dtype dtype, void *to,
+                             int64_t i) {
     double value = tw_get_real(csr->values, csr->dtype, entry);
     tw_set_real(to, dtype, i, dtype == TW_F32 ? (float)value + 0.0F : value + 0.0);
 }
@@ -65,7 +66,8 @@ tw_status tw_pack_values(const tw_layout *layout, const tw_csr *csr, void *value
     for (int64_t i = 0; i < layout->blocks.count - 1; i++) {
         const tw_block *block = tw_block_at(layout, i);
         const int64_t *pointers = csr->pattern->pointers + block->first_row;
-        memcpy(cursors, pointers, (size_t)(block[1].first_row - block->first_row) * sizeof *cursors);
+        memcpy(cursors, pointers,
+               (size_t)(block[1].first_row - block->first_row) * sizeof *cursors);
         for (int64_t sweep = block->first_sweep; sweep < block[1].first_sweep; sweep++)
             pack_sweep(&p, tw_sweep_at(layout, sweep), pointers + 1, cursors, values);
     }

@@ -93,7 +93,8 @@ TW_INLINE __m256 load_repeated(const void *p, int bytes) {
 }
 
 /* Broadcasts and blends: faster than the gather instruction on AMD's cores, and on Intel's since
- * the Downfall microcode. Indices are fetched four to a load, as loads are what limits the speed. */
+ * the Downfall microcode. Indices are fetched four to a load, as loads are what limits the speed.
+ */
 TW_INLINE vec vec_gather(const char *base, const uint16_t *indices, int unit, int width) {
     int bytes = width * (int)sizeof(real), pieces = VECTOR_BYTES / bytes;
     if (pieces == 2)
@@ -110,8 +111,8 @@ TW_INLINE vec vec_gather(const char *base, const uint16_t *indices, int unit, in
         TW_UNROLLED_FOR (i, 4)
             p[i] = _mm256_blend_ps(p[2 * i], p[2 * i + 1], 0xaa);
     }
-    return (vec)_mm256_blend_ps(_mm256_blend_ps(p[0], p[1], 0xcc), _mm256_blend_ps(p[2], p[3], 0xcc),
-                                0xf0);
+    return (vec)_mm256_blend_ps(_mm256_blend_ps(p[0], p[1], 0xcc),
+                                _mm256_blend_ps(p[2], p[3], 0xcc), 0xf0);
 }
 
 TW_INLINE vec vec_spread(const real *p, int width) {
@@ -120,7 +121,8 @@ TW_INLINE vec vec_spread(const real *p, int width) {
         return OP(loadu)(p);
 #if TW_REAL_BITS == 32
     if (width == 2)
-        return _mm256_permutevar_ps(load_halves(bytes, bytes), _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3));
+        return _mm256_permutevar_ps(load_halves(bytes, bytes),
+                                    _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3));
     return _mm256_permutevar_ps(load_repeated(p, 8), _mm256_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1));
 #else
     return _mm256_permute_pd((vec)load_halves(bytes, bytes), 0xc);

@@ -31,10 +31,9 @@ tw_status tw_target_describe(const tw_target *target, tw_notation notation, char
     for (const tw_level *level = target->level; level < target->level + target->levels; level++)
         tw_append(&levels,
                   json_pack("{sI sf}", "bytes", (json_int_t)level->bytes, "rate", level->rate));
-    return tw_write_document(json_pack("{ss si ss sf so sf sf}", "name", target->name, "tiles",
-                                       target->tiles, "isa", tw_isa_name(target->isa), "hertz",
-                                       target->hertz, "memory", levels, "exchange_rate",
-                                       target->exchange_rate, "barrier_cycles",
-                                       target->barrier_cycles),
-                             notation, out);
+    return tw_write_document(
+        json_pack("{ss si ss sf so sf sf}", "name", target->name, "tiles", target->tiles, "isa",
+                  tw_isa_name(target->isa), "hertz", target->hertz, "memory", levels,
+                  "exchange_rate", target->exchange_rate, "barrier_cycles", target->barrier_cycles),
+        notation, out);
 }

@@ -58,8 +58,9 @@ TW_INLINE void piece_sweep(const tw_sweep *sweep, int width) {
                 sums[v] = s.from ? vec_load(&tile[v * LANES]) : vec_zero();
             for (uint32_t steps = s.stream.steps[group]; steps > 0; steps--) {
                 TW_UNROLLED_FOR (v, vectors)
-                    sums[v] = vec_fma(vec_spread(&values[v * pieces], width),
-                                      vec_gather(b, &indices[v * pieces], sizeof(real), width), sums[v]);
+                    sums[v] =
+                        vec_fma(vec_spread(&values[v * pieces], width),
+                                vec_gather(b, &indices[v * pieces], sizeof(real), width), sums[v]);
                 indices += PIECE_ROWS;
                 values += PIECE_ROWS;
             }

@@ -23,7 +23,8 @@ TW_INLINE void pack_rows(const tw_packing p, int64_t b_column) {
     }
 }
 
-/* B's columns are contiguous, as in the layout of torch.nn.Linear: tiles are turned in registers. */
+/* B's columns are contiguous, as in the layout of torch.nn.Linear: tiles are turned in registers.
+ */
 TW_INLINE void pack_turned(const tw_packing p) {
     const int64_t to_row = p.strip * REAL_BYTES, last_start = p.b_rows - LANES;
     for (int64_t j = 0; j < p.columns; j += LANES) {
@@ -52,7 +53,8 @@ TW_INLINE void pack_turned(const tw_packing p) {
 
 static void pack_strip(tw_packing p) {
     const int64_t row_bytes = p.strip * REAL_BYTES;
-    if (p.columns == p.strip && p.b_row == row_bytes && (p.b_column == REAL_BYTES || p.strip == 1) &&
+    if (p.columns == p.strip && p.b_row == row_bytes &&
+        (p.b_column == REAL_BYTES || p.strip == 1) &&
         p.rows[p.count - 1] - p.rows[0] == p.count - 1) {
         memcpy(p.to, p.b + p.rows[0] * p.b_row, (size_t)(p.count * row_bytes));
     } else if (p.b_column == REAL_BYTES || p.columns == 1) {

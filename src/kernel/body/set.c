@@ -13,8 +13,8 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
     static void sweep_##name(const tw_sweep *sweep) {                                              \
         wide_sweep(sweep, (wide_shape){family, rows, vectors, false});                             \
     }                                                                                              \
-    static const tw_kernel name = {&TW_SYMBOL(tw_set), family, rows, LANES, vectors,               \
-                                   WIDE_INDEX_UNIT, true, sweep_##name}
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), family, rows,        LANES, vectors,        \
+                                   WIDE_INDEX_UNIT,    true,   sweep_##name}
 
 /* Eight sums in flight cover the latency of two FMA pipes. The fewer the rows, the fewer loads go
  * to indices and values; the narrower the strip, the more of its rows fit in L1. */
@@ -36,8 +36,8 @@ static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE,     TALL_ROWS, 1,
     static void sweep_##name(const tw_sweep *sweep) {                                              \
         piece_sweep(sweep, width);                                                                 \
     }                                                                                              \
-    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE,    PIECE_ROWS, width, 1,         \
-                                   sizeof(real),       false,        sweep_##name}
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE, PIECE_ROWS,  width, 1,           \
+                                   sizeof(real),       false,     sweep_##name}
 
 PIECES(pieces_1, 1);
 #if LANES > 2
@@ -48,18 +48,18 @@ PIECES(pieces_4, 4);
 #endif
 #endif
 
-static const tw_kernel *const kernels[] = {
-    &sparse_1, &sparse_2, &sparse_4, &sparse_8, &direct, &dense, &tall,
+static const tw_kernel *const kernels[] = {&sparse_1, &sparse_2, &sparse_4, &sparse_8,
+                                           &direct,   &dense,    &tall,
 #if VECTOR_BYTES <= 32
-    &pieces_1,
+                                           &pieces_1,
 #if LANES > 2
-    &pieces_2,
+                                           &pieces_2,
 #endif
 #if LANES > 4
-    &pieces_4,
+                                           &pieces_4,
 #endif
 #endif
-    NULL};
+                                           NULL};
 
 const tw_kernel_set TW_SYMBOL(tw_set) = {
     TW_SIMD_ISA, TW_BY_TYPE(TW_F32, TW_F64), kernels, pack, all_finite, store, careful_sweep};

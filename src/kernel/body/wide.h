@@ -60,8 +60,8 @@ TW_INLINE void wide_step(wide_shape shape, const char *b, int64_t b_row, int las
     }
 }
 
-TW_INLINE void wide_end(const tw_sweep *s, const finisher *f, wide_shape shape, const uint16_t *rows,
-                        int64_t column, int last_lanes, wide_tile sums) {
+TW_INLINE void wide_end(const tw_sweep *s, const finisher *f, wide_shape shape,
+                        const uint16_t *rows, int64_t column, int last_lanes, wide_tile sums) {
     TW_UNROLLED_FOR (r, shape.rows) {
         if (r > 0 && rows[r] == TW_NO_ROW)
             return;
@@ -118,7 +118,8 @@ TW_INLINE void wide_sweep(const tw_sweep *s, wide_shape widest) {
             if ((width - 1) / LANES != v)
                 continue;
             if (widest.family == TW_DIRECT && width % LANES)
-                wide_strips(s, (wide_shape){TW_DIRECT, widest.rows, v + 1, true}, strip, count, width);
+                wide_strips(s, (wide_shape){TW_DIRECT, widest.rows, v + 1, true}, strip, count,
+                            width);
             else
                 wide_strips(s, (wide_shape){widest.family, widest.rows, v + 1, false}, strip, count,
                             width);

@@ -1,0 +1,65 @@
+/* What the program's commands share. A command is a table of its options and a function. The
+ * program ends at the first failure, so nothing here returns one. */
+#ifndef TW_CLI_H
+#define TW_CLI_H
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "tilewise.h"
+
+enum { EXIT_USAGE = 2, MOST_OPTIONS = 16 };
+
+typedef struct {
+    const char *name;
+    char letter;       /* 0: none */
+    const char *value; /* what the help calls it; NULL for a flag */
+    const char *help;
+} command_option;
+
+typedef struct command command;
+
+typedef struct {
+    const command *command;
+    char **files;
+    int file_count;
+    const char *values[MOST_OPTIONS]; /* by place in the table; NULL if not given */
+} arguments;
+
+struct command {
+    const char *name, *synopsis, *summary, *details;
+    int fewest_files, most_files;
+    void (*run)(const arguments *args);
+    command_option options[MOST_OPTIONS]; /* ends with a NULL name */
+};
+
+extern const command mul_command, info_command, bench_command;
+
+/* Parses a command's words, the first of which is its name, and serves --help and --threads. */
+arguments parse_arguments(const command *which, int count, char **words);
+
+/* An option's value, or `otherwise` if it was not given. */
+int64_t integer_option(const arguments *args, int option, int64_t least, int64_t most,
+                       int64_t otherwise);
+double real_option(const arguments *args, int option, double otherwise);
+const char *required_option(const arguments *args, int option);
+
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail_usage(const command *which, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void check(tw_status status);
+
+/* Prints a description, and releases it. */
+void print_text(char *text);
+
+/* On a terminal, a long read shows its progress. */
+tw_sparse *read_sparse(const char *path);
+tw_tensor read_tensor(const char *path);
+
+/* Replaces a tensor that tw_tensor_free can release by one of `dtype`. */
+void convert(tw_tensor *tensor, tw_dtype dtype);
+
+double seconds_now(void);
+
+#endif

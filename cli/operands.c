@@ -1,0 +1,62 @@
+/* Operands from files, with a progress line where someone is watching. */
+#include <time.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+static const double QUIET_SECONDS = 0.25; /* a shorter read shows nothing */
+
+typedef struct {
+    const char *path;
+    double start;
+    int percent; /* on the screen; -1: none */
+} progress;
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void show_progress(void *context, double share) {
+    progress *p = context;
+    int percent = (int)(100 * share);
+    if (percent != p->percent && seconds_now() - p->start > QUIET_SECONDS) {
+        fprintf(stderr, "\rreading %s: %d%%", p->path, percent);
+        p->percent = percent;
+    }
+}
+
+static void read_operand(const char *path, tw_sparse **sparse, tw_tensor *dense) {
+    progress p = {path, seconds_now(), -1};
+    tw_read_options options = TW_READ_OPTIONS_INIT;
+    options.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+    options.context = &p;
+    tw_status status =
+        sparse ? tw_sparse_read(path, &options, sparse) : tw_tensor_read(path, &options, dense);
+    if (p.percent >= 0)
+        fputs("\r\033[K", stderr);
+    check(status);
+}
+
+tw_sparse *read_sparse(const char *path) {
+    tw_sparse *a;
+    read_operand(path, &a, NULL);
+    return a;
+}
+
+tw_tensor read_tensor(const char *path) {
+    tw_tensor tensor;
+    read_operand(path, NULL, &tensor);
+    return tensor;
+}
+
+void convert(tw_tensor *tensor, tw_dtype dtype) {
+    if (tensor->dtype == dtype)
+        return;
+    tw_tensor converted;
+    check(tw_tensor_create(dtype, tensor->rank, tensor->shape, &converted));
+    check(tw_tensor_copy(tensor, &converted));
+    tw_tensor_free(tensor);
+    *tensor = converted;
+}
