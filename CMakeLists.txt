@@ -6,7 +6,7 @@ project(tilewise VERSION ${version} LANGUAGES C
         DESCRIPTION "Planned linear algebra for the machine at hand")
 
 option(TILEWISE_TESTS "Build the C tests (needs cmocka)" OFF)
-option(TILEWISE_PYTHON "Build the Python extension" ${SKBUILD})
+option(TILEWISE_PYTHON "Build the Python extension" OFF)
 option(TILEWISE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -52,7 +52,7 @@ function(add_tilewise name kind)
 endfunction()
 add_tilewise(tilewise_static STATIC)
 
-if(TILEWISE_PYTHON)
+if(TILEWISE_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 if(SKBUILD)

@@ -1,0 +1,69 @@
+# The everyday commands. The build itself is CMake's.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+venv := build/venv
+c_files = $(shell find cli examples include python src tests -name '*.[ch]')
+sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+# $(call compile,FOLDER,CMAKE OPTIONS)
+compile = cmake -S . -B $(1) $(2) --log-level=WARNING >/dev/null && \
+	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS)
+run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
+checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
+
+.PHONY: all install demo test test-sanitized test-neon lint format bench clean for-tests
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	@$(call compile,build)
+
+install: all
+	cmake --install build --prefix $(PREFIX)
+
+demo: all
+	build/tilewise bench $(if $(MATRIX),"$(MATRIX)",--random 2048x512 --sparsity 0.9)
+
+$(venv)/ready: requirements-dev.txt
+	@scripts/setup build test
+	$(PYTHON) -m venv $(venv)
+	$(venv)/bin/pip install -q -r requirements-dev.txt
+	touch $@
+
+for-tests: $(venv)/ready
+	@scripts/setup build test
+	@$(call compile,build,$(checked) -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(venv)/bin/python)
+
+test: for-tests
+	$(call run_c_tests,build)
+	PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python -m pytest -q
+
+test-sanitized:
+	@scripts/setup build test
+	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS='-Og $(sanitizers)')
+	$(call run_c_tests,build/sanitized)
+
+test-neon:
+	@scripts/setup build neon
+	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake)
+	$(call run_c_tests,build/neon) -R neon
+
+lint: for-tests
+	@scripts/setup lint
+	clang-format --dry-run -Werror $(c_files)
+	printf '%s\n' $(filter %.c,$(c_files)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+	$(venv)/bin/ruff format --check
+	$(venv)/bin/ruff check
+	$(venv)/bin/mypy
+
+format: $(venv)/ready
+	clang-format -i $(c_files)
+	$(venv)/bin/ruff format
+
+bench: for-tests
+	PYTHONPATH=build/python $(venv)/bin/python bench/products.py $(ARGS)
+
+clean:
+	rm -rf build

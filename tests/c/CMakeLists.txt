@@ -1,0 +1,19 @@
+# One program holds every group of tests. Groups that run kernels run once for each instruction set,
+# and are skipped for those that the processor lacks.
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+file(GLOB test_sources CONFIGURE_DEPENDS *.c)
+add_executable(tilewise_tests ${test_sources})
+target_include_directories(tilewise_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tilewise_tests PRIVATE tilewise_static PkgConfig::CMOCKA ${dependencies})
+
+foreach(group base sparse files)
+  add_test(NAME ${group} COMMAND tilewise_tests ${group})
+endforeach()
+foreach(isa IN LISTS isas)
+  foreach(group kernels matmul)
+    add_test(NAME ${group}-${isa} COMMAND tilewise_tests ${group})
+    set_tests_properties(${group}-${isa} PROPERTIES SKIP_RETURN_CODE 77
+                         ENVIRONMENT "TILEWISE_ISA=${isa};OMP_WAIT_POLICY=passive")
+  endforeach()
+endforeach()

@@ -1,0 +1,154 @@
+import gzip
+import re
+import resource
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from support import MATRICES, public_matrices, random_sparse, run, run_python, tilewise
+
+import tilewise as tw
+
+BANNER = "%%MatrixMarket matrix coordinate real general\n"
+CLEAN = BANNER + "% note\n2 3 2\n1 3 -15\n2 1 0.5\n"
+
+
+def read_text(folder, text):
+    (folder / "a.mtx").write_bytes(text.encode())
+    return tw.read("a.mtx").to_dense().tolist()
+
+
+def read_by_scipy(path):
+    """None for what must be refused."""
+    try:
+        a = scipy.io.mmread(path, spmatrix=False)
+    except (ValueError, OverflowError):
+        return None
+    finite = np.isfinite(a.data if sp.issparse(a) else a).all()
+    return sp.csr_array(a) if a.dtype.kind != "c" and finite else None
+
+
+@pytest.mark.parametrize("path", public_matrices("**/*.mtx*"))
+def test_public_files_read_as_in_scipy(path):
+    expected = None if path.parent.name == "invalid" else read_by_scipy(path)
+    if expected is not None:
+        assert (tw.read(path).to_scipy() != expected.astype(np.float64)).nnz == 0
+    elif path.name.startswith("vector") and "complex" not in path.name:
+        assert tw.read(path).shape[1] == 1
+    elif path.name in ("matrix_uint64.mtx", "overflow_value_gt_int64.mtx"):
+        assert tw.read(path).nnz > 0  # too large for SciPy's integers, but not for f64
+    else:
+        with pytest.raises(ValueError, match=re.escape(path.name) + r": line \d+: \S+"):
+            tw.read(path)
+
+
+@pytest.mark.parametrize("path", public_matrices("dlmc/s98-*"))
+def test_public_smtx_files(path):
+    _, pointers, columns = gzip.decompress(path.read_bytes()).decode().splitlines()
+    w = tw.read(path)
+    expected = sp.csr_array((np.ones(w.nnz), np.array(columns.split(), int), np.array(pointers.split(), int)), w.shape)
+    assert path.is_relative_to(MATRICES) and (w.to_scipy() != expected).nnz == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN[1:],
+        CLEAN.upper(),
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", " \n\n  "),
+        CLEAN.replace(" ", "\t"),
+        CLEAN.replace("-15", "-1.5E1").replace("0.5", "+.5"),
+    ],
+)
+def test_files_as_users_save_them(folder, text):
+    assert read_text(folder, text) == [[0, 0, -15], [0.5, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("matrix coordinate real skew-symmetric\n2 2 1\n2 1 4", [[0, -4], [4, 0]]),
+        ("matrix coordinate pattern symmetric\n2 2 2\n1 1\n2 1", [[1, 1], [1, 0]]),
+        ("matrix array integer general\n2 2\n1\n2\n3\n4", [[1, 3], [2, 4]]),
+        ("matrix array real symmetric\n2 2\n1\n2\n3", [[1, 2], [2, 3]]),
+        ("vector coordinate real general\n3 1\n2 7", [[0], [7], [0]]),
+    ],
+)
+def test_kinds_of_matrix_market(folder, text, expected):
+    assert read_text(folder, "%%MatrixMarket " + text) == expected
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        (BANNER + "2 2 1\n3 1 1\n", "line 3: .*row"),
+        (BANNER + "2 2 1\n1 1 1,5\n", "line 3: .*1,5"),
+        (BANNER + "2 2 1\n1 1 1e999\n", "line 3: .*1e999"),
+        (BANNER + "2 2 1\n1 1 1\n2 2 2\n", "line 4"),
+        (BANNER + "9 9 9000000000000\n1 1 1\n", "ends"),
+        (BANNER + "2000000000 9 1\n1 1 1\n", "limit"),
+        (BANNER.replace("real", "complex") + "1 1 0\n", "line 1: .*complex"),
+        ("2, 2, 9000000000000\n0 1 9000000000000\n0 1\n", "line 3"),
+        ("", "empty"),
+    ],
+)
+def test_bad_files_are_refused_in_little_memory(folder, text, words):
+    (folder / "a.mtx").write_text(text)
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (200 << 20,) * 2)
+
+    assert re.search("a.mtx: .*" + words, tilewise("info", "a.mtx", status=1, preexec_fn=cap).stderr)
+
+
+def test_a_cut_gzip_stream_is_refused(folder):
+    (folder / "a.mtx.gz").write_bytes(gzip.compress(CLEAN.encode())[:-5])
+    with pytest.raises(ValueError, match=r"a\.mtx\.gz"):
+        tw.read("a.mtx.gz")
+
+
+def test_system_failures_are_os_errors(folder):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tw.read("absent.mtx")
+    with pytest.raises(IsADirectoryError):
+        tw.read(folder)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tw.write("absent/a.mtx", np.eye(2))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u4", ">i4", "i8", "f2", "f4", ">f4", "f8", ">f8"])
+@pytest.mark.parametrize("order", "CF")
+def test_npy_files_of_every_real_type(folder, rng, dtype, order):
+    x = rng.integers(0, 100, (5, 3)).astype(dtype, order=order)
+    np.save("x.npy", x)
+    assert np.array_equal(tw.read("x.npy").to_dense(), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_is_written_scipy_and_numpy_read(folder, rng, dtype):
+    a = random_sparse(rng, 7, 9, dtype=dtype)
+    for name in "a.mtx", "a.mtx.gz":
+        tw.write(name, a)
+        assert np.array_equal(scipy.io.mmread(name, spmatrix=False).toarray(), a.toarray())
+    tw.write("a.npy", a)
+    assert np.array_equal(np.load("a.npy"), a.toarray()) and np.load("a.npy").dtype == dtype
+
+
+def test_a_decimal_comma_in_the_locale_changes_nothing(folder):
+    run("localedef", "-i", "de_DE", "-f", "UTF-8", folder / "de_DE.UTF-8")
+    (folder / "a.mtx").write_text(CLEAN)
+    code = """
+import locale, tilewise as tw
+locale.setlocale(locale.LC_ALL, "de_DE.UTF-8")
+assert locale.localeconv()["decimal_point"] == ","
+tw.write("b.mtx", tw.read("a.mtx"))
+assert tw.plan_matmul(tw.read("b.mtx"), 1).report()["predicted_seconds"] < 1
+"""
+    run_python(code, env={"LOCPATH": str(folder)})
+    assert scipy.io.mmread("b.mtx", spmatrix=False).data.tolist() == [-15, 0.5]
