@@ -3,7 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
-venv := build/venv
+venv := .venv
 c_files = $(shell find cli examples include python src tests -name '*.[ch]')
 sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -26,10 +26,13 @@ install: all
 demo: all
 	build/tilewise bench $(if $(MATRIX),"$(MATRIX)",--random 2048x512 --sparsity 0.9)
 
+# PyTorch's CPU build is a tenth the size of PyPI's, which serves where it cannot be had.
+install_python = $(venv)/bin/uv pip install -q --native-tls --no-cache -p $(venv) -r requirements-dev.txt
 $(venv)/ready: requirements-dev.txt
 	@scripts/setup build test
 	$(PYTHON) -m venv $(venv)
-	$(venv)/bin/pip install -q -r requirements-dev.txt
+	$(venv)/bin/pip install -q uv
+	$(install_python) --torch-backend cpu 2>/dev/null || $(install_python)
 	touch $@
 
 for-tests: $(venv)/ready

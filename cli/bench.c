@@ -2,6 +2,7 @@
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "cli.h"
 
@@ -78,6 +79,12 @@ static void verify(const tw_sparse *a, const tw_tensor *b, const tw_tensor *c) {
                      row, j, tw_dtype_name(c->dtype), got, sum, single ? ": try --dtype f64" : "");
         }
     }
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 typedef struct {

@@ -60,6 +60,4 @@ tw_tensor read_tensor(const char *path);
 /* Replaces a tensor that tw_tensor_free can release by one of `dtype`. */
 void convert(tw_tensor *tensor, tw_dtype dtype);
 
-double seconds_now(void);
-
 #endif

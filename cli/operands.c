@@ -1,34 +1,27 @@
 /* Operands from files, with a progress line where someone is watching. */
-#include <time.h>
 #include <unistd.h>
 
 #include "cli.h"
 
-static const double QUIET_SECONDS = 0.25; /* a shorter read shows nothing */
+enum { QUIET_REPORTS = 4 }; /* about a megabyte each: a shorter file shows nothing */
 
 typedef struct {
     const char *path;
-    double start;
+    int64_t reports;
     int percent; /* on the screen; -1: none */
 } progress;
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void show_progress(void *context, double share) {
     progress *p = context;
     int percent = (int)(100 * share);
-    if (percent != p->percent && seconds_now() - p->start > QUIET_SECONDS) {
+    if (++p->reports > QUIET_REPORTS && percent != p->percent) {
         fprintf(stderr, "\rreading %s: %d%%", p->path, percent);
         p->percent = percent;
     }
 }
 
 static void read_operand(const char *path, tw_sparse **sparse, tw_tensor *dense) {
-    progress p = {path, seconds_now(), -1};
+    progress p = {path, 0, -1};
     tw_read_options options = TW_READ_OPTIONS_INIT;
     options.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
     options.context = &p;

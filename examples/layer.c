@@ -18,9 +18,15 @@ int main(void) {
      *     [0 -3 0] */
     int32_t pointers[] = {0, 2, 3}, columns[] = {0, 2, 1};
     float values[] = {1, 2, -3};
-    tw_sparse_arrays arrays = {.format = TW_CSR, .rows = 2, .columns = 3, .count = 3,
-                               .index_type = TW_I32, .value_type = TW_F32,
-                               .outer = pointers, .inner = columns, .values = values};
+    tw_sparse_arrays arrays = {.format = TW_CSR,
+                               .rows = 2,
+                               .columns = 3,
+                               .count = 3,
+                               .index_type = TW_I32,
+                               .value_type = TW_F32,
+                               .outer = pointers,
+                               .inner = columns,
+                               .values = values};
     tw_sparse *w, *w_transposed;
     check(tw_sparse_from_arrays(&arrays, NULL, &w));
     check(tw_sparse_transpose(w, &w_transposed));

@@ -1,12 +1,8 @@
-/* Matrix Market, as `real general`, with the digits that bring each value back. */
+/* Matrix Market, as `real general`, with the digits that bring each value back when read as f64. */
 #include "format/element.h"
 #include "format/sparse.h"
 #include "format/tensor.h"
 #include "io/formats.h"
-
-static int digits_for(tw_dtype dtype) {
-    return dtype == TW_F32 ? 9 : 17;
-}
 
 tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
     const tw_csr *csr = tw_sparse_by_rows(a, false);
@@ -18,8 +14,8 @@ tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
                 pattern->entries);
     for (int64_t row = 0; row < pattern->rows && !sink->error; row++)
         for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++)
-            tw_put_text(sink, "%" PRId64 " %d %.*g\n", row + 1, pattern->indices[entry] + 1,
-                        digits_for(csr->dtype), tw_get_real(csr->values, csr->dtype, entry));
+            tw_put_text(sink, "%" PRId64 " %d %.17g\n", row + 1, pattern->indices[entry] + 1,
+                        tw_get_real(csr->values, csr->dtype, entry));
     return TW_OK;
 }
 
@@ -40,7 +36,7 @@ tw_status tw_write_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
                 memcpy(&whole, column + i * columns.stride, sizeof whole);
                 tw_put_text(sink, "%" PRId64 "\n", whole);
             } else {
-                tw_put_text(sink, "%.*g\n", digits_for(tensor->dtype),
+                tw_put_text(sink, "%.17g\n",
                             tw_get_number(column + i * columns.stride, tensor->dtype));
             }
         }

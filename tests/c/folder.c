@@ -15,7 +15,8 @@ int enter_folder(__attribute__((unused)) void **state) {
 }
 
 static int remove_entry(const char *path, __attribute__((unused)) const struct stat *status,
-                        __attribute__((unused)) int kind, __attribute__((unused)) struct FTW *walk) {
+                        __attribute__((unused)) int kind,
+                        __attribute__((unused)) struct FTW *walk) {
     return remove(path);
 }
 

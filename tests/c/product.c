@@ -25,14 +25,17 @@ static answer answer_at(const tw_sparse *a, const tw_tensor *b, const tw_tensor 
     double bias = e->bias ? get(e->bias, row, 0) : 0, x = e->alpha * sum + old + bias;
     double terms = (double)(pointers[row + 1] - pointers[row] + 3);
     size = isfinite(size) ? fabs(e->alpha) * size + fabs(old) + fabs(bias) : 0;
-    return (answer){x < e->min ? e->min : x > e->max ? e->max : x,
+    return (answer){x < e->min   ? e->min
+                    : x > e->max ? e->max
+                                 : x,
                     terms * size * (b->dtype == TW_F32 ? FLT_EPSILON : DBL_EPSILON)};
 }
 
 static void compare(const tw_plan *plan, const answer *answers, const tw_tensor *c) {
     for (int64_t i = 0; i < c->shape[0] * c->shape[1]; i++) {
         double got = get(c, i / c->shape[1], i % c->shape[1]), wanted = answers[i].value;
-        if (got == wanted || fabs(got - wanted) <= answers[i].tolerance || (isnan(got) && isnan(wanted)))
+        if (got == wanted || fabs(got - wanted) <= answers[i].tolerance ||
+            (isnan(got) && isnan(wanted)))
             continue;
         char *text;
         OK(tw_plan_describe(plan, TW_TEXT, &text));
@@ -41,8 +44,9 @@ static void compare(const tw_plan *plan, const answer *answers, const tw_tensor 
     }
 }
 
-static tw_status plan_on_side(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
-                              const tw_matmul_options *options, tw_plan **plan) {
+static tw_status plan_on_side(const tw_sparse *a, tw_side side, const tw_tensor *b,
+                              const tw_tensor *c, const tw_matmul_options *options,
+                              tw_plan **plan) {
     if (side == TW_LEFT)
         return tw_plan_matmul(a, side, b, c, options, plan);
     tw_sparse *turned;

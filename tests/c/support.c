@@ -29,7 +29,8 @@ double random_real(void) {
 
 guarded guard(size_t bytes, bool at_end) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = (bytes + page - 1) / page * page;
-    char *mapping = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *mapping =
+        mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     assert_true(mapping != MAP_FAILED);
     assert_true(!inner || mprotect(mapping + page, inner, PROT_READ | PROT_WRITE) == 0);
     return (guarded){mapping + page + (at_end ? inner - bytes : 0), mapping, inner + 2 * page};
@@ -65,7 +66,8 @@ matrix random_matrix(tw_dtype dtype, int64_t rows, int64_t columns, layout how) 
                                          [PADDED] = {(columns + 3) * size, size},
                                          [REVERSED] = {-2 * columns * size, -2 * size},
                                          [MISALIGNED] = {columns * size + 1, size}};
-    const int64_t reach = rows && columns ? (rows - 1) * strides[how][0] + (columns - 1) * strides[how][1] : 0;
+    const int64_t reach =
+        rows && columns ? (rows - 1) * strides[how][0] + (columns - 1) * strides[how][1] : 0;
     matrix x = {.bytes = rows && columns ? (size_t)(llabs(reach) + size) : 0};
     x.memory = guard(x.bytes, random_below(2));
     memset(x.memory.data, MARK, x.bytes);
@@ -115,8 +117,8 @@ tw_sparse *random_sparse(int64_t rows, int64_t columns, double density, pattern_
 tw_sparse *small_csr(int64_t rows, int64_t columns, const int32_t *pointers, const int32_t *indices,
                      const double *values) {
     tw_sparse *a = NULL;
-    OK(tw_sparse_from_arrays(&(tw_sparse_arrays){TW_CSR, rows, columns, 0, 0, pointers[rows], TW_I32,
-                                                 TW_F64, (void *)pointers, (void *)indices,
+    OK(tw_sparse_from_arrays(&(tw_sparse_arrays){TW_CSR, rows, columns, 0, 0, pointers[rows],
+                                                 TW_I32, TW_F64, (void *)pointers, (void *)indices,
                                                  (void *)values},
                              NULL, &a));
     return a;

@@ -55,7 +55,8 @@ tw_sparse *small_csr(int64_t rows, int64_t columns, const int32_t *pointers, con
                      const double *values);
 
 /* C = A B, through a plan with these options, checked against a plain loop in f64. With
- * TW_RIGHT the library is given the transposed problem. Returns false if no plan fits the options. */
+ * TW_RIGHT the library is given the transposed problem. Returns false if no plan fits the options.
+ */
 bool check_product(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                    const tw_epilogue *epilogue, const tw_matmul_options *options);
 

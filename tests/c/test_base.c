@@ -56,8 +56,9 @@ TEST(an_older_callers_options_keep_the_newer_defaults) {
 }
 
 int test_base(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_quota_counts),
-                                       cmocka_unit_test(a_cache_forgets_the_least_recently_used),
-                                       cmocka_unit_test(an_older_callers_options_keep_the_newer_defaults)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_tightest_quota_counts),
+        cmocka_unit_test(a_cache_forgets_the_least_recently_used),
+        cmocka_unit_test(an_older_callers_options_keep_the_newer_defaults)};
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);
 }

@@ -90,7 +90,8 @@ TEST(absent_entries_never_meet_inf_or_nan) {
 
 static void check_stored_zero(const tw_kernel *kernel, tw_matmul_options options) {
     for (int sign = -1; sign <= 1; sign += 2) {
-        tw_sparse *a = small_csr(2, 2, (int32_t[]){0, 1, 3}, (int32_t[]){0, 0, 1}, (double[]){1, sign * 0.0, 1});
+        tw_sparse *a = small_csr(2, 2, (int32_t[]){0, 1, 3}, (int32_t[]){0, 0, 1},
+                                 (double[]){1, sign * 0.0, 1});
         matrix b = random_matrix(kernel->set->dtype, 2, 1, BY_ROWS);
         matrix c = random_matrix(kernel->set->dtype, 2, 1, BY_ROWS);
         put(&b.tensor, 0, 0, INFINITY);
@@ -115,8 +116,8 @@ static void check_far_rows(const tw_kernel *kernel, tw_matmul_options options) {
         put(&b, 1, j, random_real());
         put(&b, k - 1, j, 2 + random_real());
     }
-    tw_sparse *a = small_csr(2, k, (int32_t[]){0, 2, 3}, (int32_t[]){1, (int32_t)k - 1, (int32_t)k - 1},
-                             (double[]){2, 3, 4});
+    tw_sparse *a = small_csr(2, k, (int32_t[]){0, 2, 3},
+                             (int32_t[]){1, (int32_t)k - 1, (int32_t)k - 1}, (double[]){2, 3, 4});
     matrix c = random_matrix(dtype, 2, n, BY_ROWS);
     assert_true(check_product(a, TW_LEFT, &b, &c.tensor, NULL, &options));
     free_matrix(&c);

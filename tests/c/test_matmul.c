@@ -10,7 +10,8 @@ static tw_tensor vector_of(const double *x, int64_t length) {
     return tw_tensor_view(x, TW_F64, 1, &length);
 }
 
-static void multiply_once(tw_sparse *a, tw_side side, tw_tensor b, tw_tensor c, const tw_epilogue *e) {
+static void multiply_once(tw_sparse *a, tw_side side, tw_tensor b, tw_tensor c,
+                          const tw_epilogue *e) {
     OK(tw_matmul(a, side, &b, &c, e, NULL));
     tw_sparse_free(a);
 }
@@ -27,8 +28,9 @@ TEST(worked_examples) {
                   vector_of((double[]){1, 10, 100, 1000}, 4), vector_of(c, 1), NULL);
     assert_true(c[0] == 4321);
 
-    multiply_once(small_csr(2, 1, (int32_t[]){0, 1, 2}, (int32_t[]){0, 0}, (double[]){5, 6}), TW_RIGHT,
-                  tw_matrix_view((double[]){1, 2, 3, 4}, TW_F64, 2, 2), tw_matrix_view(c, TW_F64, 2, 1), NULL);
+    multiply_once(small_csr(2, 1, (int32_t[]){0, 1, 2}, (int32_t[]){0, 0}, (double[]){5, 6}),
+                  TW_RIGHT, tw_matrix_view((double[]){1, 2, 3, 4}, TW_F64, 2, 2),
+                  tw_matrix_view(c, TW_F64, 2, 1), NULL);
     assert_true(c[0] == 17 && c[1] == 39);
 
     tw_epilogue e = TW_EPILOGUE_INIT;
@@ -40,8 +42,8 @@ TEST(worked_examples) {
     assert_true(c[0] == 17);
 
     c[0] = c[1] = NAN;
-    multiply_once(small_csr(2, 1, (int32_t[]){0, 0, 0}, NULL, NULL), TW_LEFT, vector_of((double[]){3}, 1),
-                  vector_of(c, 2), NULL);
+    multiply_once(small_csr(2, 1, (int32_t[]){0, 0, 0}, NULL, NULL), TW_LEFT,
+                  vector_of((double[]){3}, 1), vector_of(c, 2), NULL);
     assert_true(c[0] == 0 && c[1] == 0);
 }
 
@@ -62,7 +64,8 @@ TEST(random_problems) {
         seed(trial);
         const int64_t m = random_length(300), k = random_length(300), n = random_length(150);
         const tw_dtype dtype = random_below(2) ? TW_F32 : TW_F64;
-        tw_sparse *a = random_sparse(m, k, densities[random_below(6)], (pattern_kind)random_below(PATTERNS));
+        tw_sparse *a =
+            random_sparse(m, k, densities[random_below(6)], (pattern_kind)random_below(PATTERNS));
         matrix b = random_matrix(dtype, k, n, (layout)random_below(LAYOUTS));
         matrix c = random_matrix(dtype, m, n, (layout)random_below(LAYOUTS));
         matrix bias = random_matrix(dtype, m, 1, (layout)random_below(LAYOUTS));
@@ -121,7 +124,8 @@ TEST(a_shared_plan_gives_the_same_bits_on_any_threads) {
     runner runners[RUNNERS];
     pthread_t threads[RUNNERS];
     for (int i = 0; i < RUNNERS; i++) {
-        runners[i] = (runner){plan, &b.tensor, random_matrix(TW_F32, M, N, BY_ROWS), TW_RUN_OPTIONS_INIT, TW_OK};
+        runners[i] = (runner){plan, &b.tensor, random_matrix(TW_F32, M, N, BY_ROWS),
+                              TW_RUN_OPTIONS_INIT, TW_OK};
         runners[i].run.threads = i + 1;
         assert_int_equal(pthread_create(&threads[i], NULL, run_plan, &runners[i]), 0);
     }
@@ -156,7 +160,8 @@ TEST(plans_are_small_and_scratch_does_not_grow_with_n) {
     static const double densities[] = {0.004, 0.03, 0.15, 0.3, 0.9};
     seed(3);
     for (int i = 0; i < PATTERNS * TW_COUNT_OF(densities); i++) {
-        tw_sparse *a = random_sparse(700, 500, densities[i / PATTERNS], (pattern_kind)(i % PATTERNS));
+        tw_sparse *a =
+            random_sparse(700, 500, densities[i / PATTERNS], (pattern_kind)(i % PATTERNS));
         const int64_t csr_bytes = 8 * tw_sparse_entries(a) + 4 * (tw_sparse_rows(a) + 1);
         for (int64_t n = 1; n <= 1024; n *= 4)
             assert_in_range(planned_figure(a, n, "plan_bytes"), 1, 2 * csr_bytes);
@@ -202,7 +207,8 @@ TEST(bad_operands_are_refused) {
     tw_plan *plan;
     tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
     options.kernel = "fastest";
-    REFUSED(tw_plan_matmul(a, TW_LEFT, &b, &c, &options, &plan), TW_ERROR_VALUE, "no kernel \"fastest\"");
+    REFUSED(tw_plan_matmul(a, TW_LEFT, &b, &c, &options, &plan), TW_ERROR_VALUE,
+            "no kernel \"fastest\"");
     options = (tw_matmul_options){.size = sizeof options, .bands = 5};
     REFUSED(tw_plan_matmul(a, TW_LEFT, &b, &c, &options, &plan), TW_ERROR_VALUE, "bands is 5");
     OK(tw_plan_matmul(a, TW_LEFT, &b, &c, NULL, &plan));
@@ -221,7 +227,8 @@ TEST(a_matrix_serves_many_widths_from_its_cache) {
         OK(tw_matmul(a, TW_LEFT, &b.tensor, &c.tensor, NULL, NULL));
         assert_true(check_product(a, TW_LEFT, &b.tensor, &checked.tensor, NULL, NULL));
         for (int64_t i = 0; i < 40 * n; i++)
-            assert_true(fabs(get(&c.tensor, i / n, i % n) - get(&checked.tensor, i / n, i % n)) < 1e-13);
+            assert_true(fabs(get(&c.tensor, i / n, i % n) - get(&checked.tensor, i / n, i % n)) <
+                        1e-13);
         free_matrix(&b);
         free_matrix(&c);
         free_matrix(&checked);
@@ -230,12 +237,13 @@ TEST(a_matrix_serves_many_widths_from_its_cache) {
 }
 
 int test_matmul(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(worked_examples),
-                                       cmocka_unit_test(random_problems),
-                                       cmocka_unit_test(a_shared_plan_gives_the_same_bits_on_any_threads),
-                                       cmocka_unit_test(plans_are_small_and_scratch_does_not_grow_with_n),
-                                       cmocka_unit_test(a_small_job_stays_on_one_tile),
-                                       cmocka_unit_test(bad_operands_are_refused),
-                                       cmocka_unit_test(a_matrix_serves_many_widths_from_its_cache)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(worked_examples),
+        cmocka_unit_test(random_problems),
+        cmocka_unit_test(a_shared_plan_gives_the_same_bits_on_any_threads),
+        cmocka_unit_test(plans_are_small_and_scratch_does_not_grow_with_n),
+        cmocka_unit_test(a_small_job_stays_on_one_tile),
+        cmocka_unit_test(bad_operands_are_refused),
+        cmocka_unit_test(a_matrix_serves_many_widths_from_its_cache)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,7 +24,8 @@ static void check_round_trip(const tw_sparse *a, tw_format format, tw_dtype inde
                                .count = tw_sparse_entries(a),
                                .index_type = index_type,
                                .value_type = TW_F64};
-    int64_t outer = format == TW_COO ? arrays.count : (format == TW_CSC ? arrays.columns : arrays.rows) + 1;
+    int64_t outer =
+        format == TW_COO ? arrays.count : (format == TW_CSC ? arrays.columns : arrays.rows) + 1;
     int64_t values = arrays.count;
     if (format == TW_BSR) {
         arrays.block_rows = 2;
@@ -52,7 +53,8 @@ static void check_round_trip(const tw_sparse *a, tw_format format, tw_dtype inde
 TEST(every_format_comes_back_exactly) {
     for (int trial = 0; trial < 60; trial++) {
         seed(trial);
-        tw_sparse *a = random_sparse(6 * random_below(9), 6 * random_below(9), 0.15, (pattern_kind)(trial % PATTERNS));
+        tw_sparse *a = random_sparse(6 * random_below(9), 6 * random_below(9), 0.15,
+                                     (pattern_kind)(trial % PATTERNS));
         tw_sparse *turned;
         OK(tw_sparse_transpose(a, &turned));
         for (tw_format format = TW_CSR; format <= TW_BSR; format++)
@@ -65,8 +67,9 @@ TEST(every_format_comes_back_exactly) {
 TEST(entries_are_sorted_summed_and_traced) {
     int64_t positions[4];
     tw_sparse *a;
-    OK(tw_sparse_from_arrays(&(tw_sparse_arrays){TW_COO, 2, 3, 0, 0, 4, TW_I64, TW_F32, (int64_t[]){1, 0, 1, 0},
-                                                 (int64_t[]){2, 1, 2, 0}, (float[]){1, 0, 4, 8}},
+    OK(tw_sparse_from_arrays(&(tw_sparse_arrays){TW_COO, 2, 3, 0, 0, 4, TW_I64, TW_F32,
+                                                 (int64_t[]){1, 0, 1, 0}, (int64_t[]){2, 1, 2, 0},
+                                                 (float[]){1, 0, 4, 8}},
                              positions, &a));
     const int64_t *pointers;
     const int32_t *columns;
@@ -82,8 +85,9 @@ TEST(entries_are_sorted_summed_and_traced) {
 static tw_status import_csr(int32_t second_pointer, int32_t last_column) {
     tw_sparse *a = NULL;
     tw_status status = tw_sparse_from_arrays(
-        &(tw_sparse_arrays){TW_CSR, 3, 4, 0, 0, 3, TW_I32, TW_F64, (int32_t[]){0, second_pointer, 2, 3},
-                            (int32_t[]){0, 1, last_column}, (double[]){1, 2, 3}},
+        &(tw_sparse_arrays){TW_CSR, 3, 4, 0, 0, 3, TW_I32, TW_F64,
+                            (int32_t[]){0, second_pointer, 2, 3}, (int32_t[]){0, 1, last_column},
+                            (double[]){1, 2, 3}},
         NULL, &a);
     tw_sparse_free(a);
     return status;
@@ -95,14 +99,18 @@ TEST(bad_arrays_are_refused_by_row) {
     REFUSED(import_csr(1, 4), TW_ERROR_VALUE, "row 2");
     REFUSED(import_csr(3, 3), TW_ERROR_VALUE, "row 1");
     tw_sparse *a;
-    REFUSED(tw_sparse_from_arrays(&(tw_sparse_arrays){.format = TW_COO, .rows = INT64_C(1) << 31, .columns = 1,
-                                                      .index_type = TW_I32, .value_type = TW_F32},
+    REFUSED(tw_sparse_from_arrays(&(tw_sparse_arrays){.format = TW_COO,
+                                                      .rows = INT64_C(1) << 31,
+                                                      .columns = 1,
+                                                      .index_type = TW_I32,
+                                                      .value_type = TW_F32},
                                   NULL, &a),
             TW_ERROR_LIMIT, "2147483647");
 }
 
 TEST(new_values_share_the_schedule) {
-    tw_sparse *a = small_csr(2, 2, (int32_t[]){0, 1, 2}, (int32_t[]){1, 0}, (double[]){1, 2}), *fresh;
+    tw_sparse *a = small_csr(2, 2, (int32_t[]){0, 1, 2}, (int32_t[]){1, 0}, (double[]){1, 2}),
+              *fresh;
     double c[2];
     const tw_tensor x = tw_tensor_view((double[]){5, 7}, TW_F64, 1, (int64_t[]){2});
     const tw_tensor y = tw_tensor_view(c, TW_F64, 1, (int64_t[]){2});

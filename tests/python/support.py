@@ -20,7 +20,9 @@ def public_matrices(pattern):
 
 
 def random_sparse(rng, m, k, density=0.2, dtype=np.float64):
-    return sp.csr_array((rng.standard_normal((m, k)) * (rng.random((m, k)) < density)).astype(dtype))
+    return sp.csr_array(
+        (rng.standard_normal((m, k)) * (rng.random((m, k)) < density)).astype(dtype)
+    )
 
 
 def assert_product(result, a, b):
@@ -28,7 +30,9 @@ def assert_product(result, a, b):
     a, b = (x.astype(np.float64) for x in (a, b))
     expected = a @ b
     assert result.shape == expected.shape
-    assert np.all(abs(result - expected) <= a.shape[-1] * np.finfo(result.dtype).eps * (abs(a) @ abs(b)))
+    assert np.all(
+        abs(result - expected) <= a.shape[-1] * np.finfo(result.dtype).eps * (abs(a) @ abs(b))
+    )
 
 
 def run(*command, env=None, status=0, **options):

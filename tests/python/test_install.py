@@ -2,6 +2,7 @@ import re
 import sys
 
 import pytest
+
 from support import BUILD, ROOT, run
 
 LAYER_OUTPUT = "3.5 7\n16.5 0\n"
@@ -30,7 +31,9 @@ def test_the_example_builds_with_pkg_config(prefix, folder):
 def test_the_shared_library_exports_the_header_and_nothing_else(prefix):
     library = next(prefix.glob("**/libtilewise.so.0"))
     exported = run("nm", "-D", "--defined-only", "--just-symbols", library).stdout.split()
-    declared = re.findall(r"^TW_API [^(]*?(\w+)\(", (prefix / "include/tilewise.h").read_text(), re.M)
+    declared = re.findall(
+        r"^TW_API [^(]*?(\w+)\(", (prefix / "include/tilewise.h").read_text(), re.M
+    )
     assert sorted(exported) == sorted(declared)
 
 

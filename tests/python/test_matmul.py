@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_product, public_matrices, random_sparse
 
 import tilewise as tw
+from support import assert_product, public_matrices, random_sparse
 
 VIEWS = [
     lambda x: x,
@@ -46,7 +46,9 @@ def test_real_matrices(rng, path):
         assert tw.plan_matmul(w, n).report()["plan_bytes"] <= 2 * (8 * w.nnz + 4 * w.shape[0] + 4)
 
 
-@pytest.mark.parametrize("activation, limits", [(None, (-np.inf, np.inf)), ("relu", (0, None)), ((-1, 0.5), (-1, 0.5))])
+@pytest.mark.parametrize(
+    "activation, limits", [(None, (-np.inf, np.inf)), ("relu", (0, None)), ((-1, 0.5), (-1, 0.5))]
+)
 def test_the_epilogue_on_either_side(rng, activation, limits):
     a, b = random_sparse(rng, 20, 30), rng.standard_normal((30, 20))
     w, bias, old = tw.SparseMatrix(a), rng.standard_normal(20), rng.standard_normal((20, 20))
@@ -78,7 +80,9 @@ def test_batches(rng, view):
     a = random_sparse(rng, 5, 6)
     b, x = view(rng.standard_normal((2, 3, 6, 4))), view(rng.standard_normal((2, 3, 4, 5)))
     assert_product(tw.SparseMatrix(a) @ b, a.toarray(), b)
-    assert_product(tw.matmul(x, tw.SparseMatrix(a), out=view(np.empty((2, 3, 4, 6)))), x, a.toarray())
+    assert_product(
+        tw.matmul(x, tw.SparseMatrix(a), out=view(np.empty((2, 3, 4, 6)))), x, a.toarray()
+    )
 
 
 def test_an_output_may_overlap_the_inputs(rng):

@@ -5,9 +5,9 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import random_sparse
 
 import tilewise as tw
+from support import random_sparse
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
@@ -60,7 +60,8 @@ def test_stored_zeros_stay_and_dense_zeros_go():
 
 
 @pytest.mark.parametrize(
-    "given, held", [("i1", "f8"), ("u8", "f8"), ("?", "f8"), ("f2", "f4"), (">f4", "f4"), (">f8", "f8")]
+    "given, held",
+    [("i1", "f8"), ("u8", "f8"), ("?", "f8"), ("f2", "f4"), (">f4", "f4"), (">f8", "f8")],
 )
 def test_value_types(given, held):
     assert tw.SparseMatrix(np.eye(2, dtype=given)).dtype == held
@@ -107,7 +108,9 @@ def test_bad_arrays_name_the_cause(arrays, error, words):
         tw.SparseMatrix.from_arrays(*arrays)
 
 
-@pytest.mark.parametrize("a", [np.ones(3), np.ones((2, 2, 2)), sp.coo_array(np.ones(3)), "a.mtx", None])
+@pytest.mark.parametrize(
+    "a", [np.ones(3), np.ones((2, 2, 2)), sp.coo_array(np.ones(3)), "a.mtx", None]
+)
 def test_what_is_no_matrix_is_refused(a):
     with pytest.raises((ValueError, TypeError)):
         tw.SparseMatrix(a)

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_product, random_sparse, run_python
 
 import tilewise as tw
+from support import assert_product, random_sparse, run_python
 
 THREADED_PRODUCT = """
 import numpy as np, tilewise as tw
@@ -20,13 +20,16 @@ assert tw.plan_matmul(w, 200).report()["tiles_used"] == 2 and np.allclose(first,
 
 
 def test_a_forked_child_keeps_working():
-    run_python(THREADED_PRODUCT + """
+    run_python(
+        THREADED_PRODUCT
+        + """
 import os, signal
 if not (child := os.fork()):
     signal.alarm(60)
     os._exit(0 if np.array_equal(w @ b, first) else 1)
 assert os.waitpid(child, 0)[1] == 0
-""")
+"""
+    )
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
@@ -65,7 +68,10 @@ def test_threads_share_a_matrix(rng):
 
 @pytest.mark.parametrize(
     "env, threads",
-    [({"TILEWISE_NUM_THREADS": "3", "OMP_NUM_THREADS": "5"}, 3), ({"TILEWISE_NUM_THREADS": "", "OMP_NUM_THREADS": "5"}, 5)],
+    [
+        ({"TILEWISE_NUM_THREADS": "3", "OMP_NUM_THREADS": "5"}, 3),
+        ({"TILEWISE_NUM_THREADS": "", "OMP_NUM_THREADS": "5"}, 5),
+    ],
 )
 def test_the_environment_sets_the_threads(env, threads):
     assert int(run_python("import tilewise; print(tilewise.get_num_threads())", env=env)) == threads

@@ -13,15 +13,23 @@ def weight():
     return torch.randn(12, 18) * (torch.rand(12, 18) < 0.3)
 
 
-@pytest.mark.parametrize("layout", ["strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"])
+@pytest.mark.parametrize(
+    "layout", ["strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"]
+)
 def test_every_layout_comes_in(weight, layout):
     block = (3, 2) if "_b" in layout else None
-    a = weight if layout == "strided" else weight.to_sparse(layout=getattr(torch, layout), blocksize=block)
+    a = (
+        weight
+        if layout == "strided"
+        else weight.to_sparse(layout=getattr(torch, layout), blocksize=block)
+    )
     assert np.array_equal(tw.SparseMatrix(a).to_dense(), weight.numpy())
 
 
 def test_uncoalesced_and_short_values():
-    a = torch.sparse_coo_tensor([[1, 0, 1], [0, 1, 0]], torch.tensor([1, 2, 4], dtype=torch.bfloat16))
+    a = torch.sparse_coo_tensor(
+        [[1, 0, 1], [0, 1, 0]], torch.tensor([1, 2, 4], dtype=torch.bfloat16)
+    )
     w = tw.SparseMatrix(a)
     assert w.dtype == np.float32 and w.to_dense().tolist() == [[0, 2], [5, 0]]
 

@@ -1,8 +1,8 @@
 /* Packing: the rows of B that a band needs, copied into contiguous strips. Rows of the caller's
  * arrays are often a power of two apart, and would fight over a few cache sets where they lie.
  *
- * Only whole vectors are stored. In a strip narrower than a vector each store runs into the next
- * rows, which are written after it, and at the end into TW_SLACK. */
+ * Only whole vectors are stored. In a strip that is not whole vectors wide a store runs into the
+ * next rows, which are written after it, and at the end into TW_SLACK. */
 #ifndef TW_KERNEL_BODY_PACK_H
 #define TW_KERNEL_BODY_PACK_H
 
@@ -27,7 +27,7 @@ TW_INLINE void pack_rows(const tw_packing p, int64_t b_column) {
  */
 TW_INLINE void pack_turned(const tw_packing p) {
     const int64_t to_row = p.strip * REAL_BYTES, last_start = p.b_rows - LANES;
-    for (int64_t j = 0; j < p.columns; j += LANES) {
+    for (int64_t j = (p.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
         const char *columns[LANES];
         TW_UNROLLED_FOR (l, LANES)
             columns[l] = p.b + (j + l < p.columns ? j + l : j) * p.b_column;
