@@ -13,6 +13,9 @@
  *   dense    one for all, 16 bits      likewise
  *   direct   one a row, 32 bits        b + index * b_row; B is packed, or read where it lies
  *
+ * A `sharing` kernel is a sparse one for pairs of rows. A pair's first steps are *shared*: both rows
+ * have the same index there, and one load of B serves both.
+ *
  * Rows with no entry for a step are padded with the value -0.0, which no entry has (a stored zero
  * is +0.0). Sparse padding points at a row of zeros. Dense padding meets real data, so a band with
  * Inf or NaN in it goes to the `careful` kernel, which skips padding. Direct streams have none.
@@ -31,10 +34,14 @@ enum { TW_NO_ROW = UINT16_MAX };
  * vectors may be moved where rows are narrower than a vector. */
 enum { TW_SLACK = 64 };
 
+/* How many steps ahead a direct kernel prefetches B. That many valid indices follow a stream. */
+enum { TW_STEPS_AHEAD = 8 };
+
 typedef struct {
     int64_t groups;
     const uint32_t *steps; /* for each group */
     const uint16_t *rows;  /* for each group, the rows that it adds to */
+    const uint16_t *shared; /* for each group, its shared steps; NULL unless the kernel is sharing */
     const void *indices, *values;
 } tw_stream;
 
@@ -55,8 +62,9 @@ typedef struct {
     char *to;               /* contiguous rows; may be `from` */
     int64_t from_row, to_row;
     /* NULL: sums are stored as they are, in whole units. Otherwise they are finished, and exactly
-     * `columns` are stored; only kernels that are `finishing` take it. */
+     * `columns` are stored; `narrow` kernels do not take it. */
     const tw_finish *finish;
+    bool prefetch; /* `to`, and B where it is not packed, are far from the core */
 } tw_sweep;
 
 /* Copies `count` rows of B into strips. Row i of strip s is at to + s * to_strip, plus i whole
@@ -102,14 +110,15 @@ struct tw_kernel {
     int rows;
     int unit, units;
     int index_unit;
-    bool finishing;
+    bool narrow; /* its vectors run down the rows, not along the strip */
+    bool sharing;
     void (*sweep)(const tw_sweep *sweep);
 };
 
 /* Walks the table: the i-th kernel that a processor with `isa` should consider, or NULL. */
 const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i);
 
-/* Family, rows x columns, instruction set: "sparse-2x32-avx2". */
+/* Family, rows x columns, instruction set: "sparse-2x32-avx2", "dense-narrow-24x4-avx2". */
 typedef struct {
     char text[40];
 } tw_kernel_name;

@@ -23,7 +23,7 @@ enum { TW_GRAIN = 16 };
 
 typedef struct {
     const tw_kernel *kernel;
-    bool packed;
+    bool packed, prefetch;
     int64_t n_split, parts, bands, block_rows;
     int64_t strip, panel; /* in columns; slices and panels are whole strips, but for the last */
 } tw_choice;

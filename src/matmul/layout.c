@@ -1,46 +1,24 @@
-/* Within a sweep, rows are ordered by their number of entries. Rows of a group then need little
- * padding, and the kernel's inner loop runs the same count many times over, which branch predictors
- * follow. The dense family keeps the rows' own order, where neighbours share columns. */
+/* A layout is built sweep by sweep: list the rows' segments in the band, put them in order, and
+ * write their groups. The dense family keeps the rows' own order, where neighbours share columns. */
 #include "matmul/layout.h"
 
 #include <string.h>
 
+#include "matmul/order.h"
+
 /* In balancing parts, what starting and storing a row costs, counted in entries. */
 enum { ROW_WEIGHT = 3 };
-
-/* One row's entries in the band at hand. */
-typedef struct {
-    int64_t begin;
-    uint32_t count;
-    uint16_t row;
-} segment;
 
 typedef struct {
     const tw_profile *profile;
     tw_layout *layout;
     int64_t steps;             /* so far */
     int64_t first_rank;        /* of the band at hand */
-    segment *rows;             /* of the block at hand, each at that band */
-    segment *listed, *sorting; /* those in its sweep */
+    tw_segment *rows;             /* of the block at hand, each at that band */
+    tw_segment *listed, *sorting; /* those in its sweep */
+    tw_signature *signatures;
     uint64_t *named;           /* a bit for each rank of a band, all zero between uses */
 } builder;
-
-/* A stable radix sort, longest first. Returns whichever of the two arrays holds the result. */
-static segment *sort_segments(segment *from, segment *to, int64_t count, uint32_t longest) {
-    enum { BITS = 6, DIGITS = 1 << BITS };
-    for (int shift = 0; (uint64_t)longest >> shift; shift += BITS) {
-        int64_t places[DIGITS + 1] = {0};
-        for (int64_t i = 0; i < count; i++)
-            places[(~from[i].count >> shift) % DIGITS + 1]++;
-        tw_counts_to_cursors(places, DIGITS);
-        for (int64_t i = 0; i < count; i++)
-            to[places[(~from[i].count >> shift) % DIGITS + 1]++] = from[i];
-        segment *sorted = to;
-        to = from;
-        from = sorted;
-    }
-    return from;
-}
 
 static uint16_t packed_index(const builder *b, int64_t rank) {
     return (uint16_t)((rank - b->first_rank) * tw_index_step(&b->layout->choice));
@@ -48,7 +26,7 @@ static uint16_t packed_index(const builder *b, int64_t rank) {
 
 /* Each of these appends a group's indices, and returns its steps, or -1 when memory runs out. */
 
-static int64_t add_direct(builder *b, const segment *row) {
+static int64_t add_direct(builder *b, const tw_segment *row) {
     const int32_t *from =
         b->layout->choice.packed ? b->profile->ranks : b->profile->pattern->indices;
     uint32_t *indices = tw_array_extend(&b->layout->indices, row->count, sizeof *indices);
@@ -58,7 +36,7 @@ static int64_t add_direct(builder *b, const segment *row) {
     return row->count;
 }
 
-static int64_t add_sparse(builder *b, const segment *rows, int64_t count, int64_t zero_rank) {
+static int64_t add_sparse(builder *b, const tw_segment *rows, int64_t count, int64_t zero_rank) {
     const int64_t height = b->layout->choice.kernel->rows, steps = rows[0].count;
     uint16_t *indices = tw_array_extend(&b->layout->indices, steps * height, sizeof *indices);
     if (!indices)
@@ -73,9 +51,37 @@ static int64_t add_sparse(builder *b, const segment *rows, int64_t count, int64_
     return steps;
 }
 
-static int64_t add_dense(builder *b, const segment *rows, int64_t count) {
+/* First the ranks that both rows name, then the others of each. */
+static int64_t add_pair(builder *b, const tw_segment *rows, int64_t count, int64_t zero_rank) {
+    const tw_segment pair[2] = {rows[0], count > 1 ? rows[1] : (tw_segment){0}};
+    const int64_t shared = rows[0].shared, steps = tw_max(pair[0].count, pair[1].count);
+    uint16_t *indices = tw_array_extend(&b->layout->indices, 2 * steps, sizeof *indices);
+    uint16_t *its_shared = tw_array_extend(&b->layout->shared, 1, sizeof *its_shared);
+    if (!indices || !its_shared)
+        return -1;
+    *its_shared = (uint16_t)shared;
+    const int32_t *first = b->profile->ranks + pair[0].begin, *second = b->profile->ranks + pair[1].begin;
+    for (int64_t i = 0, j = 0, both = 0; i < pair[0].count || j < pair[1].count;) {
+        const int64_t x = i < pair[0].count ? first[i] : zero_rank;
+        const int64_t y = j < pair[1].count ? second[j] : zero_rank;
+        const bool share = x == y && both < shared;
+        if (share)
+            indices[2 * both + 1] = packed_index(b, x);
+        indices[share ? 2 * both : x <= y ? 2 * (shared + i - both) : 2 * (shared + j - both) + 1] =
+            packed_index(b, tw_min(x, y));
+        both += share;
+        i += x <= y;
+        j += share || x > y;
+    }
+    const int shorter = pair[1].count < pair[0].count;
+    for (int64_t step = pair[shorter].count; step < steps; step++)
+        indices[2 * step + shorter] = packed_index(b, zero_rank);
+    return steps;
+}
+
+static int64_t add_dense(builder *b, const tw_segment *rows, int64_t count) {
     int64_t steps = 0;
-    for (const segment *row = rows; row < rows + count; row++) {
+    for (const tw_segment *row = rows; row < rows + count; row++) {
         for (int64_t entry = row->begin; entry < row->begin + row->count; entry++) {
             int64_t place = b->profile->ranks[entry] - b->first_rank;
             steps += !(b->named[place / 64] >> place % 64 & 1);
@@ -92,10 +98,11 @@ static int64_t add_dense(builder *b, const segment *rows, int64_t count) {
     return steps;
 }
 
-static tw_status add_group(builder *b, const segment *rows, int64_t count, int64_t end_rank) {
+static tw_status add_group(builder *b, const tw_segment *rows, int64_t count, int64_t end_rank) {
     const tw_kernel *kernel = b->layout->choice.kernel;
     int64_t steps = kernel->family == TW_DIRECT  ? add_direct(b, rows)
                     : kernel->family == TW_DENSE ? add_dense(b, rows, count)
+ : kernel->sharing ? add_pair(b, rows, count, end_rank)
                                                  : add_sparse(b, rows, count, end_rank);
     uint32_t *its_steps = tw_array_extend(&b->layout->steps, 1, sizeof *its_steps);
     uint16_t *its_rows = tw_array_extend(&b->layout->rows, kernel->rows, sizeof *its_rows);
@@ -123,27 +130,26 @@ static tw_status add_sweep(builder *b, int64_t first_row, int64_t rows, int64_t 
     b->first_rank = tw_band_begin(b->profile->used, choice->bands, band);
 
     int64_t count = 0;
-    uint32_t longest = 0;
-    for (segment *row = b->rows; row < b->rows + rows; row++) {
+    for (tw_segment *row = b->rows; row < b->rows + rows; row++) {
         int64_t entry = row->begin += row->count;
         while (entry < ends[row->row] && b->profile->ranks[entry] < end_rank)
             entry++;
         row->count = (uint32_t)(entry - row->begin);
-        longest = row->count > longest ? row->count : longest;
         if (row->count)
             b->listed[count++] = *row;
     }
-    segment *listed = choice->kernel->family == TW_DENSE
-                          ? b->listed
-                          : sort_segments(b->listed, b->sorting, count, longest);
+    if (choice->kernel->family != TW_DENSE)
+        tw_sort_by_length(b->listed, count, b->sorting);
+    if (choice->kernel->sharing)
+        tw_pair_up(b->profile->ranks, b->listed, count, b->sorting, b->signatures);
     for (int64_t i = 0; (band == 0 || band == choice->bands - 1) && i < rows; i++)
         if (!b->rows[i].count)
-            listed[count++] = b->rows[i];
+            b->listed[count++] = b->rows[i];
 
     if (count)
         TW_TRY(begin_sweep(b, band));
     for (int64_t i = 0; i < count; i += choice->kernel->rows)
-        TW_TRY(add_group(b, listed + i, tw_min(choice->kernel->rows, count - i), end_rank));
+        TW_TRY(add_group(b, b->listed + i, tw_min(choice->kernel->rows, count - i), end_rank));
     return TW_OK;
 }
 
@@ -164,7 +170,7 @@ static tw_status add_part(builder *b, int64_t first_row, int64_t rows) {
         int64_t count = first_row + tw_cut(rows, grain, blocks, block + 1) - begin;
         TW_TRY(begin_block(b, begin));
         for (int64_t i = 0; i < count; i++)
-            b->rows[i] = (segment){b->profile->pattern->pointers[begin + i], 0, (uint16_t)i};
+            b->rows[i] = (tw_segment){b->profile->pattern->pointers[begin + i], 0, (uint16_t)i, 0};
         for (int64_t band = 0; band < choice->bands; band++)
             TW_TRY(add_sweep(b, begin, count, band));
     }
@@ -198,6 +204,13 @@ static tw_status add_parts(builder *b) {
     layout->first_blocks[parts] = layout->blocks.count;
     TW_TRY(begin_block(b, pattern->rows));
     TW_TRY(begin_sweep(b, layout->choice.bands));
+    if (layout->choice.kernel->family == TW_DIRECT) {
+        uint32_t *beyond = tw_array_extend(&layout->indices, TW_STEPS_AHEAD, sizeof *beyond);
+        if (!beyond)
+            return TW_ERROR_MEMORY;
+        memset(beyond, 0, TW_STEPS_AHEAD * sizeof *beyond);
+    }
+    tw_array_trim(&layout->shared, sizeof(uint16_t));
     tw_array_trim(&layout->blocks, sizeof(tw_block));
     tw_array_trim(&layout->sweeps, sizeof(tw_band_sweep));
     tw_array_trim(&layout->steps, sizeof(uint32_t));
@@ -213,19 +226,22 @@ tw_status tw_lay_out(const tw_profile *profile, const tw_choice *choice, tw_layo
     layout->widest_band = tw_widest_band(profile->used, choice->bands);
     layout->columns = tw_allocate(listed, sizeof *layout->columns);
     layout->first_blocks = tw_allocate(choice->parts + 1, sizeof *layout->first_blocks);
-    segment *segments = tw_allocate(3 * choice->block_rows, sizeof *segments);
+    tw_segment *segments = tw_allocate(3 * choice->block_rows, sizeof *segments);
     uint64_t *named = tw_allocate_zeros(layout->widest_band / 64 + 1, sizeof *named);
+    tw_signature *signatures = tw_allocate(choice->block_rows, sizeof *signatures);
     tw_status status = TW_ERROR_MEMORY;
-    if (layout->columns && layout->first_blocks && segments && named) {
+    if (layout->columns && layout->first_blocks && segments && signatures && named) {
         memcpy(layout->columns, profile->columns, (size_t)listed * sizeof *layout->columns);
         status = add_parts(&(builder){.profile = profile,
                                       .layout = layout,
                                       .rows = segments,
                                       .listed = segments + choice->block_rows,
                                       .sorting = segments + 2 * choice->block_rows,
-                                      .named = named});
+                                      .signatures = signatures,
+.named = named});
     }
     free(segments);
+    free(signatures);
     free(named);
     return status;
 }
@@ -237,6 +253,7 @@ void tw_clear_layout(tw_layout *layout) {
     free(layout->sweeps.items);
     free(layout->steps.items);
     free(layout->rows.items);
+    free(layout->shared.items);
     free(layout->indices.items);
     *layout = (tw_layout){0};
 }
@@ -248,7 +265,7 @@ int64_t tw_layout_bytes(const tw_layout *layout) {
            layout->blocks.count * (int64_t)sizeof(tw_block) +
            layout->sweeps.count * (int64_t)sizeof(tw_band_sweep) +
            layout->steps.count * (int64_t)sizeof(uint32_t) +
-           layout->rows.count * (int64_t)sizeof(uint16_t) +
+           (layout->rows.count + layout->shared.count) * (int64_t)sizeof(uint16_t) +
            layout->indices.count * tw_index_bytes(choice->kernel);
 }
 

@@ -1,6 +1,6 @@
 /* A pattern rewritten in the order in which a choice's kernel reads it: parts hold blocks, and a
  * block holds a sweep for each band where it has work. The first and the last band's sweeps list
- * every row, to start its sums and to finish them. Sweeps share three arrays, as in tw_stream. */
+ * every row, to start its sums and to finish them. Sweeps share the arrays, as in tw_stream. */
 #ifndef TW_MATMUL_LAYOUT_H
 #define TW_MATMUL_LAYOUT_H
 
@@ -23,7 +23,7 @@ typedef struct {
     int64_t used, widest_band;
     int32_t *columns;      /* the used ones, if B is packed */
     int64_t *first_blocks; /* of each part */
-    tw_array blocks, sweeps, steps, rows, indices;
+    tw_array blocks, sweeps, steps, rows, shared, indices;
 } tw_layout;
 
 /* `layout` starts from zeros. Clear it whether or not this fails. */
@@ -51,6 +51,7 @@ static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_swee
     return (tw_stream){sweep[1].first_group - sweep->first_group,
                        (const uint32_t *)layout->steps.items + sweep->first_group,
                        (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
+        kernel->sharing ? (const uint16_t *)layout->shared.items + sweep->first_group : NULL,
                        (const char *)layout->indices.items +
                            sweep->first_step * tw_indices_per_step(kernel) * tw_index_bytes(kernel),
                        values +

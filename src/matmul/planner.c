@@ -69,9 +69,9 @@ static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) 
 static tw_status plan(const tw_pattern *pattern, tw_matmul_schedule *s) {
     tw_profile profile = {0};
     const tw_kernel *kernel;
-    for (int i = 0, h = 0; (kernel = tw_kernel_at(s->key.target.isa, s->key.problem.dtype, i)); i++)
-        if (kernel->family == TW_DENSE && h < TW_MOST_HEIGHTS)
-            profile.unions[h++].height = kernel->rows;
+    for (int i = 0; (kernel = tw_kernel_at(s->key.target.isa, s->key.problem.dtype, i)); i++)
+        if (kernel->family == TW_DENSE || kernel->sharing)
+            tw_want_unions(&profile, kernel->rows);
     const tw_matmul_model model = {&s->key.problem, &profile, &s->key.target};
     tw_status status = tw_take_profile(pattern, &profile);
     if (status == TW_OK)

@@ -38,6 +38,14 @@ static void tally(int64_t *counts, int64_t *sums, int64_t distance) {
     sums[octave] += distance;
 }
 
+void tw_want_unions(tw_profile *profile, int height) {
+    int h = 0;
+    while (h < TW_MOST_HEIGHTS && profile->unions[h].height && profile->unions[h].height != height)
+        h++;
+    if (h < TW_MOST_HEIGHTS)
+        profile->unions[h].height = height;
+}
+
 tw_status tw_take_profile(const tw_pattern *pattern, tw_profile *profile) {
     profile->pattern = pattern;
     TW_TRY(rank_columns(pattern, profile));

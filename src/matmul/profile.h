@@ -25,6 +25,8 @@ typedef struct {
     } unions[TW_MOST_HEIGHTS];
 } tw_profile;
 
+void tw_want_unions(tw_profile *profile, int height);
+
 /* `profile` is zero but for the heights wanted. Clear it whether or not this fails. */
 tw_status tw_take_profile(const tw_pattern *pattern, tw_profile *profile);
 void tw_clear_profile(tw_profile *profile);

@@ -27,7 +27,7 @@ static int64_t widest_slice(const search *s, const tw_choice *choice) {
 
 static void consider(search *s, const tw_choice *choice) {
     const tw_target *target = s->model->target;
-    tw_work work = tw_estimate_work(s->model, choice);
+    tw_work work = tw_estimate_work(s->model->profile, choice);
     if (tw_stream_bytes(choice, &work) * (double)choice->parts > s->most_bytes &&
         choice->kernel->family != TW_DIRECT)
         return;
@@ -90,11 +90,7 @@ static void try_panels(search *s, tw_choice choice) {
         try_bands(s, choice);
         return;
     }
-    /* The sparse family loads B for every FMA, and gains nothing from a panel of several strips. */
-    const int64_t most =
-        kernel->family == TW_SPARSE && kernel->finishing
-            ? 1
-            : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
+    const int64_t most = tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
     for (int64_t wide = 1; wide < 2 * most; wide *= 2) {
         choice.panel = tw_min(wide, most) * choice.strip;
         try_bands(s, choice);
@@ -159,6 +155,7 @@ tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout
         }
         if (!s.best.kernel)
             return refuse_pins(&s);
+        s.best.prefetch = tw_prefetching_pays(model, &s.best);
         TW_TRY(tw_lay_out(model->profile, &s.best, layout));
         /* The direct family has no padding, and is the last resort. */
         if (s.best.kernel->family == TW_DIRECT ||

@@ -45,7 +45,7 @@ static void multiply_block(panel *p, const tw_block *block) {
         finish.bias += block->first_row * finish.bias_stride;
     const bool bare = call->plain && sweep->columns % kernel->unit == 0;
     const bool kernel_can_store =
-        call->c_column == tw_element_bytes(choice) && (bare || kernel->finishing);
+        call->c_column == tw_element_bytes(choice) && (bare || !kernel->narrow);
 
     bool stored = false;
     for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
@@ -58,6 +58,7 @@ static void multiply_block(panel *p, const tw_block *block) {
         sweep->to = stored ? c : p->sums;
         sweep->to_row = stored ? call->c_row : sweep->from_row;
         sweep->finish = stored && !bare ? &finish : NULL;
+        sweep->prefetch = stored && choice->prefetch;
         if (p->careful)
             kernel->set->careful(kernel, sweep);
         else

@@ -8,6 +8,7 @@ typedef struct {
     const tw_csr *csr;
     const int32_t *band; /* the columns of the band at hand */
     int32_t last_column; /* and the last of them */
+    uint64_t per_index_step; /* 2^32 over it, rounded up: exact for 16-bit indices */
 } packer;
 
 /* Adding zero turns a stored -0.0, which would pass for padding, into +0.0. */
@@ -17,6 +18,11 @@ static inline void put_entry(const tw_csr *csr, int64_t entry, tw_dtype dtype, v
     tw_set_real(to, dtype, i, dtype == TW_F32 ? (float)value + 0.0F : value + 0.0);
 }
 
+/* The column of A that an index stands for. */
+static inline int32_t column_at(const packer *p, uint16_t index) {
+    return p->band[index * p->per_index_step >> 32];
+}
+
 /* Fills one row's places in a group, from `entry` on, and returns the row's next entry. */
 static int64_t pack_row(const packer *p, const tw_stream *group, int64_t r, int64_t entry,
                         int64_t end) {
@@ -24,16 +30,19 @@ static int64_t pack_row(const packer *p, const tw_stream *group, int64_t r, int6
     const tw_dtype dtype = kernel->set->dtype;
     const int32_t *columns = p->csr->pattern->indices;
     const uint16_t *indices = group->indices;
-    const uint32_t index_step = (uint32_t)tw_index_step(&p->layout->choice);
-    for (int64_t step = 0; step < *group->steps; step++) {
-        bool mine = entry < end && (kernel->family == TW_DENSE
-                                        ? columns[entry] == p->band[indices[step] / index_step]
-                                        : columns[entry] <= p->last_column);
-        if (mine)
-            put_entry(p->csr, entry++, dtype, (void *)group->values, step * kernel->rows + r);
-        else
-            tw_set_real((void *)group->values, dtype, step * kernel->rows + r, -0.0);
+    const int64_t height = kernel->rows, shared = group->shared ? *group->shared : 0;
+    void *values = (void *)group->values;
+    int64_t step = shared;
+    for (int64_t both = 0; entry < end && columns[entry] <= p->last_column; entry++) {
+        while (kernel->family == TW_DENSE && column_at(p, indices[step]) != columns[entry])
+            tw_set_real(values, dtype, step++ * height + r, -0.0);
+        const bool share = both < shared && column_at(p, indices[2 * both]) == columns[entry];
+        put_entry(p->csr, entry, dtype, values, (share ? both : step) * height + r);
+        both += share;
+        step += !share;
     }
+    for (; step < *group->steps; step++)
+        tw_set_real(values, dtype, step * height + r, -0.0);
     return entry;
 }
 
@@ -62,7 +71,7 @@ tw_status tw_pack_values(const tw_layout *layout, const tw_csr *csr, void *value
     int64_t *cursors = tw_allocate(layout->choice.block_rows, sizeof *cursors);
     if (!cursors)
         return TW_ERROR_MEMORY;
-    packer p = {.layout = layout, .csr = csr};
+    packer p = {.layout = layout, .csr = csr, .per_index_step = (1ULL << 32) / (uint64_t)tw_index_step(&layout->choice) + 1};
     for (int64_t i = 0; i < layout->blocks.count - 1; i++) {
         const tw_block *block = tw_block_at(layout, i);
         const int64_t *pointers = csr->pattern->pointers + block->first_row;

@@ -30,6 +30,10 @@
 /* For loops over registers: arrays of `vec` stay out of memory only if these vanish. */
 #define TW_UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
 
+/* Hides where a pointer came from. The compiler then addresses through it with plain displacements,
+ * which stay fused with their FMA on Intel's cores, where a base plus an index does not. */
+#define TW_SETTLE(pointer) __asm__("" : "+r"(pointer))
+
 #if TW_REAL_BITS == 32
 typedef float real;
 #define TW_BY_TYPE(f32, f64) f32
@@ -53,6 +57,14 @@ TW_INLINE real real_load(const void *p) {
 }
 
 #include TW_SIMD_HEADER
+
+/* Keeps a loaded vector in a register, where GCC would load it again for each use. */
+TW_INLINE vec vec_keep(vec x) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
 
 TW_INLINE vec vec_zero(void) {
     return (vec){0};

@@ -2,17 +2,24 @@
  * vector of the strip. A tile of rows x vectors sums stays in registers for a group's steps.
  *
  * The sparse and direct families load B for every FMA, so they run at the rate of the cache that
- * holds the band. The dense family loads a row of B once for the whole group. */
+ * holds the band. The dense family loads a row of B once for the whole group.
+ *
+ * What only a group's start and end need is read from the sweep each time. Held in locals, it
+ * crowds the inner loop's pointers out of GCC's registers, at a third of the speed. */
 #ifndef TW_KERNEL_BODY_WIDE_H
 #define TW_KERNEL_BODY_WIDE_H
 
+#include "base/sizes.h"
 #include "kernel/body/finish.h"
 
 enum {
     WIDE_MOST_ROWS = 8,
     WIDE_MOST_VECTORS = 8,
+    WIDE_ROWS_AHEAD = 4, /* of the result, when prefetching */
     WIDE_INDEX_UNIT = 8, /* the largest scale that an x86 address applies for free */
 };
+
+#define WIDE_SHARES(family, rows) ((family) == TW_SPARSE && (rows) == 2)
 
 /* Constant wherever it is passed, so that every loop over it unrolls. */
 typedef struct {
@@ -21,19 +28,32 @@ typedef struct {
     bool ragged; /* B's last vector is partial, and may be at the edge of the caller's array */
 } wide_shape;
 
+/* One strip of a sweep. */
+typedef struct {
+    const char *b, *from;
+    char *to;
+    int64_t b_row, from_row, to_row;
+    int last_lanes;
+    bool prefetch, finished;
+    finisher finish;
+} wide_strip;
+
 typedef vec wide_tile[WIDE_MOST_ROWS][WIDE_MOST_VECTORS];
 
-TW_INLINE int64_t wide_offset(int vector) {
-    return (int64_t)vector * VECTOR_BYTES;
+TW_INLINE void wide_prefetch(const char *row, int vectors) {
+    TW_SETTLE(row);
+    TW_UNROLLED_FOR (line, (vectors * VECTOR_BYTES + TW_CACHE_LINE - 1) / TW_CACHE_LINE)
+        __builtin_prefetch(row + line * TW_CACHE_LINE);
 }
 
-TW_INLINE void wide_start(const tw_sweep *s, wide_shape shape, const uint16_t *rows, int64_t column,
+TW_INLINE void wide_start(const wide_strip *s, wide_shape shape, const uint16_t *rows,
                           wide_tile sums) {
     TW_UNROLLED_FOR (r, shape.rows) {
-        if (s->from && (r == 0 || rows[r] != TW_NO_ROW)) {
-            const char *from = s->from + rows[r] * s->from_row + column * REAL_BYTES;
+        if (shape.family != TW_DIRECT && s->from && (r == 0 || rows[r] != TW_NO_ROW)) {
+            const char *from = s->from + rows[r] * s->from_row;
+            TW_SETTLE(from);
             TW_UNROLLED_FOR (v, shape.vectors)
-                sums[r][v] = vec_load(from + wide_offset(v));
+                sums[r][v] = vec_load(from + v * VECTOR_BYTES);
         } else {
             TW_UNROLLED_FOR (v, shape.vectors)
                 sums[r][v] = vec_zero();
@@ -41,89 +61,128 @@ TW_INLINE void wide_start(const tw_sweep *s, wide_shape shape, const uint16_t *r
     }
 }
 
-TW_INLINE void wide_step(wide_shape shape, const char *b, int64_t b_row, int last_lanes,
-                         const void *indices, const real *values, wide_tile sums) {
+/* Where a body stands in its stream, and what its steps need. */
+typedef struct {
+    const char *b, *indices;
+    const real *values;
+    int64_t b_row;
+    int last_lanes;
+} wide_cursor;
+
+/* One load serves two rows, as loads are what limits the sparse kernels. */
+TW_INLINE uint32_t index_of_two(const uint16_t *indices, int i) {
+    uint32_t two;
+    memcpy(&two, indices + i / 2 * 2, sizeof two);
+    return i % 2 == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) ? two & UINT16_MAX : two >> 16;
+}
+
+TW_INLINE const char *wide_row(const wide_cursor *at, wide_shape shape, int i) {
+    const char *row = shape.family == TW_DIRECT
+                          ? at->b + ((const uint32_t *)at->indices)[i] * at->b_row
+                          : at->b + (size_t)(shape.family == TW_SPARSE && shape.rows > 1 ? index_of_two((const uint16_t *)at->indices, i) : *(const uint16_t *)at->indices) * WIDE_INDEX_UNIT;
+    TW_SETTLE(row);
+    return row;
+}
+
+TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
+    TW_SETTLE(at->values);
+    TW_SETTLE(at->indices);
     vec of_b[WIDE_MOST_VECTORS];
     TW_UNROLLED_FOR (r, shape.rows) {
-        vec value = vec_splat(values[r]);
+        vec value = vec_splat(at->values[r]);
         if (r == 0 || shape.family != TW_DENSE) {
-            const char *row = shape.family == TW_DIRECT
-                                  ? b + ((const uint32_t *)indices)[r] * b_row
-                                  : b + (size_t)((const uint16_t *)indices)[r] * WIDE_INDEX_UNIT;
+            const char *row = wide_row(at, shape, r);
             TW_UNROLLED_FOR (v, shape.vectors)
                 of_b[v] = shape.ragged && v == shape.vectors - 1
-                              ? vec_load_part(row + wide_offset(v), last_lanes)
-                              : vec_load(row + wide_offset(v));
+                              ? vec_load_part(row + v * VECTOR_BYTES, at->last_lanes)
+                              : vec_load(row + v * VECTOR_BYTES);
         }
         TW_UNROLLED_FOR (v, shape.vectors)
             sums[r][v] = vec_fma(value, of_b[v], sums[r][v]);
     }
+    at->values += shape.rows;
+    at->indices += shape.family == TW_DIRECT ? 4 * shape.rows : shape.family == TW_DENSE ? 2 : 2 * shape.rows;
 }
 
-TW_INLINE void wide_end(const tw_sweep *s, const finisher *f, wide_shape shape,
-                        const uint16_t *rows, int64_t column, int last_lanes, wide_tile sums) {
+/* Vector by vector, so that two rows of sums need only three more registers. */
+TW_INLINE void wide_shared_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
+    TW_SETTLE(at->values);
+    TW_SETTLE(at->indices);
+    const vec first = vec_splat(at->values[0]), second = vec_splat(at->values[1]);
+    const char *row = wide_row(at, shape, 0);
+    TW_UNROLLED_FOR (v, shape.vectors) {
+        vec of_b = vec_keep(vec_load(row + v * VECTOR_BYTES));
+        sums[0][v] = vec_fma(first, of_b, sums[0][v]);
+        sums[1][v] = vec_fma(second, of_b, sums[1][v]);
+    }
+    at->values += 2;
+    at->indices += 2 * sizeof(uint16_t);
+}
+
+TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *rows,
+                        wide_tile sums) {
     TW_UNROLLED_FOR (r, shape.rows) {
         if (r > 0 && rows[r] == TW_NO_ROW)
             return;
-        char *to = s->to + rows[r] * s->to_row + column * REAL_BYTES;
-        if (s->finish) {
-            vec bias = bias_of_row(f, rows[r]);
+        char *to = s->to + rows[r] * s->to_row;
+        TW_SETTLE(to);
+        if (s->finished) {
+            vec bias = bias_of_row(&s->finish, rows[r]);
             TW_UNROLLED_FOR (v, shape.vectors)
-                finish_vector(f, sums[r][v], bias, to + wide_offset(v), REAL_BYTES,
-                              v == shape.vectors - 1 ? last_lanes : LANES);
+                finish_vector(&s->finish, sums[r][v], bias, to + v * VECTOR_BYTES, REAL_BYTES,
+                              v == shape.vectors - 1 ? s->last_lanes : LANES);
         } else {
             TW_UNROLLED_FOR (v, shape.vectors)
-                vec_store(to + wide_offset(v), sums[r][v]);
+                vec_store(to + v * VECTOR_BYTES, sums[r][v]);
         }
     }
 }
 
-/* Sweeps `count` strips of `width` columns, from strip `first` on. Each group crosses all of them,
- * so that its part of the stream is fetched once. */
-TW_INLINE void wide_strips(const tw_sweep *sweep, wide_shape shape, int64_t first, int64_t count,
-                           int64_t width) {
-    const tw_sweep s = *sweep; /* a copy, which stores to C cannot alias */
-    const finisher f = finisher_for(s.finish);
-    const int last_lanes = (int)(width - (int64_t)(shape.vectors - 1) * LANES);
-    const int64_t index_bytes = shape.family == TW_DIRECT  ? 4 * shape.rows
-                                : shape.family == TW_DENSE ? 2
-                                                           : 2 * shape.rows;
-    const uint16_t *rows = s.stream.rows;
-    const char *indices = s.stream.indices;
-    const real *values = s.stream.values;
-
-    for (int64_t group = 0; group < s.stream.groups; group++) {
-        int64_t steps = s.stream.steps[group];
-        for (int64_t strip = first; strip < first + count; strip++) {
-            const char *b = s.b + strip * s.b_strip;
-            wide_tile sums;
-            wide_start(&s, shape, rows, strip * s.strip, sums);
-            for (int64_t step = 0; step < steps; step++)
-                wide_step(shape, b, s.b_row, last_lanes, indices + step * index_bytes,
-                          values + step * shape.rows, sums);
-            wide_end(&s, &f, shape, rows, strip * s.strip, last_lanes, sums);
+TW_INLINE void wide_groups(const wide_strip *s, const tw_stream *stream, wide_shape shape) {
+    const int groups_ahead = (WIDE_ROWS_AHEAD + shape.rows - 1) / shape.rows;
+    wide_cursor at = {s->b, stream->indices, stream->values, s->b_row, s->last_lanes};
+    const uint16_t *rows = stream->rows;
+    for (int64_t group = 0; group < stream->groups; group++, rows += shape.rows) {
+        if (s->prefetch && group + groups_ahead < stream->groups - 1) {
+            TW_UNROLLED_FOR (r, shape.rows)
+                wide_prefetch(s->to + rows[groups_ahead * shape.rows + r] * s->to_row, shape.vectors);
         }
-        rows += shape.rows;
-        indices += steps * index_bytes;
-        values += steps * shape.rows;
+        wide_tile sums;
+        wide_start(s, shape, rows, sums);
+        const real *end = at.values + (size_t)stream->steps[group] * (size_t)shape.rows;
+        if (WIDE_SHARES(shape.family, shape.rows))
+            for (const real *own = at.values + 2 * (size_t)stream->shared[group]; at.values < own;)
+                wide_shared_step(&at, shape, sums);
+        if (shape.family == TW_DIRECT && s->prefetch) {
+            while (at.values < end) {
+                wide_prefetch(wide_row(&at, shape, TW_STEPS_AHEAD), shape.vectors);
+                wide_step(&at, shape, sums);
+            }
+        }
+        while (at.values < end)
+            wide_step(&at, shape, sums);
+        wide_end(s, shape, rows, sums);
     }
 }
 
-/* Whole strips, then the narrower one at the end, each by the body of its own width. */
-TW_INLINE void wide_sweep(const tw_sweep *s, wide_shape widest) {
-    for (int64_t strip = 0, count; strip * s->strip < s->columns; strip += count) {
-        int64_t left = s->columns - strip * s->strip, width = left < s->strip ? left : s->strip;
-        count = left / width;
-        TW_UNROLLED_FOR (v, widest.vectors) {
-            if ((width - 1) / LANES != v)
-                continue;
-            if (widest.family == TW_DIRECT && width % LANES)
-                wide_strips(s, (wide_shape){TW_DIRECT, widest.rows, v + 1, true}, strip, count,
-                            width);
-            else
-                wide_strips(s, (wide_shape){widest.family, widest.rows, v + 1, false}, strip, count,
-                            width);
-        }
+typedef void wide_body(const wide_strip *s, const tw_stream *stream);
+
+/* Strip after strip, each by the body of its own width: bodies[ragged][vectors - 1]. Kernels that
+ * read a packed B have no ragged bodies. */
+static void wide_sweep(const tw_sweep *sweep, wide_body *const bodies[2][WIDE_MOST_VECTORS]) {
+    wide_strip s = {.b_row = sweep->b_row,
+                    .from_row = sweep->from_row,
+                    .to_row = sweep->to_row,
+                    .prefetch = sweep->prefetch,
+                    .finished = sweep->finish,
+                    .finish = finisher_for(sweep->finish)};
+    for (int64_t strip = 0, column = 0; column < sweep->columns; strip++, column += sweep->strip) {
+        const int64_t width = tw_min(sweep->strip, sweep->columns - column);
+        s.b = sweep->b + strip * sweep->b_strip;
+        s.from = sweep->from ? sweep->from + column * REAL_BYTES : NULL;
+        s.to = sweep->to + column * REAL_BYTES;
+        s.last_lanes = (int)((width - 1) % LANES + 1);
+        bodies[s.last_lanes < LANES && bodies[1][0]][(width - 1) / LANES](&s, &sweep->stream);
     }
 }
 

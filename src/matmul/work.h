@@ -1,0 +1,22 @@
+/* How much there is to do under a choice: estimated from a pattern's profile while searching, and
+ * counted from the layout afterwards. */
+#ifndef TW_MATMUL_WORK_H
+#define TW_MATMUL_WORK_H
+
+#include "matmul/layout.h"
+
+/* What one part does for each panel. */
+typedef struct {
+    double rows, sweeps, groups, steps, shared_steps;
+    double packed_rows; /* of B */
+} tw_work;
+
+/* Of the average part. */
+tw_work tw_estimate_work(const tw_profile *profile, const tw_choice *choice);
+
+tw_work tw_count_work(const tw_layout *layout, int64_t part);
+
+/* What the indices, values and group headers of that work take. */
+double tw_stream_bytes(const tw_choice *choice, const tw_work *work);
+
+#endif
