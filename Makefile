@@ -66,7 +66,7 @@ format: $(venv)/ready
 	$(venv)/bin/ruff format
 
 bench: for-tests
-	PYTHONPATH=build/python $(venv)/bin/python bench/products.py $(ARGS)
+	PYTHONPATH=build/python $(venv)/bin/python bench/run.py $(ARGS)
 
 clean:
 	rm -rf build

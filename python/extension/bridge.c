@@ -1,3 +1,4 @@
+/* Failures as exceptions, and handles as capsules. */
 #include "bridge.h"
 
 #include <errno.h>
@@ -53,63 +54,3 @@ PyObject *give_text(tw_status status, char *text) {
 HANDLE(sparse)
 HANDLE(plan)
 HANDLE(target)
-
-static tw_dtype dtype_of(const Py_buffer *buffer) {
-    const char *format = buffer->format + (*buffer->format == '='); /* '=': not aligned */
-    switch (*format) {
-    case 'f': return TW_F32;
-    case 'd': return TW_F64;
-    case 'e': return TW_F16;
-    case '?': return TW_BOOL;
-    case 'i':
-    case 'l':
-    case 'q': return buffer->itemsize == 4 ? TW_I32 : TW_I64;
-    default: return 0;
-    }
-}
-
-static int hold(PyObject *array, operand *held, int flags) {
-    if (!array) {
-        release(held);
-        return 0;
-    }
-    if (PyObject_GetBuffer(array, &held->buffer, flags) != 0)
-        return 0;
-    held->tensor.data = held->buffer.buf;
-    held->tensor.dtype = dtype_of(&held->buffer);
-    held->tensor.rank = held->buffer.ndim;
-    for (int axis = 0; axis < held->buffer.ndim; axis++) {
-        held->tensor.shape[axis] = held->buffer.shape[axis];
-        held->tensor.strides[axis] = held->buffer.strides[axis];
-    }
-    return Py_CLEANUP_SUPPORTED;
-}
-
-int take_input(PyObject *array, void *held) {
-    return hold(array, held, PyBUF_RECORDS_RO);
-}
-
-int take_output(PyObject *array, void *held) {
-    return hold(array, held, PyBUF_RECORDS);
-}
-
-void release(operand *held) {
-    PyBuffer_Release(&held->buffer);
-}
-
-int take_layout(PyObject *triple, void *tensor) {
-    tw_tensor *layout = tensor;
-    PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(triple, "iO!O!", &layout->dtype, &PyTuple_Type, &shape, &PyTuple_Type,
-                          &strides))
-        return 0;
-    layout->data = NULL;
-    layout->rank = (int)PyTuple_Size(shape);
-    for (int axis = 0; axis < layout->rank && axis < TW_MAX_RANK; axis++) {
-        PyObject *stride = PyTuple_GetItem(strides, axis);
-        if (!stride || !PyArg_Parse(stride, "L", &layout->strides[axis]) ||
-            !PyArg_Parse(PyTuple_GetItem(shape, axis), "L", &layout->shape[axis]))
-            return 0;
-    }
-    return 1;
-}

@@ -1,5 +1,5 @@
 /* What the extension's files share. The extension only carries arguments across: the library's
- * handles travel in capsules, arrays through the buffer protocol, and all policy is in Python. */
+ * handles travel in capsules, NumPy arrays as tensors, and all policy is in Python. */
 #ifndef TW_PYTHON_BRIDGE_H
 #define TW_PYTHON_BRIDGE_H
 
@@ -33,16 +33,15 @@ int take_sparse(PyObject *capsule, void *a);
 int take_plan(PyObject *capsule, void *plan);
 int take_target(PyObject *capsule, void *target);
 
-/* An array's memory, held for a call. A type that the library lacks comes as dtype 0. */
-typedef struct {
-    Py_buffer buffer;
-    tw_tensor tensor;
-} operand;
+/* Views a plain NumPy array, and is false for anything else. A type that the library lacks comes as
+ * dtype 0. The caller's arguments keep the array alive. */
+bool view_array(PyObject *array, bool writable, tw_tensor *tensor);
 
-/* Converters likewise. Release what they hold; if parsing fails later on, Python does. */
-int take_input(PyObject *array, void *held);
-int take_output(PyObject *array, void *held);
-void release(operand *held);
+/* The same as converters. */
+int take_input(PyObject *array, void *tensor);
+int take_output(PyObject *array, void *tensor);
+
+int import_numpy(void);
 
 /* A layout without memory, from (dtype, shape, strides). */
 int take_layout(PyObject *triple, void *tensor);

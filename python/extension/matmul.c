@@ -30,34 +30,24 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
     if (!PyArg_ParseTuple(steps, "ddOdd", &epilogue.alpha, &epilogue.beta, &array, &epilogue.min,
                           &epilogue.max))
         return NULL;
-    if (array == Py_None)
-        return run(by, b, c, &epilogue);
-    operand bias;
-    if (!take_input(array, &bias))
-        return NULL;
-    epilogue.bias = &bias.tensor;
-    PyObject *result = run(by, b, c, &epilogue);
-    release(&bias);
-    return result;
+    tw_tensor bias;
+    if (array != Py_None && !view_array(array, false, &bias))
+        Py_RETURN_FALSE;
+    epilogue.bias = array == Py_None ? NULL : &bias;
+    return run(by, b, c, &epilogue);
 }
 
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     enum { HANDLE, SIDE, B, C, EPILOGUE, ARGUMENTS };
     if (count != ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "multiply takes %d arguments", ARGUMENTS);
+    tw_tensor b, c;
+    if (!view_array(args[B], false, &b) || !view_array(args[C], true, &c))
+        Py_RETURN_FALSE;
     multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE])};
-    operand b, c;
     bool known = PyCapsule_IsValid(args[HANDLE], "plan") ? take_plan(args[HANDLE], &by.plan)
                                                          : take_sparse(args[HANDLE], &by.a);
-    if (!known || !take_input(args[B], &b))
-        return NULL;
-    PyObject *result = NULL;
-    if (take_output(args[C], &c)) {
-        result = finish_and_run(&by, &b.tensor, &c.tensor, args[EPILOGUE]);
-        release(&c);
-    }
-    release(&b);
-    return result;
+    return known ? finish_and_run(&by, &b, &c, args[EPILOGUE]) : NULL;
 }
 
 static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {

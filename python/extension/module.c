@@ -23,6 +23,8 @@ static const struct {
                  {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}};
 
 static int fill(PyObject *module) {
+    if (import_numpy() != 0)
+        return -1;
     PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)

@@ -3,59 +3,40 @@
 
 /* A tw_sparse_arrays, from (format, shape, block shape, outer, inner, values). The arrays are
  * contiguous, and the caller has checked that their lengths agree. */
-typedef struct {
-    tw_sparse_arrays arrays;
-    operand outer, inner, values;
-} held_arrays;
-
-static bool take_arrays(PyObject *tuple, held_arrays *held) {
-    tw_sparse_arrays *a = &held->arrays;
+static int take_arrays(PyObject *tuple, void *arrays) {
+    tw_sparse_arrays *a = arrays;
+    tw_tensor outer, inner, values;
     if (!PyArg_ParseTuple(tuple, "i(LL)(LL)O&O&O&", &a->format, &a->rows, &a->columns,
-                          &a->block_rows, &a->block_columns, take_input, &held->outer, take_input,
-                          &held->inner, take_input, &held->values))
-        return false;
-    a->count = held->inner.tensor.shape[0];
-    a->index_type = held->inner.tensor.dtype;
-    a->value_type = held->values.tensor.dtype;
-    a->outer = held->outer.tensor.data;
-    a->inner = held->inner.tensor.data;
-    a->values = held->values.tensor.data;
-    return true;
-}
-
-static void release_arrays(held_arrays *held) {
-    release(&held->outer);
-    release(&held->inner);
-    release(&held->values);
+                          &a->block_rows, &a->block_columns, take_input, &outer, take_input,
+                          &inner, take_input, &values))
+        return 0;
+    a->count = inner.shape[0];
+    a->index_type = inner.dtype;
+    a->value_type = values.dtype;
+    a->outer = outer.data;
+    a->inner = inner.data;
+    a->values = values.data;
+    return 1;
 }
 
 static PyObject *from_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *tuple;
-    operand positions = {0};
-    held_arrays held;
-    if (!PyArg_ParseTuple(args, "O|O&", &tuple, take_output, &positions))
+    tw_sparse_arrays arrays;
+    tw_tensor positions = {0};
+    if (!PyArg_ParseTuple(args, "O&|O&", take_arrays, &arrays, take_output, &positions))
         return NULL;
-    PyObject *result = NULL;
-    if (take_arrays(tuple, &held)) {
-        tw_sparse *a = NULL;
-        tw_status status;
-        WITHOUT_GIL(status, tw_sparse_from_arrays(&held.arrays, positions.tensor.data, &a));
-        release_arrays(&held);
-        result = give_sparse(status, a);
-    }
-    release(&positions);
-    return result;
+    tw_sparse *a = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_from_arrays(&arrays, positions.data, &a));
+    return give_sparse(status, a);
 }
 
 static PyObject *to_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
-    PyObject *tuple;
-    held_arrays held;
-    if (!PyArg_ParseTuple(args, "O&O", take_sparse, &a, &tuple) || !take_arrays(tuple, &held))
+    tw_sparse_arrays arrays;
+    if (!PyArg_ParseTuple(args, "O&O&", take_sparse, &a, take_arrays, &arrays))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_to_arrays(a, &held.arrays));
-    release_arrays(&held);
+    WITHOUT_GIL(status, tw_sparse_to_arrays(a, &arrays));
     return give_none(status);
 }
 
@@ -70,35 +51,32 @@ static PyObject *count_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *from_dense(PyObject *Py_UNUSED(module), PyObject *array) {
-    operand dense;
+    tw_tensor dense;
     if (!take_input(array, &dense))
         return NULL;
     tw_sparse *a = NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_from_dense(&dense.tensor, &a));
-    release(&dense);
+    WITHOUT_GIL(status, tw_sparse_from_dense(&dense, &a));
     return give_sparse(status, a);
 }
 
 static PyObject *to_dense(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
-    operand dense;
+    tw_tensor dense;
     if (!PyArg_ParseTuple(args, "O&O&", take_sparse, &a, take_output, &dense))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_to_dense(a, &dense.tensor));
-    release(&dense);
+    WITHOUT_GIL(status, tw_sparse_to_dense(a, &dense));
     return give_none(status);
 }
 
 static PyObject *with_values(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a, *fresh = NULL;
-    operand values;
+    tw_tensor values;
     if (!PyArg_ParseTuple(args, "O&O&", take_sparse, &a, take_input, &values))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_with_values(a, &values.tensor, &fresh));
-    release(&values);
+    WITHOUT_GIL(status, tw_sparse_with_values(a, &values, &fresh));
     return give_sparse(status, fresh);
 }
 

@@ -46,13 +46,14 @@ def open_target(name: bytes, /) -> Target: ...
 def describe_target(target: Target, /) -> str: ...
 def describe_plan(plan: Plan, notation: int, /) -> str: ...
 
-# False, with nothing written, if the operands need a cast, a copy or a loop over a batch.
+# False, with nothing written, unless the operands are plain arrays that need no cast, no copy
+# and no loop over a batch.
 def multiply(
     by: Sparse | Plan,
     side: int,
-    b: _Array,
-    c: _Array,
-    epilogue: tuple[float, float, _Array | None, float, float] | None,
+    b: object,
+    c: object,
+    epilogue: tuple[float, float, object, float, float] | None,
     /,
 ) -> bool: ...
 def plan_matmul(

@@ -72,8 +72,8 @@ def gather(format: str, shape: Any, outer: Any, inner: Any, values: Any) -> Arra
     if len(outer) != (length := _outer_length(format, shape, block[0], len(inner))):
         raise ValueError(f"{outer_name} has length {len(outer)}, but should have {length}")
     index_type = np.int32 if outer.dtype == inner.dtype == np.int32 else np.int64
-    outer, inner = (np.require(x, index_type, "CA") for x in (outer, inner))
-    return Arrays(code, shape, block, outer, inner, np.require(values, None, "CA"))
+    outer, inner = (np.require(x, index_type, ("C", "A")) for x in (outer, inner))
+    return Arrays(code, shape, block, outer, inner, np.require(values, None, ("C", "A")))
 
 
 def _of_scipy(a: Any) -> Arrays:

@@ -39,11 +39,13 @@ def matmul(
         by, dense = SparseMatrix(b)._right, a
     else:
         raise TypeError("neither operand is sparse: make one a SparseMatrix")
-    if type(dense) is SparseMatrix:
+    plain = bias is None and activation is None and alpha == 1.0 and beta == 0.0
+    epilogue = None if plain else epilogue_of(alpha, beta, bias, activation)
+    if _core.multiply(by.handle, by.side, dense, out, epilogue):  # saves a Python call
+        return out
+    if isinstance(dense, SparseMatrix):
         refuse_two_sparse()
-    if bias is None and activation is None and alpha == 1.0 and beta == 0.0:
-        return multiply(by, dense, out, None)
-    return multiply(by, dense, out, epilogue_of(alpha, beta, bias, activation))
+    return multiply(by, dense, out, epilogue)
 
 
 class MatmulPlan(Plan):

@@ -1,6 +1,7 @@
 """From what callers pass to what the library multiplies: types, batches and overlaps."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,7 +67,7 @@ def _product_dtype(by: Multiplier, operands: list[tuple[str, Any, Array]]) -> DT
 def _rows_merge(x: Array) -> bool:
     """Whether all axes but the last can be viewed as one."""
     axes = [(n, stride) for n, stride in zip(x.shape[:-1], x.strides, strict=False) if n != 1]
-    return all(outer == n * inner for (_, outer), (n, inner) in zip(axes, axes[1:], strict=False))
+    return all(outer == n * inner for (_, outer), (n, inner) in pairwise(axes))
 
 
 def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None) -> None:
@@ -79,20 +80,18 @@ def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None) -> None:
     elif not _core.multiply(by.handle, by.side, b, c, epilogue):
         if epilogue and epilogue[2] is not None:
             epilogue = (*epilogue[:2], epilogue[2].copy(), *epilogue[3:])
-        if not _core.multiply(by.handle, by.side, b.copy("K"), c, epilogue):
-            raise ValueError("out has several elements in the same memory")
+        done = _core.multiply(by.handle, by.side, b.copy("K"), c, epilogue)
+        assert done, "only an overlap is left to refuse, and copies have none"
 
 
 def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
-    bias = epilogue and epilogue[2]
-    if type(dense) is np.ndarray and (bias is None or type(bias) is np.ndarray):
-        if type(out) is np.ndarray:
-            if _core.multiply(by.handle, by.side, dense, out, epilogue):
-                return out
-        elif out is None and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
-            c = empty(_product_shape(by, dense.shape), by.dtype)
-            if _core.multiply(by.handle, by.side, dense, c, epilogue):
-                return c
+    if out is not None:
+        if _core.multiply(by.handle, by.side, dense, out, epilogue):
+            return out
+    elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
+        c = empty(_product_shape(by, dense.shape), by.dtype)
+        if _core.multiply(by.handle, by.side, dense, c, epilogue):
+            return c
     return _convert_and_multiply(by, dense, out, epilogue)
 
 

@@ -2,6 +2,17 @@
 
 #include "base/memory.h"
 
+/* Unbroken runs of B's rows pack faster, so a few empty columns are better counted as used. */
+static void fill_few_gaps(uint64_t *named, const tw_pattern *pattern) {
+    enum { ONE_GAP_IN = 8 };
+    int64_t gaps = pattern->columns;
+    for (int64_t word = 0; word * 64 < pattern->columns; word++)
+        gaps -= named[word] ? __builtin_popcountll(named[word]) : 0;
+    if (gaps * ONE_GAP_IN <= pattern->columns && pattern->columns <= pattern->entries)
+        for (int64_t column = 0; column < pattern->columns; column++)
+            named[column / 64] |= 1ULL << column % 64;
+}
+
 /* Through a bitmap, so that a matrix of 2^31 columns and few entries costs little. */
 static tw_status rank_columns(const tw_pattern *pattern, tw_profile *profile) {
     const int64_t words = tw_ceil_div(pattern->columns, 64);
@@ -13,6 +24,7 @@ static tw_status rank_columns(const tw_pattern *pattern, tw_profile *profile) {
     if (allocated) {
         for (int64_t entry = 0; entry < pattern->entries; entry++)
             named[pattern->indices[entry] / 64] |= 1ULL << pattern->indices[entry] % 64;
+        fill_few_gaps(named, pattern);
         for (int64_t word = 0; word < words; word++) {
             if (named[word])
                 before[word] = (int32_t)profile->used;

@@ -69,7 +69,8 @@ def test_value_types(given, held):
 
 
 def test_with_values_follows_each_matrix_s_own_order(rng):
-    for w in (w := tw.SparseMatrix(random_sparse(rng, 8, 11))), w.T:
+    upright = tw.SparseMatrix(random_sparse(rng, 8, 11))
+    for w in upright, upright.T:
         values = rng.standard_normal(w.nnz)
         fresh = w.with_values(values)
         expected = sp.csr_array((values, w.indices, w.indptr), w.shape).toarray()

@@ -51,12 +51,22 @@ TW_INLINE void pack_turned(const tw_packing p) {
     }
 }
 
+/* Rows of a few elements, which a plain move copies faster than a masked one. */
+TW_INLINE void pack_pieces(const tw_packing p, int64_t bytes) {
+    for (int64_t i = 0; i < p.count; i++)
+        memcpy(p.to + i * bytes, p.b + p.rows[i] * p.b_row, (size_t)bytes);
+}
+
 static void pack_strip(tw_packing p) {
     const int64_t row_bytes = p.strip * REAL_BYTES;
     if (p.columns == p.strip && p.b_row == row_bytes &&
         (p.b_column == REAL_BYTES || p.strip == 1) &&
         p.rows[p.count - 1] - p.rows[0] == p.count - 1) {
         memcpy(p.to, p.b + p.rows[0] * p.b_row, (size_t)(p.count * row_bytes));
+    } else if (p.strip == 1) {
+        pack_pieces(p, REAL_BYTES);
+    } else if (p.strip == 4 && p.columns == 4 && p.b_column == REAL_BYTES) {
+        pack_pieces(p, 4 * REAL_BYTES);
     } else if (p.b_column == REAL_BYTES || p.columns == 1) {
         pack_rows(p, REAL_BYTES);
     } else if (p.b_row == REAL_BYTES && p.b_rows >= LANES) {

@@ -5,6 +5,9 @@
 
 #include "kernel/body/finish.h"
 
+/* A turned store writes more streams at once than hardware prefetchers follow. */
+enum { STORE_BYTES_AHEAD = 128 };
+
 TW_INLINE void store_rows(const tw_storing s, const finisher f, int64_t c_column) {
     for (int64_t row = 0; row < s.rows; row++) {
         vec bias = bias_of_row(&f, row);
@@ -29,6 +32,9 @@ TW_INLINE void store_tile(const tw_storing *s, const finisher *f, int64_t row, i
     }
 
     char *c = s->c + row * REAL_BYTES + column * s->c_column;
+    TW_UNROLLED_FOR (l, LANES)
+        if (l < width)
+            __builtin_prefetch(c + l * s->c_column + STORE_BYTES_AHEAD);
     if (!s->finish) {
         TW_UNROLLED_FOR (l, LANES)
             if (l < width)

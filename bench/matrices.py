@@ -1,0 +1,32 @@
+"""Patterns to multiply: generated ones, or the files in some folders."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from case import rng
+
+import tilewise as tw
+
+Patterns = Iterator[tuple[str, sp.csr_array]]
+
+
+def generated(kind: str) -> Patterns:
+    if kind == "layers":
+        for zeros in 50, 70, 80, 90, 95, 98:
+            for m, k in (2048, 512), (512, 2048):
+                yield f"s{zeros}-{m}x{k}", sp.csr_array(rng.random((m, k)) >= zeros / 100)
+        return
+    for nodes, degree in (3000, 4), (20_000, 5), (20_000, 16):
+        ends = (nodes * rng.random((2, nodes * degree)) ** 2).astype(int)  # a few nodes are hubs
+        yield f"hubs-{nodes}-{degree}", sp.csr_array((np.ones(nodes * degree), ends), (nodes, nodes))
+    for side in 60, 150, 300:
+        line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+        yield f"grid-{side}", sp.csr_array(sp.kron(line, line, "csr"))
+
+
+def in_folder(folders: list[Path]) -> Patterns:
+    for path in (path for folder in folders for path in sorted(folder.iterdir())):
+        if {".mtx", ".smtx", ".npy"} & set(path.suffixes):
+            yield path.name.removesuffix(".gz").rpartition(".")[0], tw.read(path).to_scipy()

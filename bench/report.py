@@ -1,0 +1,73 @@
+"""Results as a Markdown table and an SVG chart."""
+
+import html
+import math
+import re
+import statistics
+from collections import Counter
+from pathlib import Path
+
+from case import Result
+
+import tilewise as tw
+
+BEGIN, END = "<!-- bench/run.py writes from here -->", "<!-- to here -->"
+LEFT, WIDTH, TOP, ROW = 90, 600, 36, 44
+
+
+def mean(results: list[Result]) -> float:
+    return statistics.geometric_mean(r.speedup for r in results)
+
+
+def machine() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    target = tw.describe_target()
+    return f"{name[1] if name else 'Unnamed processor'}, {target['isa']}, {target['tiles']} threads"
+
+
+def table(suites: dict[str, list[Result]]) -> str:
+    lines = ["| suite | cases | geometric mean | worst | best | median rate | fastest peer most often |", "|---" * 7 + "|"]
+    for suite, results in suites.items():
+        speedups, peers = [r.speedup for r in results], Counter(r.peer for r in results)
+        rate = f"{statistics.median(r.rate for r in results):.0f} {results[0].unit}"
+        figures = (f"{x:.2f}x" for x in (mean(results), min(speedups), max(speedups)))
+        lines.append(f"| {' | '.join([suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]])} |")
+    return "\n".join(lines)
+
+
+def chart(suites: dict[str, list[Result]]) -> str:
+    """A row for each suite and a dot for each case, on a logarithmic axis."""
+    logs = [math.log2(r.speedup) for results in suites.values() for r in results]
+    low, high = math.floor(min(*logs, -1)), math.ceil(max(*logs, 1))
+    bottom = TOP + ROW * len(suites)
+
+    def x(speedup: float) -> str:
+        return f"{LEFT + WIDTH * (math.log2(speedup) - low) / (high - low):.1f}"
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 30}" height="{bottom + 28}" '
+        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{LEFT}" y="20">Times the fastest peer: each case, and the geometric mean</text>',
+    ]
+    for tick in (2.0**power for power in range(low, high + 1)):
+        parts.append(f'<path d="M{x(tick)} {TOP}V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
+        parts.append(f'<text x="{x(tick)}" y="{bottom + 18}" text-anchor="middle">{tick:g}x</text>')
+    for row, (suite, results) in enumerate(suites.items()):
+        y = TOP + ROW * row + ROW // 2
+        parts.append(f'<text x="{LEFT - 14}" y="{y + 4}" text-anchor="end">{suite}</text>')
+        for i, r in enumerate(results):
+            parts.append(
+                f'<circle cx="{x(r.speedup)}" cy="{y + (i % 5 - 2) * 4}" r="4" fill="#2b6cb0" '
+                f'opacity="0.6"><title>{html.escape(r.name)}: {r.speedup:.2f}x {r.peer}</title></circle>'
+            )
+        parts.append(f'<path d="M{x(mean(results))} {y - 16}v32" stroke="#c53030" stroke-width="3"/>')
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def write(page: Path, suites: dict[str, list[Result]]) -> None:
+    """Replaces the marked part of the page, or adds one at its end."""
+    picture = page.with_suffix(".svg")
+    before, _, rest = (page.read_text() if page.exists() else "").partition(BEGIN)
+    figures = f"{machine()}.\n\n{table(suites)}\n\n![Speed-ups, case by case]({picture.name})"
+    picture.write_text(chart(suites), encoding="utf-8")
+    page.write_text(f"{before}{BEGIN}\n{figures}\n{END}{rest.partition(END)[2] or chr(10)}")

@@ -1,0 +1,68 @@
+/* NumPy's arrays as tensors. Reading their fields takes a tenth of the buffer protocol's time. */
+#include "bridge.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+int import_numpy(void) {
+    return PyArray_ImportNumPyAPI();
+}
+
+static tw_dtype dtype_of(const PyArrayObject *array) {
+    switch (PyArray_ISNOTSWAPPED(array) ? PyArray_TYPE(array) : NPY_NOTYPE) {
+    case NPY_FLOAT: return TW_F32;
+    case NPY_DOUBLE: return TW_F64;
+    case NPY_HALF: return TW_F16;
+    case NPY_BOOL: return TW_BOOL;
+    case NPY_INT:
+    case NPY_LONG:
+    case NPY_LONGLONG: return PyArray_ITEMSIZE(array) == 4 ? TW_I32 : TW_I64;
+    default: return 0;
+    }
+}
+
+bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
+    const PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_CheckExact(object) || (writable && !PyArray_ISWRITEABLE(array)))
+        return false;
+    tensor->data = PyArray_DATA(array);
+    tensor->dtype = dtype_of(array);
+    tensor->rank = PyArray_NDIM(array);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        tensor->shape[axis] = PyArray_DIM(array, axis);
+        tensor->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    return true;
+}
+
+static int take_array(PyObject *array, bool writable, tw_tensor *tensor) {
+    if (view_array(array, writable, tensor))
+        return 1;
+    PyErr_SetString(PyExc_TypeError, writable ? "expected a writable ndarray" : "expected an ndarray");
+    return 0;
+}
+
+int take_input(PyObject *array, void *tensor) {
+    return take_array(array, false, tensor);
+}
+
+int take_output(PyObject *array, void *tensor) {
+    return take_array(array, true, tensor);
+}
+
+int take_layout(PyObject *triple, void *tensor) {
+    tw_tensor *layout = tensor;
+    PyObject *shape, *strides;
+    if (!PyArg_ParseTuple(triple, "iO!O!", &layout->dtype, &PyTuple_Type, &shape, &PyTuple_Type,
+                          &strides))
+        return 0;
+    layout->data = NULL;
+    layout->rank = (int)PyTuple_Size(shape);
+    for (int axis = 0; axis < layout->rank && axis < TW_MAX_RANK; axis++) {
+        PyObject *stride = PyTuple_GetItem(strides, axis);
+        if (!stride || !PyArg_Parse(stride, "L", &layout->strides[axis]) ||
+            !PyArg_Parse(PyTuple_GetItem(shape, axis), "L", &layout->shape[axis]))
+            return 0;
+    }
+    return 1;
+}
