@@ -1,179 +1,184 @@
-/* A task is instructions and traffic. Instructions are counted by kind. Traffic is priced by where
- * the data lies, which follows from how many bytes pass between two uses of it. Within a sweep the
- * two overlap, though never perfectly; packing B and storing C are exchange. */
+/* A task costs its instructions plus its traffic. Instructions are counted by kind. A byte is priced
+ * by the level that it comes from, which follows from how many bytes pass between two uses of it.
+ * Sweeps are compute; packing B and storing C are exchange.
+ *
+ * The constants are a least-squares fit to the times of some 2,500 plans of pruned layers and graphs,
+ * on a Skylake server core. Only their ratios steer the search. */
 #include "matmul/cost.h"
 
-double K[48] = {0.6, 0.9, 1.0, 4, 1.6, 8, 3, 1, 3, 2, 200, 3, 1.5, 3, 1.5, 0.3, 0.6, 1.5, 1, 0.5, 128, 0.7, 1, 0.5, 0.8};
-#define FMA K[0]
-#define VECTOR_LOAD K[1]
-#define SCALAR_LOAD K[2]
-#define FMA_LATENCY K[3]
-#define GATHERED_PIECE K[4]
-#define GROUP K[5]
-#define WIDE_ROW K[6]
-#define SUM_VECTOR K[7]
-#define NARROW_ROW K[8]
-#define NARROW_ELEMENT K[9]
-#define SWEEP K[10]
-#define MOVED_ROW K[11]
-#define MOVED_VECTOR K[12]
-#define TURNED_VECTOR K[13]
-#define WRITE_BACK K[14]
-#define UNHIDDEN K[15]
-#define USABLE K[16]
-#define SUMS_TRAFFIC K[17]
-#define STREAM_TRAFFIC K[18]
-#define IN_PLACE_TRAFFIC K[19]
-#define RUN_START_BYTES K[20]
-#define HALF_VECTOR K[21]
-#define SHARED_LOOP K[22]
-#define SPLIT_LOAD K[23]
-#define USABLE2 K[24]
+/* Cycles in a step. */
+static const double FMA = 0.5, FMA_LATENCY = 4, VECTOR_LOAD = 0.72, SCALAR_LOAD = 1;
+static const double GATHERED_PIECE = 1.4; /* its index, its load and a blend */
+static const double IN_PLACE_LOAD = 0.2;  /* more, as the caller's B may not be aligned */
+static const double SPLIT_LOAD = 1;       /* more, where its rows cannot be */
+static const double HALF_VECTOR = 0.8;    /* an instruction on one, against a whole one */
 
-/* One part's work on one slice, with the sizes that every term needs. */
+/* Cycles round the steps. A loop's end is often mispredicted. */
+static const double SWEEP = 400, LOOP_END = 10, WIDE_ROW = 4, SUM_VECTOR = 0.25;
+static const double NARROW_ROW = 0.7, NARROW_ELEMENT = 0.3;
+
+/* Cycles in packing and storing. */
+static const double MOVED_ROW = 13, MOVED_VECTOR = 0.4, TURNED_VECTOR = 7.5;
+
+/* What a byte weighs, against one that is read and waited for. */
+static const double WRITTEN = 1.9, SUMMED = 1.5, STREAMED = 0.75, READ_IN_PLACE = 0.33;
+static const double RUN_START_BYTES = 40; /* lost before a prefetcher takes up a run */
+static const double USABLE = 0.75;        /* of a cache, beside what streams through it */
+
+/* One part's work on one slice, with the sizes that the terms need. */
 typedef struct {
     const tw_matmul_model *model;
     const tw_choice *choice;
     const tw_work *work;
-    double strips, panels;          /* in the slice */
-    double strip, panel, slice;     /* the bytes in a row of each */
-    double vectors, per_vector;     /* in a row of a strip, and what an instruction on one weighs */
-    double band, block;             /* rows of B, and of sums */
-    double stream, footprint;       /* bytes of A, and of all that the task touches */
+    double element, vector;     /* bytes */
+    double strips, panels;      /* in the slice */
+    double strip, panel, slice; /* the bytes in a row of each */
+    double vectors;             /* in a row of a strip, weighted by their width */
+    double band, block;         /* rows of B, and of sums */
+    double fetches;             /* of rows of B, for each strip */
+    double stream, footprint;   /* bytes of A, and of all that the task touches */
 } task;
-
-static double overlap(double a, double b) {
-    return fmax(a, b) + UNHIDDEN * fmin(a, b);
-}
 
 /* What a byte from level `l` costs more than one from the level before. */
 static double surcharge(const tw_target *target, int l) {
-    return 1 / target->level[l].rate - (l > 1 ? 1 / target->level[l - 1].rate : 0);
+    return 1 / target->level[l].rate - 1 / target->level[l - 1].rate;
 }
 
-static double usable_bytes(const tw_target *target, int l) {
-    return (l ? USABLE2 : USABLE) * (double)target->level[l].bytes;
-}
-
-/* Cycles for a byte that is used again after `distance` bytes. No cache forgets all at once. */
+/* For a byte that is used again after `distance` bytes. No cache forgets all at once. */
 static double byte_cycles(const task *t, double distance) {
     const tw_target *target = t->model->target;
     double cycles = 0;
     for (int l = 1; l < target->levels; l++) {
-        const double ratio = distance / usable_bytes(target, l - 1), cube = ratio * ratio * ratio;
-        cycles += surcharge(target, l) * cube / (1 + cube);
+        const double ratio = distance / (USABLE * (double)target->level[l - 1].bytes);
+        cycles += surcharge(target, l) * (1 - 1 / (1 + ratio * ratio * ratio));
     }
     return cycles;
 }
 
-static bool finished_by_kernel(const task *t) {
+static bool stored_by_kernel(const task *t) {
     return t->model->problem->c_order == TW_BY_ROWS && !t->choice->kernel->narrow;
 }
 
-static double step_instructions(const task *t, double fetches) {
+static double step_instructions(const task *t) {
     const tw_kernel *kernel = t->choice->kernel;
-    const double values = t->work->steps * kernel->rows, columns = (double)t->choice->strip;
-    const int64_t vector = tw_isa_vector_bytes(kernel->set->isa), element = tw_element_bytes(t->choice);
+    const double values = t->work->steps * kernel->rows, fmas = values * t->vectors * FMA;
     if (kernel->narrow && kernel->family == TW_SPARSE)
-        return values * (GATHERED_PIECE + FMA * t->strip / (double)vector);
+        return fmas + values * GATHERED_PIECE;
     if (kernel->narrow) {
-        const double of_a = values * (double)element / (double)vector * t->per_vector;
-        return overlap(of_a * VECTOR_LOAD + fetches * columns * SCALAR_LOAD, of_a * columns * FMA);
+        const double columns = t->strip / t->element;
+        return fmas + values * t->vectors / columns * VECTOR_LOAD + t->fetches * columns * SCALAR_LOAD;
     }
-    const bool aligned = t->choice->packed || t->model->problem->n * element % vector == 0;
-    const double loads = fetches * t->vectors * t->per_vector * (aligned ? VECTOR_LOAD : VECTOR_LOAD + SPLIT_LOAD);
-    return overlap(loads + (fetches + values) / 2 * SCALAR_LOAD, values * t->vectors * t->per_vector * FMA);
+    const bool ragged = t->model->problem->n % kernel->unit;
+    const double load = VECTOR_LOAD + (t->choice->packed ? 0 : ragged ? SPLIT_LOAD : IN_PLACE_LOAD);
+    return fmas + t->fetches * t->vectors * load + (t->fetches + values) / 2 * SCALAR_LOAD;
 }
 
-/* For one strip. */
-static double sweep_instructions(const task *t, double fetches) {
+static double sweep_instructions(const task *t) {
     const tw_kernel *kernel = t->choice->kernel;
-    const double row = kernel->narrow ? NARROW_ROW + NARROW_ELEMENT * (double)t->choice->strip
-                                      : WIDE_ROW + SUM_VECTOR * t->vectors * t->per_vector;
-    return fmax(step_instructions(t, fetches), t->work->steps * FMA_LATENCY) +
-           t->work->groups * (GROUP + kernel->sharing * SHARED_LOOP + kernel->rows * row) + t->work->sweeps * SWEEP;
+    const double row = kernel->narrow ? NARROW_ROW + NARROW_ELEMENT * t->strip / t->element
+                                      : WIDE_ROW + SUM_VECTOR * t->vectors;
+    const double group = (1 + kernel->sharing) * LOOP_END + kernel->rows * row;
+    return t->strips * (fmax(step_instructions(t), t->work->steps * FMA_LATENCY) +
+                        t->work->groups * group + t->work->sweeps * SWEEP);
 }
 
-/* For each row of B that a sweep fetches again. */
-static double refetch_cycles(const task *t) {
-    const tw_matmul_model *model = t->model;
+/* For each fetch of a row of B, but for the first one of a row that is read in place. */
+static double fetch_cycles(const task *t) {
     const tw_choice *choice = t->choice;
-    const int64_t b_row = model->problem->n * tw_element_bytes(choice);
-    /* Rows that are read in place, a power of two apart, use only some of a cache's sets. */
-    const double room = choice->packed ? t->strip : fmax(t->strip, (double)(b_row & -b_row));
-    const double first_uses = choice->packed ? 0 : (double)model->profile->used / fmax((double)model->profile->pattern->entries, 1);
-    double cycles = 0;
-    for (int l = 1; l < model->target->levels; l++) {
-        const double rows = usable_bytes(model->target, l - 1) / room;
-        const double misses = choice->kernel->family == TW_DENSE ? t->band > rows : tw_expected_misses(model->profile, rows * (double)choice->bands);
-        cycles += fmax(misses - first_uses, 0) * surcharge(model->target, l);
+    const tw_profile *profile = t->model->profile;
+    const tw_target *target = t->model->target;
+    const bool dense = choice->kernel->family == TW_DENSE;
+    double room = t->strip, first_uses = 0, cycles = 0;
+    if (!choice->packed) {
+        /* Rows that lie a power of two apart use only some of a cache's sets. */
+        const int64_t b_row = t->model->problem->n * tw_element_bytes(choice);
+        room = fmax(room, (double)(b_row & -b_row));
+        first_uses = (double)profile->used / fmax((double)profile->pattern->entries, 1);
     }
-    return cycles * (choice->kernel->family == TW_DENSE ? t->strip : fmax(t->strip, TW_CACHE_LINE));
+    for (int l = 1; l < target->levels; l++) {
+        const double rows = USABLE * (double)target->level[l - 1].bytes / room;
+        const double misses = dense ? t->band > rows : tw_expected_misses(profile, rows * (double)choice->bands);
+        cycles += fmax(misses - first_uses, 0) * surcharge(target, l);
+    }
+    return cycles * (dense ? t->strip : fmax(t->strip, TW_CACHE_LINE));
 }
 
-/* For `bytes` of the caller's arrays, in runs of `run` out of lines of `line` bytes. */
-static double far_cycles(const task *t, double bytes, double run, double line) {
-    return bytes * byte_cycles(t, t->footprint) * (run < line ? 1 + RUN_START_BYTES / run : 1);
+/* B's rows, the sums between bands, and A's stream, which is read again for each strip. */
+static double sweep_traffic(const task *t) {
+    const double of_sweep = t->stream / fmax(t->work->sweeps, 1), rows = t->block + t->band;
+    double sums = 0;
+    if (t->choice->bands > 1 || !stored_by_kernel(t))
+        sums = t->work->groups * t->choice->kernel->rows * t->strip * byte_cycles(t, of_sweep + rows * t->panel);
+    const double stream = byte_cycles(t, t->footprint) +
+                          (t->panels - 1) * byte_cycles(t, t->stream + (t->footprint - t->stream) / t->panels) +
+                          (t->strips - t->panels) * byte_cycles(t, of_sweep + rows * t->strip);
+    return t->strips * (t->fetches * fetch_cycles(t) + SUMMED * sums) + STREAMED * t->stream * stream;
 }
 
-/* Between the caller's array of `length` rows and scratch, `rows` rows in runs of `run` rows. */
-static double move_cycles(const task *t, tw_order order, double rows, double run, double length, double traffic, bool copied) {
-    const double element = (double)tw_element_bytes(t->choice), row = (double)t->model->problem->n * element;
-    if (order != TW_BY_ROWS)
-        return rows * t->strips * ceil(t->vectors) * (order == TW_SCATTERED ? t->strip / element / ceil(t->vectors) : TURNED_VECTOR) +
-               traffic * far_cycles(t, rows * t->slice, run * element, length * element);
-    const bool one_run = t->strip == row && row < TW_CACHE_LINE;
-    return copied * rows * t->strips * (one_run ? MOVED_VECTOR * t->vectors : MOVED_ROW + MOVED_VECTOR * ceil(t->vectors)) +
-           traffic * far_cycles(t, rows * t->slice, t->panel, row);
+/* For copying `rows` rows of the slice between one of the caller's arrays and scratch. */
+static double copy_instructions(const task *t, tw_order order, double rows) {
+    const double vectors = ceil(t->strip / t->vector);
+    const bool one_run = t->strip < TW_CACHE_LINE && t->strip == (double)t->model->problem->n * t->element;
+    const double row = order == TW_SCATTERED    ? t->strip / t->element * SCALAR_LOAD + MOVED_ROW
+                       : order == TW_BY_COLUMNS ? vectors * TURNED_VECTOR
+                       : one_run                ? t->strip / t->vector * MOVED_VECTOR
+                                                : vectors * MOVED_VECTOR + MOVED_ROW;
+    return rows * t->strips * row;
 }
 
-static double sweep_traffic(const task *t, double fetches) {
+/* For `rows` rows of the slice, `at_once` at a time, in one of the caller's arrays of `all` rows. */
+static double far_traffic(const task *t, tw_order order, double rows, double at_once, int64_t all) {
+    const double run = order == TW_BY_ROWS ? t->panel : fmax(at_once, 1) * t->element;
+    const double line = (double)(order == TW_BY_ROWS ? t->model->problem->n : all) * t->element;
+    return rows * t->slice * byte_cycles(t, t->footprint) * (run < line ? 1 + RUN_START_BYTES / run : 1);
+}
+
+static double exchange(const task *t) {
+    const tw_matmul_problem *problem = t->model->problem;
     const tw_work *work = t->work;
-    const bool sums_wait = t->choice->bands > 1 || !finished_by_kernel(t);
-    const double sums = sums_wait * work->groups * t->choice->kernel->rows * t->strip * SUMS_TRAFFIC *
-                        byte_cycles(t, (t->block + t->band) * t->panel + t->stream / fmax(work->sweeps, 1));
-    const double panel_footprint = t->stream + (t->footprint - t->stream) / t->panels;
-    const double stream = byte_cycles(t, t->footprint) + (t->panels - 1) * byte_cycles(t, panel_footprint) +
-                          (t->strips - t->panels) * byte_cycles(t, t->stream / fmax(work->sweeps, 1) + (t->block + t->band) * t->strip);
-    return t->strips * (fetches * refetch_cycles(t) + sums) + STREAM_TRAFFIC * t->stream * stream;
+    double cycles = WRITTEN * far_traffic(t, problem->c_order, work->rows, t->block, problem->m);
+    if (!stored_by_kernel(t))
+        cycles += copy_instructions(t, problem->c_order, work->rows);
+    if (!t->choice->packed)
+        return cycles + READ_IN_PLACE * far_traffic(t, TW_BY_ROWS, fmin(t->band, work->steps), 0, 0);
+    return cycles + copy_instructions(t, problem->b_order, work->packed_rows) +
+           far_traffic(t, problem->b_order, work->packed_rows, t->band, problem->k) +
+           work->packed_rows * t->slice * byte_cycles(t, t->band * t->panel);
 }
 
 tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work,
-                        int64_t columns) {
-    const tw_matmul_problem *problem = model->problem;
+                        int64_t columns, double limit) {
     const tw_kernel *kernel = choice->kernel;
-    const double element = (double)tw_element_bytes(choice), used = (double)model->profile->used;
-    const int vector = tw_isa_vector_bytes(kernel->set->isa);
     if (columns == 0)
         return (tw_cycles){0};
-    task t = {model, choice, work,
+    const double used = (double)model->profile->used, bands = (double)choice->bands;
+    task t = {.model = model,
+              .choice = choice,
+              .work = work,
+              .element = (double)tw_element_bytes(choice),
+              .vector = tw_isa_vector_bytes(kernel->set->isa),
               .strips = (double)tw_ceil_div(columns, choice->strip),
               .panels = (double)tw_ceil_div(columns, choice->panel),
-              .slice = (double)columns * element,
-              .per_vector = vector < tw_isa_vector_bytes(model->target->isa) ? HALF_VECTOR : 1,
-              .band = used / (double)choice->bands,
-              .block = work->rows / fmax(work->sweeps / (double)choice->bands, 1),
+              .band = used / bands,
+              .block = work->rows / fmax(work->sweeps / bands, 1),
+              .fetches = work->steps * tw_indices_per_step(kernel) - work->shared_steps,
               .stream = tw_stream_bytes(choice, work)};
-    t.strip = (double)tw_round_up(columns, kernel->unit) * element / t.strips;
+    t.slice = (double)columns * t.element;
+    t.strip = (double)tw_round_up(columns, kernel->unit) * t.element / t.strips;
     t.panel = t.strip * t.strips / t.panels;
-    t.vectors = t.strip / vector;
-    t.footprint = t.stream + (work->rows + used) * t.slice + (choice->bands > 1) * t.block * t.panel + choice->packed * t.band * t.panel;
-
-    const double fetches = work->steps * tw_indices_per_step(kernel) - work->shared_steps;
-    const double m = (double)problem->m, k = (double)problem->k;
-    tw_cycles cycles = {.compute = overlap(t.strips * sweep_instructions(&t, fetches), sweep_traffic(&t, fetches))};
-    cycles.exchange = move_cycles(&t, problem->c_order, work->rows, t.block, m, WRITE_BACK, !finished_by_kernel(&t));
-    if (choice->packed)
-        cycles.exchange += move_cycles(&t, problem->b_order, work->packed_rows, t.band, k, 1, true) +
-                           work->packed_rows * t.slice * byte_cycles(&t, t.band * t.panel);
-    else
-        cycles.exchange += move_cycles(&t, TW_BY_ROWS, fmin(used, work->steps), 0, k, IN_PLACE_TRAFFIC, false);
-    return cycles;
+    t.vectors = t.strip / t.vector * (t.vector < tw_isa_vector_bytes(model->target->isa) ? HALF_VECTOR : 1);
+    t.footprint = t.stream + (work->rows + used) * t.slice +
+                  ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
+    const double instructions = sweep_instructions(&t);
+    if (instructions > limit)
+        return (tw_cycles){.compute = instructions};
+    return (tw_cycles){.exchange = exchange(&t), .compute = instructions + sweep_traffic(&t)};
 }
 
 bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice) {
     const tw_target *target = model->target;
-    const double row = (double)model->problem->n * (double)tw_element_bytes(choice) / (double)(choice->parts * choice->n_split);
+    const double row = (double)model->problem->n * (double)tw_element_bytes(choice) /
+                       (double)(choice->parts * choice->n_split);
     const double c = (double)model->problem->m * row, b = (double)model->profile->used * row;
     if (choice->kernel->family != TW_DIRECT)
         return target->levels > 1 && 2 * c > (double)target->level[1].bytes;

@@ -13,9 +13,10 @@ typedef struct {
     const tw_target *target;
 } tw_matmul_model;
 
-/* Of one part's work on a slice of `columns`. */
+/* Of one part's work on a slice of `columns`. If the sweeps' instructions alone pass `limit`, the
+ * rest is left out. */
 tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work,
-                        int64_t columns);
+                        int64_t columns, double limit);
 
 /* Whether the operands are far enough for prefetching to repay the loads that it takes. */
 bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice);

@@ -55,7 +55,7 @@ static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) 
                 tw_slice_begin(choice, n, slice + 1) - tw_slice_begin(choice, n, slice);
             tw_task task = {
                 .tile = (int)((part * choice->n_split + slice) * tiles / tasks),
-                .cycles = tw_price_work(model, choice, &work, columns),
+                .cycles = tw_price_work(model, choice, &work, columns, INFINITY),
                 .exchange_bytes = (int64_t)fmin(
                     work.packed_rows * (double)columns * (double)tw_element_bytes(choice), 0x1p48),
                 .memory_bytes =

@@ -8,9 +8,13 @@
 enum {
     WIDEST_PANEL_BYTES = 2048, /* bounds the scratch, whatever n is */
     FEWEST_BAND_ROWS = 32,
-    LOCAL_BLOCK_ROWS = 256, /* with one band: enough to sort, and few enough to keep locality */
+    BLOCK_HALVINGS = 2,
+    LOCAL_BLOCK_GROUPS = 128, /* with one band: enough to sort, and few enough to keep locality */
     SMALL_PLAN_BYTES = 4096 /* always allowed */
 };
+
+/* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
+static const double HOPELESS = 1.1;
 
 typedef struct {
     const tw_matmul_model *model;
@@ -25,33 +29,43 @@ static int64_t widest_slice(const search *s, const tw_choice *choice) {
                                        choice->n_split);
 }
 
-static void consider(search *s, const tw_choice *choice) {
+/* False if the instructions alone are hopeless, as they then are with more bands. */
+static bool consider(search *s, const tw_choice *choice) {
     const tw_target *target = s->model->target;
-    tw_work work = tw_estimate_work(s->model->profile, choice);
+    const tw_work work = tw_estimate_work(s->model->profile, choice);
     if (tw_stream_bytes(choice, &work) * (double)choice->parts > s->most_bytes &&
         choice->kernel->family != TW_DIRECT)
-        return;
-    int64_t tasks = choice->n_split * choice->parts;
-    double cycles = tw_total(tw_price_work(s->model, choice, &work, widest_slice(s, choice))) *
-                    (double)tw_ceil_div(tasks, target->tiles);
-    if (tasks > 1 && target->tiles > 1)
-        cycles += target->barrier_cycles;
-    if (!s->best.kernel || cycles < s->least_cycles) {
+        return true;
+    const int64_t tasks = choice->n_split * choice->parts;
+    const double turns = (double)tw_ceil_div(tasks, target->tiles);
+    const double barrier = tasks > 1 && target->tiles > 1 ? target->barrier_cycles : 0;
+    const double limit = HOPELESS * (s->least_cycles - barrier) / turns;
+    const tw_cycles price = tw_price_work(s->model, choice, &work, widest_slice(s, choice), limit);
+    const double cycles = tw_total(price) * turns + barrier;
+    if (cycles < s->least_cycles) {
         s->best = *choice;
         s->least_cycles = cycles;
     }
+    return price.exchange > 0;
 }
 
-/* Between bands, sums wait in the second level, beside the band. */
-static void try_blocks(search *s, tw_choice choice) {
+/* Between bands, sums wait in the second level, beside the band and the stream. */
+static bool try_blocks(search *s, tw_choice choice) {
     const tw_target *target = s->model->target;
-    const int64_t m = s->model->problem->m, panel_bytes = choice.panel * tw_element_bytes(&choice);
-    int64_t rows = target->level[target->levels > 1].bytes / 2 / panel_bytes;
+    const int64_t m = tw_max(s->model->problem->m, 1), panel_bytes = choice.panel * tw_element_bytes(&choice);
+    int64_t rows = tw_min(target->level[target->levels > 1].bytes / 2 / panel_bytes, TW_MOST_BLOCK_ROWS);
     if (choice.bands == 1)
-        rows = tw_min(rows, (int64_t)LOCAL_BLOCK_ROWS * choice.kernel->rows);
-    rows = tw_min(tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN), TW_MOST_BLOCK_ROWS);
-    choice.block_rows = s->pins->block_rows ? s->pins->block_rows : rows;
-    consider(s, &choice);
+        rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * choice.kernel->rows);
+    choice.block_rows = s->pins->block_rows ? s->pins->block_rows : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
+    if (!consider(s, &choice))
+        return false;
+    for (int i = 0; i < BLOCK_HALVINGS && choice.bands > 1 && !s->pins->block_rows; i++) {
+        rows /= 2;
+        choice.block_rows = tw_round_up(tw_max(rows, 1), TW_GRAIN);
+        if (choice.block_rows < m / choice.parts)
+            consider(s, &choice);
+    }
+    return true;
 }
 
 static void try_bands(search *s, tw_choice choice) {
@@ -68,8 +82,8 @@ static void try_bands(search *s, tw_choice choice) {
     choice.packed = true;
     choice.bands = pinned ? pinned : tw_max(1, used / most_rows);
     do {
-        if (tw_widest_band(used, choice.bands) <= most_rows)
-            try_blocks(s, choice);
+        if (tw_widest_band(used, choice.bands) <= most_rows && !try_blocks(s, choice))
+            return;
         choice.bands += tw_ceil_div(choice.bands, 4);
     } while (!pinned && used / choice.bands >= FEWEST_BAND_ROWS);
 }
@@ -144,7 +158,7 @@ tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout
     const double most_bytes = bounded ? fmax(2 * csr_bytes, SMALL_PLAN_BYTES) : INFINITY;
 
     for (uint64_t too_large = 0;;) {
-        search s = {model, pins, most_bytes, {0}, 0};
+        search s = {model, pins, most_bytes, {0}, INFINITY};
         const tw_kernel *kernel;
         int winner = 0;
         for (int i = 0; (kernel = tw_kernel_at(model->target->isa, model->problem->dtype, i));

@@ -13,9 +13,9 @@ static tw_target host = {
     .hertz = 3e9,
     .levels = 4,
     /* The sizes stand where the system does not tell. */
-    .level = {{32 << 10, 64}, {512 << 10, 28}, {2 << 20, 16}, {1 << 30, 4}},
-    .exchange_rate = 16,
-    .barrier_cycles = 3000, /* waking a spinning team, and waiting for it */
+    .level = {{32 << 10, 128}, {512 << 10, 44}, {2 << 20, 12}, {1 << 30, 6}},
+    .exchange_rate = 12,
+    .barrier_cycles = 4000, /* waking a spinning team, and waiting for it */
 };
 
 static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t bytes,
