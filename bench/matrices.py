@@ -20,7 +20,10 @@ def generated(kind: str) -> Patterns:
         return
     for nodes, degree in (3000, 4), (20_000, 5), (20_000, 16):
         ends = (nodes * rng.random((2, nodes * degree)) ** 2).astype(int)  # a few nodes are hubs
-        yield f"hubs-{nodes}-{degree}", sp.csr_array((np.ones(nodes * degree), ends), (nodes, nodes))
+        yield (
+            f"hubs-{nodes}-{degree}",
+            sp.csr_array((np.ones(nodes * degree), ends), (nodes, nodes)),
+        )
     for side in 60, 150, 300:
         line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
         yield f"grid-{side}", sp.csr_array(sp.kron(line, line, "csr"))

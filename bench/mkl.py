@@ -25,8 +25,12 @@ def product(a: sp.csr_array, b: np.ndarray, c: np.ndarray) -> Call:
     layout = ROW_MAJOR if b.flags.c_contiguous and c.flags.c_contiguous else COLUMN_MAJOR
     pointers, columns = a.indptr.astype(np.int32), a.indices.astype(np.int32)
     handle, description, n = ctypes.c_void_p(), Description(GENERAL), b.shape[1]
-    arrays = [x.ctypes.data_as(ctypes.c_void_p) for x in (pointers, pointers[1:], columns, a.data, b, c)]
-    getattr(LIBRARY, f"mkl_sparse_{letter}_create_csr")(ctypes.byref(handle), 0, *a.shape, *arrays[:4])
+    arrays = [
+        x.ctypes.data_as(ctypes.c_void_p) for x in (pointers, pointers[1:], columns, a.data, b, c)
+    ]
+    getattr(LIBRARY, f"mkl_sparse_{letter}_create_csr")(
+        ctypes.byref(handle), 0, *a.shape, *arrays[:4]
+    )
     if n == 1:
         LIBRARY.mkl_sparse_set_mv_hint(handle, NON_TRANSPOSE, description, 1000)
         name, operands = "mv", (arrays[4], real(0), arrays[5])

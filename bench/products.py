@@ -16,14 +16,23 @@ Source = Callable[[str], Patterns]
 MOST_DENSE_ELEMENTS = 1 << 25
 
 
-def product(name: str, pattern: sp.csr_array, n: int, dtype: type = np.float32, linear: bool = False) -> Case:
+def product(
+    name: str, pattern: sp.csr_array, n: int, dtype: type = np.float32, linear: bool = False
+) -> Case:
     """a @ b. With `linear`, b and c are the transposes of row-major arrays, as in x @ a.T."""
     m, k = pattern.shape
     a = sp.csr_array((normal(pattern.nnz, dtype=dtype), pattern.indices, pattern.indptr), (m, k))
-    b, c = (normal(n, rows, dtype=dtype).T if linear else normal(rows, n, dtype=dtype) for rows in (k, m))
+    b, c = (
+        normal(n, rows, dtype=dtype).T if linear else normal(rows, n, dtype=dtype)
+        for rows in (k, m)
+    )
     w, torch_b, torch_c = tw.SparseMatrix(a), torch.from_numpy(b), torch.from_numpy(c)
     torch_a = torch.sparse_csr_tensor(a.indptr, a.indices, a.data, a.shape, check_invariants=True)
-    calls = {OURS: lambda: tw.matmul(w, b, out=c), "SciPy": lambda: a @ b, "PyTorch CSR": lambda: torch_a @ torch_b}
+    calls = {
+        OURS: lambda: tw.matmul(w, b, out=c),
+        "SciPy": lambda: a @ b,
+        "PyTorch CSR": lambda: torch_a @ torch_b,
+    }
     if mkl.LIBRARY:
         calls["MKL sparse"] = mkl.product(a, b, c)
     if m * k <= MOST_DENSE_ELEMENTS and a.nnz > m * k / 100:
@@ -31,7 +40,9 @@ def product(name: str, pattern: sp.csr_array, n: int, dtype: type = np.float32, 
         torch_dense = torch.from_numpy(dense)
         calls["NumPy dense"] = lambda: np.matmul(dense, b, out=c)
         calls["PyTorch dense"] = lambda: torch.mm(torch_dense, torch_b, out=torch_c)
-    return Case(f"{name}, n = {n}, {a.dtype}", calls, a.astype(np.float64) @ b, 2 * a.nnz * n, "GFLOP/s")
+    return Case(
+        f"{name}, n = {n}, {a.dtype}", calls, a.astype(np.float64) @ b, 2 * a.nnz * n, "GFLOP/s"
+    )
 
 
 def pruned(source: Source) -> Iterator[Case]:
@@ -48,7 +59,9 @@ def narrow(source: Source) -> Iterator[Case]:
 
 def graph(source: Source) -> Iterator[Case]:
     widths = cycle([(128, np.float32), (32, np.float64), (64, np.float32)])
-    return (product(name, a, *width) for (name, a), width in zip(source("graphs"), widths, strict=False))
+    return (
+        product(name, a, *width) for (name, a), width in zip(source("graphs"), widths, strict=False)
+    )
 
 
 SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph)}

@@ -26,12 +26,17 @@ def machine() -> str:
 
 
 def table(suites: dict[str, list[Result]]) -> str:
-    lines = ["| suite | cases | geometric mean | worst | best | median rate | fastest peer most often |", "|---" * 7 + "|"]
+    lines = [
+        "| suite | cases | geometric mean | worst | best | median rate | fastest peer most often |",
+        "|---" * 7 + "|",
+    ]
     for suite, results in suites.items():
         speedups, peers = [r.speedup for r in results], Counter(r.peer for r in results)
         rate = f"{statistics.median(r.rate for r in results):.0f} {results[0].unit}"
         figures = (f"{x:.2f}x" for x in (mean(results), min(speedups), max(speedups)))
-        lines.append(f"| {' | '.join([suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]])} |")
+        lines.append(
+            f"| {' | '.join([suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]])} |"
+        )
     return "\n".join(lines)
 
 
@@ -50,7 +55,9 @@ def chart(suites: dict[str, list[Result]]) -> str:
         f'<text x="{LEFT}" y="20">Times the fastest peer: each case, and the geometric mean</text>',
     ]
     for tick in (2.0**power for power in range(low, high + 1)):
-        parts.append(f'<path d="M{x(tick)} {TOP}V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
+        parts.append(
+            f'<path d="M{x(tick)} {TOP}V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>'
+        )
         parts.append(f'<text x="{x(tick)}" y="{bottom + 18}" text-anchor="middle">{tick:g}x</text>')
     for row, (suite, results) in enumerate(suites.items()):
         y = TOP + ROW * row + ROW // 2
@@ -60,7 +67,9 @@ def chart(suites: dict[str, list[Result]]) -> str:
                 f'<circle cx="{x(r.speedup)}" cy="{y + (i % 5 - 2) * 4}" r="4" fill="#2b6cb0" '
                 f'opacity="0.6"><title>{html.escape(r.name)}: {r.speedup:.2f}x {r.peer}</title></circle>'
             )
-        parts.append(f'<path d="M{x(mean(results))} {y - 16}v32" stroke="#c53030" stroke-width="3"/>')
+        parts.append(
+            f'<path d="M{x(mean(results))} {y - 16}v32" stroke="#c53030" stroke-width="3"/>'
+        )
     return "\n".join([*parts, "</svg>\n"])
 
 

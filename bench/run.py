@@ -44,15 +44,29 @@ def measure(case: Case, rounds: int, pause: float) -> Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default")
-    parser.add_argument("--layers", type=Path, nargs="+", metavar="FOLDER", help="pruned layers; else generated")
-    parser.add_argument("--graphs", type=Path, nargs="+", metavar="FOLDER", help="graphs; else generated")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default"
+    )
+    parser.add_argument(
+        "--layers", type=Path, nargs="+", metavar="FOLDER", help="pruned layers; else generated"
+    )
+    parser.add_argument(
+        "--graphs", type=Path, nargs="+", metavar="FOLDER", help="graphs; else generated"
+    )
     parser.add_argument("--only", default="", help="cases whose name holds this")
     parser.add_argument("--rounds", type=int, default=7, help="turns that each library takes")
     parser.add_argument(
-        "--pause", type=float, default=0.1, help="seconds between turns, for idle thread pools to stop spinning"
+        "--pause",
+        type=float,
+        default=0.1,
+        help="seconds between turns, for idle thread pools to stop spinning",
     )
-    parser.add_argument("--write", type=Path, metavar="PAGE", help="put the table in this page, and the chart beside it")
+    parser.add_argument(
+        "--write",
+        type=Path,
+        metavar="PAGE",
+        help="put the table in this page, and the chart beside it",
+    )
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")

@@ -38,7 +38,8 @@ bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
 static int take_array(PyObject *array, bool writable, tw_tensor *tensor) {
     if (view_array(array, writable, tensor))
         return 1;
-    PyErr_SetString(PyExc_TypeError, writable ? "expected a writable ndarray" : "expected an ndarray");
+    PyErr_SetString(PyExc_TypeError,
+                    writable ? "expected a writable ndarray" : "expected an ndarray");
     return 0;
 }
 

@@ -7,8 +7,8 @@ static int take_arrays(PyObject *tuple, void *arrays) {
     tw_sparse_arrays *a = arrays;
     tw_tensor outer, inner, values;
     if (!PyArg_ParseTuple(tuple, "i(LL)(LL)O&O&O&", &a->format, &a->rows, &a->columns,
-                          &a->block_rows, &a->block_columns, take_input, &outer, take_input,
-                          &inner, take_input, &values))
+                          &a->block_rows, &a->block_columns, take_input, &outer, take_input, &inner,
+                          take_input, &values))
         return 0;
     a->count = inner.shape[0];
     a->index_type = inner.dtype;

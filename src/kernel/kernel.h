@@ -13,8 +13,8 @@
  *   dense    one for all, 16 bits      likewise
  *   direct   one a row, 32 bits        b + index * b_row; B is packed, or read where it lies
  *
- * A `sharing` kernel is a sparse one for pairs of rows. A pair's first steps are *shared*: both rows
- * have the same index there, and one load of B serves both.
+ * A `sharing` kernel is a sparse one for pairs of rows. A pair's first steps are *shared*: both
+ * rows have the same index there, and one load of B serves both.
  *
  * Rows with no entry for a step are padded with the value -0.0, which no entry has (a stored zero
  * is +0.0). Sparse padding points at a row of zeros. Dense padding meets real data, so a band with
@@ -41,7 +41,8 @@ typedef struct {
     int64_t groups;
     const uint32_t *steps; /* for each group */
     const uint16_t *rows;  /* for each group, the rows that it adds to */
-    const uint16_t *shared; /* for each group, its shared steps; NULL unless the kernel is sharing */
+    const uint16_t
+        *shared; /* for each group, its shared steps; NULL unless the kernel is sharing */
     const void *indices, *values;
 } tw_stream;
 

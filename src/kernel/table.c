@@ -39,7 +39,8 @@ const char *tw_family_name(tw_family family) {
 
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
     tw_kernel_name name;
-    snprintf(name.text, sizeof name.text, "%s%s-%dx%d-%s", tw_family_name(kernel->family), kernel->narrow ? "-narrow" : "",
-             kernel->rows, kernel->unit * kernel->units, tw_isa_name(kernel->set->isa));
+    snprintf(name.text, sizeof name.text, "%s%s-%dx%d-%s", tw_family_name(kernel->family),
+             kernel->narrow ? "-narrow" : "", kernel->rows, kernel->unit * kernel->units,
+             tw_isa_name(kernel->set->isa));
     return name;
 }

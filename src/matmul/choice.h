@@ -24,6 +24,7 @@ enum { TW_GRAIN = 16 };
 typedef struct {
     const tw_kernel *kernel;
     bool packed, prefetch;
+    bool sorted; /* whether a sweep's rows go by length, or keep their own order */
     int64_t n_split, parts, bands, block_rows;
     int64_t strip, panel; /* in columns; slices and panels are whole strips, but for the last */
 } tw_choice;

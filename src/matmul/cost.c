@@ -1,9 +1,9 @@
-/* A task costs its instructions plus its traffic. Instructions are counted by kind. A byte is priced
- * by the level that it comes from, which follows from how many bytes pass between two uses of it.
- * Sweeps are compute; packing B and storing C are exchange.
+/* A task costs its instructions plus its traffic. Instructions are counted by kind. A byte is
+ * priced by the level that it comes from, which follows from how many bytes pass between two uses
+ * of it. Sweeps are compute; packing B and storing C are exchange.
  *
- * The constants are a least-squares fit to the times of some 2,500 plans of pruned layers and graphs,
- * on a Skylake server core. Only their ratios steer the search. */
+ * The constants are a least-squares fit to the times of some 2,500 plans of pruned layers and
+ * graphs, on a Skylake server core. Only their ratios steer the search. */
 #include "matmul/cost.h"
 
 /* Cycles in a step. */
@@ -66,7 +66,8 @@ static double step_instructions(const task *t) {
         return fmas + values * GATHERED_PIECE;
     if (kernel->narrow) {
         const double columns = t->strip / t->element;
-        return fmas + values * t->vectors / columns * VECTOR_LOAD + t->fetches * columns * SCALAR_LOAD;
+        return fmas + values * t->vectors / columns * VECTOR_LOAD +
+               t->fetches * columns * SCALAR_LOAD;
     }
     const bool ragged = t->model->problem->n % kernel->unit;
     const double load = VECTOR_LOAD + (t->choice->packed ? 0 : ragged ? SPLIT_LOAD : IN_PLACE_LOAD);
@@ -97,10 +98,13 @@ static double fetch_cycles(const task *t) {
     }
     for (int l = 1; l < target->levels; l++) {
         const double rows = USABLE * (double)target->level[l - 1].bytes / room;
-        const double misses = dense ? t->band > rows : tw_expected_misses(profile, rows * (double)choice->bands);
+        const double misses =
+            dense ? t->band > rows : tw_expected_misses(profile, rows * (double)choice->bands);
         cycles += fmax(misses - first_uses, 0) * surcharge(target, l);
     }
-    return cycles * (dense ? t->strip : fmax(t->strip, TW_CACHE_LINE));
+    return cycles *
+           (dense ? t->strip
+                  : fmax(t->strip, TW_CACHE_LINE) + (choice->packed ? 0 : 2 * RUN_START_BYTES));
 }
 
 /* B's rows, the sums between bands, and A's stream, which is read again for each strip. */
@@ -108,17 +112,21 @@ static double sweep_traffic(const task *t) {
     const double of_sweep = t->stream / fmax(t->work->sweeps, 1), rows = t->block + t->band;
     double sums = 0;
     if (t->choice->bands > 1 || !stored_by_kernel(t))
-        sums = t->work->groups * t->choice->kernel->rows * t->strip * byte_cycles(t, of_sweep + rows * t->panel);
-    const double stream = byte_cycles(t, t->footprint) +
-                          (t->panels - 1) * byte_cycles(t, t->stream + (t->footprint - t->stream) / t->panels) +
-                          (t->strips - t->panels) * byte_cycles(t, of_sweep + rows * t->strip);
-    return t->strips * (t->fetches * fetch_cycles(t) + SUMMED * sums) + STREAMED * t->stream * stream;
+        sums = t->work->groups * t->choice->kernel->rows * t->strip *
+               byte_cycles(t, of_sweep + rows * t->panel);
+    const double stream =
+        byte_cycles(t, t->footprint) +
+        (t->panels - 1) * byte_cycles(t, t->stream + (t->footprint - t->stream) / t->panels) +
+        (t->strips - t->panels) * byte_cycles(t, of_sweep + rows * t->strip);
+    return t->strips * (t->fetches * fetch_cycles(t) + SUMMED * sums) +
+           STREAMED * t->stream * stream;
 }
 
 /* For copying `rows` rows of the slice between one of the caller's arrays and scratch. */
 static double copy_instructions(const task *t, tw_order order, double rows) {
     const double vectors = ceil(t->strip / t->vector);
-    const bool one_run = t->strip < TW_CACHE_LINE && t->strip == (double)t->model->problem->n * t->element;
+    const bool one_run =
+        t->strip < TW_CACHE_LINE && t->strip == (double)t->model->problem->n * t->element;
     const double row = order == TW_SCATTERED    ? t->strip / t->element * SCALAR_LOAD + MOVED_ROW
                        : order == TW_BY_COLUMNS ? vectors * TURNED_VECTOR
                        : one_run                ? t->strip / t->vector * MOVED_VECTOR
@@ -126,11 +134,13 @@ static double copy_instructions(const task *t, tw_order order, double rows) {
     return rows * t->strips * row;
 }
 
-/* For `rows` rows of the slice, `at_once` at a time, in one of the caller's arrays of `all` rows. */
+/* For `rows` rows of the slice, `at_once` at a time, in one of the caller's arrays of `all` rows.
+ */
 static double far_traffic(const task *t, tw_order order, double rows, double at_once, int64_t all) {
     const double run = order == TW_BY_ROWS ? t->panel : fmax(at_once, 1) * t->element;
     const double line = (double)(order == TW_BY_ROWS ? t->model->problem->n : all) * t->element;
-    return rows * t->slice * byte_cycles(t, t->footprint) * (run < line ? 1 + RUN_START_BYTES / run : 1);
+    return rows * t->slice * byte_cycles(t, t->footprint) *
+           (run < line ? 1 + RUN_START_BYTES / run : 1);
 }
 
 static double exchange(const task *t) {
@@ -140,7 +150,8 @@ static double exchange(const task *t) {
     if (!stored_by_kernel(t))
         cycles += copy_instructions(t, problem->c_order, work->rows);
     if (!t->choice->packed)
-        return cycles + READ_IN_PLACE * far_traffic(t, TW_BY_ROWS, fmin(t->band, work->steps), 0, 0);
+        return cycles +
+               READ_IN_PLACE * far_traffic(t, TW_BY_ROWS, fmin(t->band, work->steps), 0, 0);
     return cycles + copy_instructions(t, problem->b_order, work->packed_rows) +
            far_traffic(t, problem->b_order, work->packed_rows, t->band, problem->k) +
            work->packed_rows * t->slice * byte_cycles(t, t->band * t->panel);
@@ -166,7 +177,8 @@ tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, c
     t.slice = (double)columns * t.element;
     t.strip = (double)tw_round_up(columns, kernel->unit) * t.element / t.strips;
     t.panel = t.strip * t.strips / t.panels;
-    t.vectors = t.strip / t.vector * (t.vector < tw_isa_vector_bytes(model->target->isa) ? HALF_VECTOR : 1);
+    t.vectors =
+        t.strip / t.vector * (t.vector < tw_isa_vector_bytes(model->target->isa) ? HALF_VECTOR : 1);
     t.footprint = t.stream + (work->rows + used) * t.slice +
                   ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
     const double instructions = sweep_instructions(&t);
@@ -175,12 +187,29 @@ tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, c
     return (tw_cycles){.exchange = exchange(&t), .compute = instructions + sweep_traffic(&t)};
 }
 
-bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice) {
-    const tw_target *target = model->target;
-    const double row = (double)model->problem->n * (double)tw_element_bytes(choice) /
-                       (double)(choice->parts * choice->n_split);
-    const double c = (double)model->problem->m * row, b = (double)model->profile->used * row;
+/* The bytes that one tile writes. */
+static double share_of_c(const tw_matmul_model *model, const tw_choice *choice) {
+    return (double)model->problem->m * (double)model->problem->n *
+           (double)tw_element_bytes(choice) / (double)(choice->parts * choice->n_split);
+}
+
+static bool fills_half_of(const tw_matmul_model *model, int level, double bytes) {
+    return level < model->target->levels - 1 &&
+           2 * bytes > (double)model->target->level[level].bytes;
+}
+
+/* Neighbouring rows share columns, which the dense family needs. For the direct one they are also
+ * one run of C, which beats fewer mispredictions once C is out of the cache. */
+bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice) {
     if (choice->kernel->family != TW_DIRECT)
-        return target->levels > 1 && 2 * c > (double)target->level[1].bytes;
-    return target->levels > 2 && 2 * (b + c) > (double)target->level[2].bytes;
+        return choice->kernel->family == TW_SPARSE;
+    return choice->strip * tw_element_bytes(choice) <= TW_CACHE_LINE ||
+           !fills_half_of(model, 1, share_of_c(model, choice));
+}
+
+bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice) {
+    if (choice->kernel->family != TW_DIRECT)
+        return fills_half_of(model, 1, share_of_c(model, choice));
+    const double row = (double)model->problem->n * (double)tw_element_bytes(choice);
+    return fills_half_of(model, 2, (double)model->profile->used * row / (double)choice->n_split);
 }

@@ -18,6 +18,9 @@ typedef struct {
 tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work,
                         int64_t columns, double limit);
 
+/* Whether a sweep's rows are better sorted by length than left in order. */
+bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice);
+
 /* Whether the operands are far enough for prefetching to repay the loads that it takes. */
 bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice);
 

@@ -1,5 +1,5 @@
 /* A layout is built sweep by sweep: list the rows' segments in the band, put them in order, and
- * write their groups. The dense family keeps the rows' own order, where neighbours share columns. */
+ * write their groups. */
 #include "matmul/layout.h"
 
 #include <string.h>
@@ -12,12 +12,12 @@ enum { ROW_WEIGHT = 3 };
 typedef struct {
     const tw_profile *profile;
     tw_layout *layout;
-    int64_t steps;             /* so far */
-    int64_t first_rank;        /* of the band at hand */
+    int64_t steps;                /* so far */
+    int64_t first_rank;           /* of the band at hand */
     tw_segment *rows;             /* of the block at hand, each at that band */
     tw_segment *listed, *sorting; /* those in its sweep */
     tw_signature *signatures;
-    uint64_t *named;           /* a bit for each rank of a band, all zero between uses */
+    uint64_t *named; /* a bit for each rank of a band, all zero between uses */
 } builder;
 
 static uint16_t packed_index(const builder *b, int64_t rank) {
@@ -60,15 +60,17 @@ static int64_t add_pair(builder *b, const tw_segment *rows, int64_t count, int64
     if (!indices || !its_shared)
         return -1;
     *its_shared = (uint16_t)shared;
-    const int32_t *first = b->profile->ranks + pair[0].begin, *second = b->profile->ranks + pair[1].begin;
+    const int32_t *first = b->profile->ranks + pair[0].begin,
+                  *second = b->profile->ranks + pair[1].begin;
     for (int64_t i = 0, j = 0, both = 0; i < pair[0].count || j < pair[1].count;) {
         const int64_t x = i < pair[0].count ? first[i] : zero_rank;
         const int64_t y = j < pair[1].count ? second[j] : zero_rank;
         const bool share = x == y && both < shared;
         if (share)
             indices[2 * both + 1] = packed_index(b, x);
-        indices[share ? 2 * both : x <= y ? 2 * (shared + i - both) : 2 * (shared + j - both) + 1] =
-            packed_index(b, tw_min(x, y));
+        indices[share    ? 2 * both
+                : x <= y ? 2 * (shared + i - both)
+                         : 2 * (shared + j - both) + 1] = packed_index(b, tw_min(x, y));
         both += share;
         i += x <= y;
         j += share || x > y;
@@ -102,7 +104,7 @@ static tw_status add_group(builder *b, const tw_segment *rows, int64_t count, in
     const tw_kernel *kernel = b->layout->choice.kernel;
     int64_t steps = kernel->family == TW_DIRECT  ? add_direct(b, rows)
                     : kernel->family == TW_DENSE ? add_dense(b, rows, count)
- : kernel->sharing ? add_pair(b, rows, count, end_rank)
+                    : kernel->sharing            ? add_pair(b, rows, count, end_rank)
                                                  : add_sparse(b, rows, count, end_rank);
     uint32_t *its_steps = tw_array_extend(&b->layout->steps, 1, sizeof *its_steps);
     uint16_t *its_rows = tw_array_extend(&b->layout->rows, kernel->rows, sizeof *its_rows);
@@ -135,14 +137,14 @@ static tw_status add_sweep(builder *b, int64_t first_row, int64_t rows, int64_t 
         while (entry < ends[row->row] && b->profile->ranks[entry] < end_rank)
             entry++;
         row->count = (uint32_t)(entry - row->begin);
-        if (row->count)
+        if (row->count || choice->kernel->family == TW_DIRECT)
             b->listed[count++] = *row;
     }
-    if (choice->kernel->family != TW_DENSE)
+    if (choice->sorted)
         tw_sort_by_length(b->listed, count, b->sorting);
     if (choice->kernel->sharing)
         tw_pair_up(b->profile->ranks, b->listed, count, b->sorting, b->signatures);
-    for (int64_t i = 0; (band == 0 || band == choice->bands - 1) && i < rows; i++)
+    for (int64_t i = 0; (band == 0 || band == choice->bands - 1) && count < rows; i++)
         if (!b->rows[i].count)
             b->listed[count++] = b->rows[i];
 
@@ -238,7 +240,7 @@ tw_status tw_lay_out(const tw_profile *profile, const tw_choice *choice, tw_layo
                                       .listed = segments + choice->block_rows,
                                       .sorting = segments + 2 * choice->block_rows,
                                       .signatures = signatures,
-.named = named});
+                                      .named = named});
     }
     free(segments);
     free(signatures);

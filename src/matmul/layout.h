@@ -48,14 +48,14 @@ static inline const tw_band_sweep *tw_sweep_at(const tw_layout *layout, int64_t 
 static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_sweep *sweep,
                                      const char *values) {
     const tw_kernel *kernel = layout->choice.kernel;
-    return (tw_stream){sweep[1].first_group - sweep->first_group,
-                       (const uint32_t *)layout->steps.items + sweep->first_group,
-                       (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
+    return (tw_stream){
+        sweep[1].first_group - sweep->first_group,
+        (const uint32_t *)layout->steps.items + sweep->first_group,
+        (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
         kernel->sharing ? (const uint16_t *)layout->shared.items + sweep->first_group : NULL,
-                       (const char *)layout->indices.items +
-                           sweep->first_step * tw_indices_per_step(kernel) * tw_index_bytes(kernel),
-                       values +
-                           sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)};
+        (const char *)layout->indices.items +
+            sweep->first_step * tw_indices_per_step(kernel) * tw_index_bytes(kernel),
+        values + sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)};
 }
 
 #endif

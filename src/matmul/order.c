@@ -10,7 +10,8 @@ enum { DIGIT_BITS = 6, DIGITS = 1 << DIGIT_BITS };
 typedef uint32_t sort_key(const tw_segment *item);
 
 /* A stable radix sort, largest key first, of `count` items that are `width` segments each. */
-static inline void sort(tw_segment *items, int64_t count, int64_t width, sort_key *key, tw_segment *spare) {
+static inline void sort(tw_segment *items, int64_t count, int64_t width, sort_key *key,
+                        tw_segment *spare) {
     uint64_t bits = 0;
     for (int64_t i = 0; i < count; i++)
         bits |= key(&items[i * width]);
@@ -21,7 +22,8 @@ static inline void sort(tw_segment *items, int64_t count, int64_t width, sort_ke
             places[(~key(item) >> shift) % DIGITS + 1]++;
         tw_counts_to_cursors(places, DIGITS);
         for (const tw_segment *item = spare; item < spare + count * width; item += width)
-            memcpy(&items[width * places[(~key(item) >> shift) % DIGITS + 1]++], item, (size_t)width * sizeof *item);
+            memcpy(&items[width * places[(~key(item) >> shift) % DIGITS + 1]++], item,
+                   (size_t)width * sizeof *item);
     }
 }
 
@@ -71,12 +73,15 @@ void tw_pair_up(const int32_t *ranks, tw_segment *rows, int64_t count, tw_segmen
     for (int64_t i = 0; i < count; i++) {
         signatures[i] = (tw_signature){0};
         for (int64_t entry = rows[i].begin; entry < rows[i].begin + rows[i].count; entry++)
-            signatures[i].words[(uint32_t)ranks[entry] / 64 % TW_SIGNATURE_WORDS] |= 1ULL << (uint32_t)ranks[entry] % 64;
+            signatures[i].words[(uint32_t)ranks[entry] / 64 % TW_SIGNATURE_WORDS] |=
+                1ULL << (uint32_t)ranks[entry] % 64;
     }
     for (int64_t i = 0; i + 1 < count; i += 2) {
         int64_t best = i + 1, least = INT64_MAX;
         for (int64_t j = i + 1; j < tw_min(count, i + 1 + TW_PARTNERS_TRIED) && least > 0; j++) {
-            int64_t cost = distance(&signatures[i], &signatures[j]) + tw_max(rows[i].count, rows[j].count) - tw_min(rows[i].count, rows[j].count);
+            int64_t cost = distance(&signatures[i], &signatures[j]) +
+                           tw_max(rows[i].count, rows[j].count) -
+                           tw_min(rows[i].count, rows[j].count);
             best = cost < least ? j : best;
             least = tw_min(cost, least);
         }

@@ -22,7 +22,8 @@ typedef struct {
     uint64_t words[TW_SIGNATURE_WORDS];
 } tw_signature;
 
-/* How many rows are looked at for each row's partner. The gain grows as the root of its logarithm. */
+/* How many rows are looked at for each row's partner. The gain grows as the root of its logarithm.
+ */
 enum { TW_PARTNERS_TRIED = 48 };
 
 /* Longest first, and stable. `spare` and `signatures` are room for `count` items. */

@@ -1,5 +1,6 @@
 /* What the planner learns from one pass over a pattern: enough to estimate any candidate's work in
- * constant time. Columns without entries are left out, unless few; the others are numbered by *rank*. */
+ * constant time. Columns without entries are left out, unless few; the others are numbered by
+ * *rank*. */
 #ifndef TW_MATMUL_PROFILE_H
 #define TW_MATMUL_PROFILE_H
 

@@ -9,8 +9,8 @@ enum {
     WIDEST_PANEL_BYTES = 2048, /* bounds the scratch, whatever n is */
     FEWEST_BAND_ROWS = 32,
     BLOCK_HALVINGS = 2,
-    LOCAL_BLOCK_GROUPS = 128, /* with one band: enough to sort, and few enough to keep locality */
-    SMALL_PLAN_BYTES = 4096 /* always allowed */
+    LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
+    SMALL_PLAN_BYTES = 4096   /* always allowed */
 };
 
 /* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
@@ -52,11 +52,15 @@ static bool consider(search *s, const tw_choice *choice) {
 /* Between bands, sums wait in the second level, beside the band and the stream. */
 static bool try_blocks(search *s, tw_choice choice) {
     const tw_target *target = s->model->target;
-    const int64_t m = tw_max(s->model->problem->m, 1), panel_bytes = choice.panel * tw_element_bytes(&choice);
-    int64_t rows = tw_min(target->level[target->levels > 1].bytes / 2 / panel_bytes, TW_MOST_BLOCK_ROWS);
-    if (choice.bands == 1)
+    const int64_t m = tw_max(s->model->problem->m, 1),
+                  panel_bytes = choice.panel * tw_element_bytes(&choice);
+    int64_t rows =
+        tw_min(target->level[target->levels > 1].bytes / 2 / panel_bytes, TW_MOST_BLOCK_ROWS);
+    choice.sorted = tw_sorting_pays(s->model, &choice);
+    if (choice.bands == 1 && choice.sorted)
         rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * choice.kernel->rows);
-    choice.block_rows = s->pins->block_rows ? s->pins->block_rows : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
+    choice.block_rows = s->pins->block_rows ? s->pins->block_rows
+                                            : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
     if (!consider(s, &choice))
         return false;
     for (int i = 0; i < BLOCK_HALVINGS && choice.bands > 1 && !s->pins->block_rows; i++) {
@@ -104,7 +108,8 @@ static void try_panels(search *s, tw_choice choice) {
         try_bands(s, choice);
         return;
     }
-    const int64_t most = tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
+    const int64_t most =
+        tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
     for (int64_t wide = 1; wide < 2 * most; wide *= 2) {
         choice.panel = tw_min(wide, most) * choice.strip;
         try_bands(s, choice);

@@ -6,8 +6,8 @@
 typedef struct {
     const tw_layout *layout;
     const tw_csr *csr;
-    const int32_t *band; /* the columns of the band at hand */
-    int32_t last_column; /* and the last of them */
+    const int32_t *band;     /* the columns of the band at hand */
+    int32_t last_column;     /* and the last of them */
     uint64_t per_index_step; /* 2^32 over it, rounded up: exact for 16-bit indices */
 } packer;
 
@@ -71,7 +71,9 @@ tw_status tw_pack_values(const tw_layout *layout, const tw_csr *csr, void *value
     int64_t *cursors = tw_allocate(layout->choice.block_rows, sizeof *cursors);
     if (!cursors)
         return TW_ERROR_MEMORY;
-    packer p = {.layout = layout, .csr = csr, .per_index_step = (1ULL << 32) / (uint64_t)tw_index_step(&layout->choice) + 1};
+    packer p = {.layout = layout,
+                .csr = csr,
+                .per_index_step = (1ULL << 32) / (uint64_t)tw_index_step(&layout->choice) + 1};
     for (int64_t i = 0; i < layout->blocks.count - 1; i++) {
         const tw_block *block = tw_block_at(layout, i);
         const int64_t *pointers = csr->pattern->pointers + block->first_row;

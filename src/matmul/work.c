@@ -24,7 +24,8 @@ tw_work tw_estimate_work(const tw_profile *profile, const tw_choice *choice) {
     const double outer = fmin(bands, 2); /* these bands list every row */
 
     tw_work work = {.rows = rows, .sweeps = blocks * bands};
-    work.groups = (outer * rows + segments * (1 - outer / bands) + work.sweeps * (height - 1) / 2) / height;
+    work.groups =
+        (outer * rows + segments * (1 - outer / bands) + work.sweeps * (height - 1) / 2) / height;
     if (choice->kernel->family == TW_DENSE) {
         /* Each block ends with a group that is half empty. */
         const double filled = fmax((double)profile->filled_rows / parts, height);
@@ -39,7 +40,8 @@ tw_work tw_estimate_work(const tw_profile *profile, const tw_choice *choice) {
     if (choice->kernel->sharing && segments > 0) {
         const double length = entries / segments;
         work.shared_steps = segments / 2 * shared_steps_of_a_pair(profile, length, used / bands);
-        work.steps += segments / 2 * fmin(0.1 * length, 0.4); /* partners differ a little in length */
+        work.steps +=
+            segments / 2 * fmin(0.1 * length, 0.4); /* partners differ a little in length */
     }
     if (choice->packed)
         work.packed_rows = used * (choice->bands > 1 ? blocks : 1);
@@ -57,7 +59,8 @@ tw_work tw_count_work(const tw_layout *layout, int64_t part) {
         if (sweep == first || sweep->band != sweep[-1].band)
             packed_rows += tw_band_begin(layout->used, choice->bands, sweep->band + 1) -
                            tw_band_begin(layout->used, choice->bands, sweep->band);
-    for (int64_t group = first->first_group; choice->kernel->sharing && group < last->first_group; group++)
+    for (int64_t group = first->first_group; choice->kernel->sharing && group < last->first_group;
+         group++)
         shared_steps += ((const uint16_t *)layout->shared.items)[group];
     return (tw_work){.rows = (double)(end->first_row - begin->first_row),
                      .sweeps = (double)(last - first),
@@ -69,7 +72,9 @@ tw_work tw_count_work(const tw_layout *layout, int64_t part) {
 
 double tw_stream_bytes(const tw_choice *choice, const tw_work *work) {
     const tw_kernel *kernel = choice->kernel;
-    const int64_t step = kernel->rows * tw_element_bytes(choice) + tw_indices_per_step(kernel) * tw_index_bytes(kernel);
-    const size_t header = sizeof(uint32_t) + (size_t)(kernel->rows + kernel->sharing) * sizeof(uint16_t);
+    const int64_t step = kernel->rows * tw_element_bytes(choice) +
+                         tw_indices_per_step(kernel) * tw_index_bytes(kernel);
+    const size_t header =
+        sizeof(uint32_t) + (size_t)(kernel->rows + kernel->sharing) * sizeof(uint16_t);
     return work->steps * (double)step + work->groups * (double)header;
 }

@@ -8,8 +8,12 @@ import tilewise as tw
 
 def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):
     tw.write("<a&b>.mtx", random_sparse(rng, 40, 50))
-    (folder / "page.md").write_text("before\n<!-- bench/run.py writes from here -->old<!-- to here -->\nafter\n")
-    options = "pruned linear narrow graph --layers . --graphs . --rounds 1 --pause 0 --write page.md"
+    (folder / "page.md").write_text(
+        "before\n<!-- bench/run.py writes from here -->old<!-- to here -->\nafter\n"
+    )
+    options = (
+        "pruned linear narrow graph --layers . --graphs . --rounds 1 --pause 0 --write page.md"
+    )
     run(sys.executable, ROOT / "bench" / "run.py", *options.split())
     page = (folder / "page.md").read_text()
     assert page.startswith("before\n") and page.endswith("after\n") and "old" not in page

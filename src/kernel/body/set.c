@@ -11,8 +11,11 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
 /* A kernel whose vectors lie along the panel: `rows` x `most` registers of sums. It has a function
  * for each width, so that each gets its registers allotted alone. */
 #define EACH_WIDTH(X, ...)                                                                         \
-    X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)                        \
-    X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
+    X(1, __VA_ARGS__)                                                                              \
+    X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)      \
+        X(7, __VA_ARGS__) X(8, __VA_ARGS__) X(9, __VA_ARGS__) X(10, __VA_ARGS__)                   \
+            X(11, __VA_ARGS__) X(12, __VA_ARGS__) X(13, __VA_ARGS__) X(14, __VA_ARGS__)            \
+                X(15, __VA_ARGS__) X(16, __VA_ARGS__)
 #define BODY(vectors, name, family, rows, most, ragged)                                            \
     static void name##_##vectors(const wide_strip *s, const tw_stream *stream) {                   \
         if ((vectors) <= (most))                                                                   \
@@ -28,7 +31,9 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
             {EACH_WIDTH(LISTED, name##_ragged, (family) == TW_DIRECT ? (most) : 0)}};              \
         wide_sweep(sweep, bodies);                                                                 \
     }                                                                                              \
-    static const tw_kernel name = {&TW_SYMBOL(tw_set), family, rows, LANES, most, WIDE_INDEX_UNIT, false, WIDE_SHARES(family, rows), sweep_##name}
+    static const tw_kernel name = {                                                                \
+        &TW_SYMBOL(tw_set),        family,      rows, LANES, most, WIDE_INDEX_UNIT, false,         \
+        WIDE_SHARES(family, rows), sweep_##name}
 
 /* Eight sums in flight cover the latency of two FMA pipes. The fewer the rows, the fewer loads go
  * to indices and values; the narrower the strip, the more of its rows fit in L1. */
@@ -37,13 +42,13 @@ WIDE(sparse_2, TW_SPARSE, 2, 4);
 WIDE(sparse_2_wide, TW_SPARSE, 2, VECTOR_REGISTERS < 32 ? 6 : 8);
 WIDE(sparse_4, TW_SPARSE, 4, 2);
 WIDE(sparse_8, TW_SPARSE, 8, 1);
-WIDE(direct, TW_DIRECT, 1, 8);
+WIDE(direct, TW_DIRECT, 1, VECTOR_REGISTERS / 2);
 
 /* Three quarters of the registers hold sums, which leaves a row of B and a value. */
 WIDE(dense, TW_DENSE, 6, VECTOR_REGISTERS / 8);
 
-static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE,     TALL_ROWS, 1,
-                               TALL_COLUMNS,       sizeof(real), true, false, tall_sweep};
+static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE, TALL_ROWS, 1,         TALL_COLUMNS,
+                               sizeof(real),       true,     false,     tall_sweep};
 
 #if VECTOR_BYTES <= 32
 /* A kernel for panels of `width` columns, which put several rows in a vector. */
@@ -51,8 +56,8 @@ static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE,     TALL_ROWS, 1,
     static void sweep_##name(const tw_sweep *sweep) {                                              \
         piece_sweep(sweep, width);                                                                 \
     }                                                                                              \
-    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE, PIECE_ROWS,  width, 1,           \
-                                   sizeof(real), true, false, sweep_##name}
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE, PIECE_ROWS, width,       1,      \
+                                   sizeof(real),       true,      false,      sweep_##name}
 
 PIECES(pieces_1, 1);
 #if LANES > 2
@@ -63,8 +68,8 @@ PIECES(pieces_4, 4);
 #endif
 #endif
 
-static const tw_kernel *const kernels[] = {&sparse_1, &sparse_2, &sparse_2_wide, &sparse_4, &sparse_8,
-                                           &direct,   &dense,    &tall,
+static const tw_kernel *const kernels[] = {&sparse_1, &sparse_2, &sparse_2_wide, &sparse_4,
+                                           &sparse_8, &direct,   &dense,         &tall,
 #if VECTOR_BYTES <= 32
                                            &pieces_1,
 #if LANES > 2

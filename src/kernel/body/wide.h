@@ -14,7 +14,7 @@
 
 enum {
     WIDE_MOST_ROWS = 8,
-    WIDE_MOST_VECTORS = 8,
+    WIDE_MOST_VECTORS = 16,
     WIDE_ROWS_AHEAD = 4, /* of the result, when prefetching */
     WIDE_INDEX_UNIT = 8, /* the largest scale that an x86 address applies for free */
 };
@@ -79,7 +79,10 @@ TW_INLINE uint32_t index_of_two(const uint16_t *indices, int i) {
 TW_INLINE const char *wide_row(const wide_cursor *at, wide_shape shape, int i) {
     const char *row = shape.family == TW_DIRECT
                           ? at->b + ((const uint32_t *)at->indices)[i] * at->b_row
-                          : at->b + (size_t)(shape.family == TW_SPARSE && shape.rows > 1 ? index_of_two((const uint16_t *)at->indices, i) : *(const uint16_t *)at->indices) * WIDE_INDEX_UNIT;
+                          : at->b + (size_t)(shape.family == TW_SPARSE && shape.rows > 1
+                                                 ? index_of_two((const uint16_t *)at->indices, i)
+                                                 : *(const uint16_t *)at->indices) *
+                                        WIDE_INDEX_UNIT;
     TW_SETTLE(row);
     return row;
 }
@@ -101,7 +104,9 @@ TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
             sums[r][v] = vec_fma(value, of_b[v], sums[r][v]);
     }
     at->values += shape.rows;
-    at->indices += shape.family == TW_DIRECT ? 4 * shape.rows : shape.family == TW_DENSE ? 2 : 2 * shape.rows;
+    at->indices += shape.family == TW_DIRECT  ? 4 * shape.rows
+                   : shape.family == TW_DENSE ? 2
+                                              : 2 * shape.rows;
 }
 
 /* Vector by vector, so that two rows of sums need only three more registers. */
@@ -145,7 +150,8 @@ TW_INLINE void wide_groups(const wide_strip *s, const tw_stream *stream, wide_sh
     for (int64_t group = 0; group < stream->groups; group++, rows += shape.rows) {
         if (s->prefetch && group + groups_ahead < stream->groups - 1) {
             TW_UNROLLED_FOR (r, shape.rows)
-                wide_prefetch(s->to + rows[groups_ahead * shape.rows + r] * s->to_row, shape.vectors);
+                wide_prefetch(s->to + rows[groups_ahead * shape.rows + r] * s->to_row,
+                              shape.vectors);
         }
         wide_tile sums;
         wide_start(s, shape, rows, sums);
