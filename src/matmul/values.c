@@ -52,7 +52,7 @@ static void pack_sweep(packer *p, const tw_band_sweep *sweep, const int64_t *end
     const tw_choice *choice = &layout->choice;
     const int64_t end_rank = tw_band_begin(layout->used, choice->bands, sweep->band + 1);
     p->band = layout->columns + tw_band_begin(layout->used, choice->bands, sweep->band);
-    p->last_column = choice->packed && end_rank ? layout->columns[end_rank - 1] : INT32_MAX;
+    p->last_column = !choice->packed ? INT32_MAX : end_rank ? layout->columns[end_rank - 1] : -1;
     for (tw_band_sweep at[2] = {sweep[0], sweep[1]}; at->first_group < sweep[1].first_group;) {
         tw_stream group = tw_stream_of(layout, at, values);
         for (int64_t r = 0; r < choice->kernel->rows; r++) {

@@ -10,12 +10,13 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
 
 /* A kernel whose vectors lie along the panel: `rows` x `most` registers of sums. It has a function
  * for each width, so that each gets its registers allotted alone. */
+/* clang-format off */
 #define EACH_WIDTH(X, ...)                                                                         \
-    X(1, __VA_ARGS__)                                                                              \
-    X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)      \
-        X(7, __VA_ARGS__) X(8, __VA_ARGS__) X(9, __VA_ARGS__) X(10, __VA_ARGS__)                   \
-            X(11, __VA_ARGS__) X(12, __VA_ARGS__) X(13, __VA_ARGS__) X(14, __VA_ARGS__)            \
-                X(15, __VA_ARGS__) X(16, __VA_ARGS__)
+    X(1, __VA_ARGS__)  X(2, __VA_ARGS__)  X(3, __VA_ARGS__)  X(4, __VA_ARGS__)                     \
+    X(5, __VA_ARGS__)  X(6, __VA_ARGS__)  X(7, __VA_ARGS__)  X(8, __VA_ARGS__)                     \
+    X(9, __VA_ARGS__)  X(10, __VA_ARGS__) X(11, __VA_ARGS__) X(12, __VA_ARGS__)                    \
+    X(13, __VA_ARGS__) X(14, __VA_ARGS__) X(15, __VA_ARGS__) X(16, __VA_ARGS__)
+/* clang-format on */
 #define BODY(vectors, name, family, rows, most, ragged)                                            \
     static void name##_##vectors(const wide_strip *s, const tw_stream *stream) {                   \
         if ((vectors) <= (most))                                                                   \
