@@ -31,7 +31,7 @@ int main(void) {
     check(tw_sparse_from_arrays(&arrays, NULL, &w));
     check(tw_sparse_transpose(w, &w_transposed));
 
-    float x[2][3] = {{1, 1, 1}, {4, 5, 6}}, y[2][2], bias[] = {0.5F, 10};
+    float x[2][3] = {{1, 1, 1}, {4, 5, 6}}, y[2][2] = {{0}}, bias[] = {0.5F, 10};
     tw_tensor x_view = tw_matrix_view(x, TW_F32, 2, 3), y_view = tw_matrix_view(y, TW_F32, 2, 2);
     tw_tensor bias_view = tw_tensor_view(bias, TW_F32, 1, (int64_t[]){2});
     tw_plan *plan;

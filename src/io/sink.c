@@ -21,12 +21,12 @@ static bool create_draft(tw_sink *sink) {
     const char *slash = strrchr(sink->destination, '/');
     int folder = slash ? (int)(slash + 1 - sink->destination) : 0;
     do {
-        free(sink->draft);
-        if (asprintf(&sink->draft, "%.*s.tilewise-%d-%u.tmp", folder, sink->destination,
-                     (int)getpid(), drafts++) < 0) {
-            sink->draft = NULL;
+        char *name;
+        if (asprintf(&name, "%.*s.tilewise-%d-%u.tmp", folder, sink->destination, (int)getpid(),
+                     drafts++) < 0)
             return false;
-        }
+        free(sink->draft);
+        sink->draft = name;
         sink->descriptor = open(sink->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     } while (sink->descriptor < 0 && errno == EEXIST);
     return sink->descriptor >= 0;

@@ -61,7 +61,7 @@ static json_t *describe_cost(const tw_plan *plan) {
                      "tiles_used", schedule->tiles_used,
                      "peak_tile_bytes", (json_int_t)all.peak_bytes,
                      "exchange_bytes", (json_int_t)all.exchange_bytes,
-                     "plan_bytes", (json_int_t)(schedule->held_bytes + plan->value_bytes),
+                     "plan_bytes", (json_int_t)schedule->held_bytes + plan->value_bytes,
                      "scratch_bytes", (json_int_t)schedule->scratch_bytes,
                      "stages", stages);
     /* clang-format on */

@@ -28,6 +28,7 @@
 #define TW_INLINE static inline __attribute__((always_inline))
 
 /* For loops over registers: arrays of `vec` stay out of memory only if these vanish. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
 #define TW_UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
 
 /* Hides where a pointer came from. The compiler then addresses through it with plain displacements,

@@ -51,8 +51,7 @@ static void damage_and_read(const char *clean, size_t count) {
 
 TEST(a_damaged_file_is_read_or_refused_by_name) {
     static const char *const texts[] = {
-        "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 3\n1 1 1.5\n3 1 -2e1\n3 2 "
-        "4\n",
+        "%%MatrixMarket matrix coordinate real symmetric\n%\n3 3 2\n1 1 1.5\n3 1 -2e1\n",
         "%%MatrixMarket matrix array integer skew-symmetric\n3 3\n1\n2\n3\n",
         "2, 4, 3\n0 1 3\n2 0 3\n"};
     seed(6);

@@ -111,7 +111,7 @@ TEST(bad_arrays_are_refused_by_row) {
 TEST(new_values_share_the_schedule) {
     tw_sparse *a = small_csr(2, 2, (int32_t[]){0, 1, 2}, (int32_t[]){1, 0}, (double[]){1, 2}),
               *fresh;
-    double c[2];
+    double c[2] = {0};
     const tw_tensor x = tw_tensor_view((double[]){5, 7}, TW_F64, 1, (int64_t[]){2});
     const tw_tensor y = tw_tensor_view(c, TW_F64, 1, (int64_t[]){2});
     OK(tw_matmul(a, TW_LEFT, &x, &y, NULL, NULL));
