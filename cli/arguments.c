@@ -1,7 +1,9 @@
 /* From a command's table of options to getopt's, and to its help. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -64,7 +66,10 @@ arguments parse_arguments(const command *which, int count, char **words) {
         if (code == '?' && optopt && optopt < FIRST_LONG_CODE && words[optind - 1][1] != '-')
             fail_usage(which, "there is no option '-%c'", optopt);
         if (i == total)
-            fail_usage(which, code == ':' ? "'%s' needs a value" : "there is no option '%s'",
+            fail_usage(which,
+                       code == ':' ? "'%s' needs a value"
+                       : optopt    ? "'%s' takes no value"
+                                   : "'%s' is no option, or the start of several",
                        words[optind - 1]);
         if (options[i] == &help) {
             print_help(which, options);
@@ -103,9 +108,24 @@ double real_option(const arguments *args, int option, double otherwise) {
     return value;
 }
 
-const char *required_option(const arguments *args, int option) {
-    const command_option *needed = &args->command->options[option];
-    if (!args->values[option])
-        fail_usage(args->command, "--%s %s is missing", needed->name, needed->value);
-    return args->values[option];
+tw_dtype dtype_option(const arguments *args, int option) {
+    const char *text = args->values[option];
+    for (tw_dtype dtype = TW_F32; text && tw_dtype_size(dtype); dtype++)
+        if (strcmp(text, tw_dtype_name(dtype)) == 0)
+            return dtype;
+    if (text)
+        fail_usage(args->command, "--%s takes a type such as f32 or f64, not '%s'",
+                   args->command->options[option].name, text);
+    return 0;
+}
+
+const char *output_option(const arguments *args, int option) {
+    const char *path = args->values[option], *name = args->command->options[option].name;
+    if (!path)
+        fail_usage(args->command, "--%s FILE is missing", name);
+    if (fnmatch("*.@(npy|mtx)?(.gz)", path, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
+        fail_usage(args->command,
+                   "--%s must end with .npy or .mtx, and then .gz if you like, not '%s'", name,
+                   path);
+    return path;
 }

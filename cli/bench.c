@@ -1,7 +1,6 @@
 /* tilewise bench: what sparsity buys on one matrix. */
 #include <float.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "cli.h"
@@ -128,10 +127,9 @@ static double time_dense(int64_t rows, int64_t columns, int64_t n, tw_dtype dtyp
 
 static void run(const arguments *args) {
     const int64_t n = integer_option(args, WIDTH, 1, 1 << 24, 256);
-    const char *type = args->values[DTYPE] ? args->values[DTYPE] : "f32";
-    if (strcmp(type, "f32") != 0 && strcmp(type, "f64") != 0)
-        fail_usage(args->command, "--dtype takes f32 or f64, not '%s'", type);
-    const tw_dtype dtype = strcmp(type, "f32") == 0 ? TW_F32 : TW_F64;
+    const tw_dtype dtype = args->values[DTYPE] ? dtype_option(args, DTYPE) : TW_F32;
+    if (dtype != TW_F32 && dtype != TW_F64)
+        fail_usage(args->command, "--dtype takes f32 or f64, not '%s'", args->values[DTYPE]);
     tw_sparse *a = take_matrix(args);
     const int64_t rows = tw_sparse_rows(a), columns = tw_sparse_columns(a);
     if (!rows || !columns)
@@ -142,8 +140,8 @@ static void run(const arguments *args) {
     double dense = time_dense(rows, columns, n, dtype), gigaflops = 2e-9 * (double)n;
     printf("matrix    %" PRId64 " x %" PRId64 ", %.0f entries, %.2f%% zeros\n", rows, columns,
            entries, 100 * (1 - entries / elements));
-    printf("product   n = %" PRId64 ", %s, %d threads, planned in %.3f ms\n", n, type,
-           tw_get_num_threads(), 1e3 * sparse.planning);
+    printf("product   n = %" PRId64 ", %s, %d threads, planned in %.3f ms\n", n,
+           tw_dtype_name(dtype), tw_get_num_threads(), 1e3 * sparse.planning);
     printf("check     correct against f64\n");
     printf("sparse    %.4f ms, %.1f GFLOP/s\n", 1e3 * sparse.running,
            gigaflops * entries / sparse.running);
@@ -151,12 +149,7 @@ static void run(const arguments *args) {
            rows > DENSE_SIDE || columns > DENSE_SIDE ? " (scaled up from a part of the matrix)"
                                                      : "");
     printf("speed-up  %.2fx over the dense kernel\n", dense / sparse.running);
-    if (args->values[SHOW_PLAN]) {
-        char *text;
-        check(tw_plan_describe(sparse.plan, TW_TEXT, &text));
-        putchar('\n');
-        print_text(text);
-    }
+    explain(sparse.plan, args->values[SHOW_PLAN], false, NULL);
     tw_plan_free(sparse.plan);
     tw_sparse_free(a);
 }

@@ -34,7 +34,7 @@ struct command {
     command_option options[MOST_OPTIONS]; /* ends with a NULL name */
 };
 
-extern const command mul_command, info_command, bench_command;
+extern const command mul_command, reduce_command, info_command, bench_command;
 
 /* Parses a command's words, the first of which is its name, and serves --help and --threads. */
 arguments parse_arguments(const command *which, int count, char **words);
@@ -43,7 +43,10 @@ arguments parse_arguments(const command *which, int count, char **words);
 int64_t integer_option(const arguments *args, int option, int64_t least, int64_t most,
                        int64_t otherwise);
 double real_option(const arguments *args, int option, double otherwise);
-const char *required_option(const arguments *args, int option);
+tw_dtype dtype_option(const arguments *args, int option); /* 0 if it was not given */
+
+/* The name of a tensor's file to write, which must be given. */
+const char *output_option(const arguments *args, int option);
 
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail_usage(const command *which, const char *format, ...)
@@ -52,6 +55,12 @@ void check(tw_status status);
 
 /* Prints a description, and releases it. */
 void print_text(char *text);
+
+/* NULL is the host. */
+tw_target *open_target(const char *name);
+
+/* Prints a plan, and draws it, as far as is asked. */
+void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_path);
 
 /* On a terminal, a long read shows its progress. */
 tw_sparse *read_sparse(const char *path);

@@ -1,7 +1,7 @@
 /* tilewise info */
 #include "cli.h"
 
-enum { JSON };
+enum { JSON, TARGET };
 
 static void describe_matrix(const char *path, bool json) {
     tw_sparse *a = read_sparse(path);
@@ -26,29 +26,31 @@ static void describe_matrix(const char *path, bool json) {
     tw_sparse_free(a);
 }
 
-static void describe_host(bool json) {
-    tw_target *target;
+static void describe_target(const char *name, bool json) {
+    tw_target *target = open_target(name);
     char *text;
-    check(tw_target_open("host", &target));
     check(tw_target_describe(target, json ? TW_JSON : TW_TEXT, &text));
     print_text(text);
     tw_target_free(target);
 }
 
 static void run(const arguments *args) {
+    if (args->file_count && args->values[TARGET])
+        fail_usage(args->command, "give a matrix or --target, not both");
     if (args->file_count)
         describe_matrix(args->files[0], args->values[JSON]);
     else
-        describe_host(args->values[JSON]);
+        describe_target(args->values[TARGET], args->values[JSON]);
 }
 
 const command info_command = {
     .name = "info",
     .synopsis = "[A] [OPTIONS]",
-    .summary = "Describe a sparse matrix, or this machine.",
+    .summary = "Describe a sparse matrix, or a target such as this machine.",
     .details =
         "A machine's memory is listed from the nearest level on: one tile's share in bytes, and\n"
         "the bytes a cycle that the cost model assumes.",
     .most_files = 1,
     .run = run,
-    .options = {[JSON] = {"json", 0, NULL, "print JSON"}}};
+    .options = {[JSON] = {"json", 0, NULL, "print JSON; a target's can be edited and used as one"},
+                [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file"}}};

@@ -7,7 +7,8 @@
 
 #include "cli.h"
 
-static const command *const commands[] = {&mul_command, &info_command, &bench_command, NULL};
+static const command *const commands[] = {&mul_command, &reduce_command, &info_command,
+                                          &bench_command, NULL};
 
 static void complain(const char *format, va_list values) {
     fputs("tilewise: ", stderr);
@@ -36,11 +37,6 @@ void fail_usage(const command *which, const char *format, ...) {
 void check(tw_status status) {
     if (status != TW_OK)
         fail("%s", tw_last_error());
-}
-
-void print_text(char *text) {
-    fputs(text, stdout);
-    tw_text_free(text);
 }
 
 static void print_help(void) {

@@ -35,7 +35,7 @@ static tw_tensor create_c(const arguments *args, const tw_sparse *a, const tw_te
 }
 
 static void run(const arguments *args) {
-    const char *output = required_option(args, OUTPUT);
+    const char *output = output_option(args, OUTPUT);
     tw_epilogue epilogue = TW_EPILOGUE_INIT;
     epilogue.alpha = real_option(args, ALPHA, 1);
     epilogue.min = args->values[RELU] ? 0 : -INFINITY;

@@ -183,6 +183,9 @@ TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options
 TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
 TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
 
+/* Replaces a file by some text, such as a description, in the same way. */
+TW_API tw_status tw_text_write(const char *path, const char *text);
+
 /* ---- Threads and targets --------------------------------------------------------------------- */
 
 #define TW_MAX_THREADS 1024
@@ -196,11 +199,15 @@ TW_API int tw_get_num_threads(void);
 /* A set of tiles, each a core with private memory, that plans are made for. */
 typedef struct tw_target tw_target;
 
-/* "host" is this machine. TILEWISE_ISA (avx512, avx2, neon, portable) caps its instruction set. */
+#define TW_MAX_TILES 65536
+
+/* "host" is this machine, whose instruction set TILEWISE_ISA (avx512, avx2, neon, portable) caps.
+ * "ipu-mk2" is a model of Graphcore's IPU. Any other name is the path of a JSON file such as
+ * tw_target_describe writes. A plan for any target runs here, and gives the right answer. */
 TW_API tw_status tw_target_open(const char *name, tw_target **out);
 TW_API void tw_target_free(tw_target *target);
 
-typedef enum { TW_TEXT = 1, TW_JSON } tw_notation;
+typedef enum { TW_TEXT = 1, TW_JSON, TW_SVG /* plans only */ } tw_notation;
 
 /* Describes a target in a new string. Release it with tw_text_free. */
 TW_API tw_status tw_target_describe(const tw_target *target, tw_notation notation, char **out);
@@ -214,8 +221,16 @@ typedef struct tw_plan tw_plan;
 
 TW_API void tw_plan_free(tw_plan *plan);
 
-/* The choices made and their predicted cost, in a new string. Release it with tw_text_free. */
+/* The choices made and their predicted cost, or a picture of the tiles' load at each stage, in a
+ * new string. Release it with tw_text_free. */
 TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out);
+
+/* A checked run takes the tiles one by one on the calling thread, and counts what their tasks move
+ * and hold. It stops with TW_ERROR_LIMIT, its output unfinished, at a tile that passes the cap. */
+typedef struct {
+    int64_t tile_bytes;                      /* the cap; 0: the memory of the target's tiles */
+    int64_t exchange_bytes, peak_tile_bytes; /* counted, to compare with the plan's report */
+} tw_check;
 
 typedef struct {
     size_t size;
@@ -224,9 +239,10 @@ typedef struct {
      * call to call, and that grows to the largest plan it has run. */
     void *workspace;
     size_t workspace_bytes;
+    tw_check *check; /* NULL: an ordinary run */
 } tw_run_options;
 #define TW_RUN_OPTIONS_INIT                                                                        \
-    { sizeof(tw_run_options), 0, NULL, 0 }
+    { sizeof(tw_run_options), 0, NULL, 0, NULL }
 
 /* The scratch that a run on at most `threads` threads needs (0: tw_get_num_threads()). */
 TW_API size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads);
@@ -257,11 +273,11 @@ TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b,
 typedef struct {
     size_t size;
     const tw_target *target; /* NULL: the host */
-    /* A kernel's name as reports give it, or the name's first word: sparse, direct or dense. */
+    /* A kernel's name as reports give it, or its first words, such as sparse, direct or dense. */
     const char *kernel;
     int64_t n_split;    /* slices of the dense operand's free dimension */
     int64_t bands;      /* bands of the summed dimension */
-    int64_t panel;      /* columns of a slice that a tile works on at a time */
+    int64_t panel;      /* columns of a slice that a tile works on at a time; rounded up */
     int64_t block_rows; /* rows of partial sums that a tile keeps between bands */
 } tw_matmul_options;
 #define TW_MATMUL_OPTIONS_INIT                                                                     \
@@ -278,6 +294,85 @@ TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tenso
  * planned ones give the planned speed. */
 TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                const tw_epilogue *epilogue, const tw_run_options *run);
+
+/* ---- Reductions ------------------------------------------------------------------------------ */
+
+typedef enum {
+    TW_SUM = 1,
+    TW_SUM_SQUARES,
+    TW_MEAN,
+    TW_PROD,
+    TW_MIN,
+    TW_MAX,
+    TW_LOGSUMEXP,
+    TW_ALL,
+    TW_ANY
+} tw_reduce_op;
+
+/* "sum", "sum_squares" and so on; NULL for a number that is no operation. */
+TW_API const char *tw_reduce_op_name(tw_reduce_op op);
+
+/* The natural type of a result. Floats keep theirs. Integers and bools give TW_I64, but their own
+ * type under min and max, and TW_F64 under mean and logsumexp. all and any give TW_BOOL. */
+TW_API tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input);
+
+/* The most blocks that one reduction's placements may cut its input into. */
+#define TW_MAX_PLACED_BLOCKS (1 << 18)
+
+/* Sums are pairwise. NaN comes through min and max. No terms give the operation's identity, and NaN
+ * for a mean. Integers wrap round. */
+typedef struct {
+    size_t size;
+    tw_reduce_op op;
+    uint64_t axes; /* bit i: axis i is reduced */
+    const tw_tensor *x;
+    const tw_tensor *out; /* x's shape without those axes, or with 1 for them; any type that fits */
+    /* The type that terms are combined in. 0: TW_I64 for an integer result; f64 if x or out is, or
+     * x holds integers; else f32. With a 16-bit type tiles work in f32, and round what they
+     * exchange. */
+    tw_dtype partials;
+    double scale; /* multiplies the result, or is added to a logsumexp; NaN: none */
+    int update;   /* combines the result with what out holds, by the operation itself */
+    /* Where x and out lie, or NULL for wherever the planner likes. Each is a tensor of integers
+     * with the rank of what it places, which it cuts into as many even blocks along each axis as it
+     * has elements there. An element is its block's tile. */
+    const tw_tensor *x_tiles, *out_tiles;
+} tw_reduction;
+#define TW_REDUCTION_INIT                                                                          \
+    { sizeof(tw_reduction), TW_SUM, 0, NULL, NULL, (tw_dtype)0, NAN, 0, NULL, NULL }
+
+/* Runs an array of `count` reductions as one job, on the host. The bits of a result do not depend
+ * on the number of threads. */
+TW_API tw_status tw_reduce(const tw_reduction *reductions, int64_t count,
+                           const tw_run_options *run);
+
+/* Where the last partial results meet: on the tiles of the output, or spread evenly and then moved.
+ */
+typedef enum { TW_AT_DESTINATION = 1, TW_SPREAD_OUT } tw_ending;
+
+typedef struct {
+    size_t size;
+    const tw_target *target; /* NULL: the host */
+    int middle_stages;       /* -1: the planner's choice */
+    tw_ending ending;        /* 0: the planner's choice */
+} tw_reduce_options;
+#define TW_REDUCE_OPTIONS_INIT                                                                     \
+    { sizeof(tw_reduce_options), NULL, -1, (tw_ending)0 }
+
+/* Of each x and out only the type, shape and strides count. */
+TW_API tw_status tw_plan_reduce(const tw_reduction *reductions, int64_t count,
+                                const tw_reduce_options *options, tw_plan **out);
+
+/* Runs a plan on arrays of tensors, one for each reduction, with the planned types, shapes and
+ * strides. */
+TW_API tw_status tw_run_reduce(const tw_plan *plan, const tw_tensor *x, const tw_tensor *out,
+                               const tw_run_options *run);
+
+/* The modelled cycles of a balanced reduction: `tiles` tiles each hold `values` partials of the
+ * same outputs, and each takes an equal share of the outputs. The exchange includes its barrier. */
+TW_API tw_status tw_balanced_reduction_cycles(const tw_target *target, tw_reduce_op op,
+                                              tw_dtype partials, int64_t tiles, int64_t values,
+                                              int update, double *exchange, double *compute);
 
 #ifdef __cplusplus
 }

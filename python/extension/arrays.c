@@ -51,6 +51,14 @@ int take_output(PyObject *array, void *tensor) {
     return take_array(array, true, tensor);
 }
 
+int take_run_options(PyObject *counts, void *options) {
+    tw_tensor array = {0};
+    const int taken = counts == Py_None || take_output(counts, &array);
+    *(tw_run_options *)options =
+        (tw_run_options){.size = sizeof(tw_run_options), .check = array.data};
+    return taken;
+}
+
 int take_layout(PyObject *triple, void *tensor) {
     tw_tensor *layout = tensor;
     PyObject *shape, *strides;

@@ -8,7 +8,8 @@
 
 #include "tilewise.h"
 
-extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[];
+extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
+    reduce_methods[];
 
 /* Evaluates a library call into `status` while other Python threads run. */
 #define WITHOUT_GIL(status, call)                                                                  \
@@ -42,6 +43,9 @@ int take_input(PyObject *array, void *tensor);
 int take_output(PyObject *array, void *tensor);
 
 int import_numpy(void);
+
+/* A checked run's counts from an int64 array of three, or none from None. */
+int take_run_options(PyObject *counts, void *options);
 
 /* A layout without memory, from (dtype, shape, strides). */
 int take_layout(PyObject *triple, void *tensor);

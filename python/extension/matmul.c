@@ -6,6 +6,7 @@ typedef struct {
     tw_sparse *a;
     tw_side side;
     tw_plan *plan;
+    tw_run_options run;
 } multiplier;
 
 static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
@@ -14,7 +15,7 @@ static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *
     if (narrows || b->rank > 2)
         Py_RETURN_FALSE;
     tw_status status;
-    WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, NULL)
+    WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, &by->run)
                                  : tw_matmul(by->a, by->side, b, c, epilogue, NULL));
     if (status == TW_ERROR_TYPE || status == TW_ERROR_OVERLAP)
         Py_RETURN_FALSE;
@@ -38,7 +39,7 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
 }
 
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    enum { HANDLE, SIDE, B, C, EPILOGUE, ARGUMENTS };
+    enum { HANDLE, SIDE, B, C, EPILOGUE, COUNTS, ARGUMENTS };
     if (count != ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "multiply takes %d arguments", ARGUMENTS);
     tw_tensor b, c;
@@ -47,7 +48,9 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py
     multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE])};
     bool known = PyCapsule_IsValid(args[HANDLE], "plan") ? take_plan(args[HANDLE], &by.plan)
                                                          : take_sparse(args[HANDLE], &by.a);
-    return known ? finish_and_run(&by, &b, &c, args[EPILOGUE]) : NULL;
+    return known && take_run_options(args[COUNTS], &by.run)
+               ? finish_and_run(&by, &b, &c, args[EPILOGUE])
+               : NULL;
 }
 
 static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -20,12 +20,13 @@ static const struct {
 } constants[] = {{"F32", TW_F32},     {"F64", TW_F64},   {"F16", TW_F16},   {"BF16", TW_BF16},
                  {"I32", TW_I32},     {"I64", TW_I64},   {"BOOL", TW_BOOL}, {"CSR", TW_CSR},
                  {"CSC", TW_CSC},     {"COO", TW_COO},   {"BSR", TW_BSR},   {"LEFT", TW_LEFT},
-                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}};
+                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}, {"SVG", TW_SVG}};
 
 static int fill(PyObject *module) {
     if (import_numpy() != 0)
         return -1;
-    PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods};
+    PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods,
+                                   reduce_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

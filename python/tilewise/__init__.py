@@ -9,6 +9,15 @@ array([10., 21.])
 from . import _core
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._plan import Plan, describe_target, get_num_threads, set_num_threads
+from ._reduce import (
+    ReducePlan,
+    balanced_reduction_cycles,
+    plan_reduce,
+    plan_reduce_many,
+    reduce,
+    reduce_many,
+)
+from ._reduction import Reduction
 from ._sparse import SparseMatrix, entry_positions, read, write
 
 __version__: str = _core.VERSION
@@ -16,13 +25,20 @@ __version__: str = _core.VERSION
 __all__ = [
     "MatmulPlan",
     "Plan",
+    "ReducePlan",
+    "Reduction",
     "SparseMatrix",
+    "balanced_reduction_cycles",
     "describe_target",
     "entry_positions",
     "get_num_threads",
     "matmul",
     "plan_matmul",
+    "plan_reduce",
+    "plan_reduce_many",
     "read",
+    "reduce",
+    "reduce_many",
     "set_num_threads",
     "write",
 ]

@@ -27,6 +27,7 @@ LEFT: int
 RIGHT: int
 TEXT: int
 JSON: int
+SVG: int
 
 def set_num_threads(threads: int, /) -> None: ...
 def get_num_threads() -> int: ...
@@ -54,6 +55,7 @@ def multiply(
     b: object,
     c: object,
     epilogue: tuple[float, float, object, float, float] | None,
+    counts: _Array | None,
     /,
 ) -> bool: ...
 def plan_matmul(
@@ -69,3 +71,21 @@ def plan_matmul(
     block_rows: int,
     /,
 ) -> Plan: ...
+
+# op, axes, x, out, partials, scale, update, x's placement, out's placement. x and out are each an
+# array with its dtype's code; for planning only their layouts count.
+_Typed: TypeAlias = tuple[_Array, int]
+_Reduction: TypeAlias = tuple[
+    int, int, _Typed, _Typed, int, float, bool, _Array | None, _Array | None
+]
+
+def reduce_op_names() -> list[str]: ...
+def reduce_dtype(op: int, dtype: int, /) -> int: ...
+def reduce(jobs: list[_Reduction], /) -> None: ...
+def plan_reduce(
+    jobs: list[_Reduction], target: Target, middle_stages: int, ending: int, /
+) -> Plan: ...
+def run_reduce(jobs: list[_Reduction], plan: Plan, counts: _Array | None, /) -> None: ...
+def balanced_reduction_cycles(
+    target: Target, op: int, partials: int, tiles: int, values: int, update: bool, /
+) -> tuple[float, float]: ...

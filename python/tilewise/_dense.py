@@ -40,6 +40,8 @@ def is_sparse(x: Any) -> bool:
 def detached(tensor: Any, name: str) -> Any:
     if not tensor.is_cpu:
         raise TypeError(f"{name} is on the device {tensor.device}; tilewise computes on the CPU")
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"{name} has a forward-mode gradient, which this call would lose")
     if not tensor.requires_grad:
         return tensor
     if sys.modules["torch"].is_grad_enabled():
@@ -53,8 +55,10 @@ def detached(tensor: Any, name: str) -> Any:
 def as_input(x: Any, name: str) -> Array:
     """An array of real numbers, which shares x's memory if x has any."""
     if is_sparse(x):
-        raise TypeError(f"{name} must be dense, but it is a sparse {type(x).__name__}")
+        raise TypeError(f"{name} is a sparse {type(x).__name__}, where a dense array is needed")
     if is_tensor(x):
+        if x.is_complex() or x.dtype is sys.modules["torch"].bfloat16:
+            raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
         x = detached(x, name).resolve_neg().numpy()
     elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
@@ -62,6 +66,15 @@ def as_input(x: Any, name: str) -> Array:
     if array.dtype.kind not in "biuf" or array.itemsize > F64.itemsize:
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
     return array
+
+
+def as_number(x: Any, name: str) -> float:
+    if isinstance(x, float | int):
+        return x
+    array = as_input(x, name)
+    if array.ndim:
+        raise TypeError(f"{name} must be a number, not of shape {array.shape}")
+    return float(array)
 
 
 def as_output(out: Any) -> Array:

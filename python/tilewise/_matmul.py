@@ -6,9 +6,11 @@ from numpy.typing import DTypeLike
 
 from . import _core
 from ._dense import CODES, is_sparse, real_dtype
-from ._plan import Plan, TargetLike, count_of, open_target, pin
+from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
 from ._product import Activation, Multiplier, epilogue_of, multiply
 from ._sparse import SparseMatrix, as_matrix, refuse_two_sparse
+
+_ONE, _ZERO = 1.0, 0.0  # known by identity, which is quick, and which no tensor passes
 
 
 def matmul(
@@ -16,8 +18,8 @@ def matmul(
     b: Any,
     *,
     out: Any = None,
-    alpha: float = 1.0,
-    beta: float = 0.0,
+    alpha: float = _ONE,
+    beta: float = _ZERO,
     bias: Any = None,
     activation: Activation = None,
 ) -> Any:
@@ -39,9 +41,9 @@ def matmul(
         by, dense = SparseMatrix(b)._right, a
     else:
         raise TypeError("neither operand is sparse: make one a SparseMatrix")
-    plain = bias is None and activation is None and alpha == 1.0 and beta == 0.0
+    plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
     epilogue = None if plain else epilogue_of(alpha, beta, bias, activation)
-    if _core.multiply(by.handle, by.side, dense, out, epilogue):  # saves a Python call
+    if _core.multiply(by.handle, by.side, dense, out, epilogue, None):  # saves a Python call
         return out
     if isinstance(dense, SparseMatrix):
         refuse_two_sparse()
@@ -67,6 +69,13 @@ class MatmulPlan(Plan):
     ) -> Any:
         """As `matmul`."""
         return multiply(self._by, dense, out, epilogue_of(alpha, beta, bias, activation))
+
+    def check(self, dense: Any, *, tile_bytes: int | None = None) -> tuple[Any, dict[str, int]]:
+        """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.
+        Returns the result, and the counts to compare with `report()`."""
+        return run_checked(
+            lambda counts: multiply(self._by._replace(counts=counts), dense, None, None), tile_bytes
+        )
 
 
 def plan_matmul(

@@ -3,9 +3,13 @@
 import json
 import operator
 import os
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
 
 from . import _core
+from ._dense import Array
 
 TargetLike: TypeAlias = str | os.PathLike[str]
 
@@ -40,6 +44,12 @@ def describe_target(target: TargetLike = "host") -> dict[str, Any]:
     return dict(json.loads(_core.describe_target(open_target(target))))
 
 
+def run_checked(run: Callable[[Array], Any], tile_bytes: int | None) -> tuple[Any, dict[str, int]]:
+    counts = np.array([pin(tile_bytes, "tile_bytes"), 0, 0], np.int64)  # a tw_check
+    result = run(counts)
+    return result, {"exchange_bytes": int(counts[1]), "peak_tile_bytes": int(counts[2])}
+
+
 class Plan:
     """A problem cut over a target's tiles. It is immutable, and threads may share it."""
 
@@ -49,6 +59,18 @@ class Plan:
     def report(self) -> dict[str, Any]:
         """The choices made and their predicted cost. `print(plan)` shows the same."""
         return dict(json.loads(_core.describe_plan(self._handle, _core.JSON)))
+
+    def svg(self) -> str:
+        """A picture of the tiles' load at each stage."""
+        return _core.describe_plan(self._handle, _core.SVG)
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a plan cannot be copied or pickled: keep what it was made from, and plan again"
+        )
 
     def __str__(self) -> str:
         return _core.describe_plan(self._handle, _core.TEXT).rstrip()

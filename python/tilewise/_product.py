@@ -7,20 +7,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._dense import CODES, Array, DType, as_input, as_output, empty, hand_back, is_tensor
+from ._dense import CODES, Array, DType, as_input, as_number, as_output, empty, hand_back, is_tensor
 
 Activation: TypeAlias = str | tuple[float | None, float | None] | None
 Epilogue: TypeAlias = tuple[float, float, Any, float, float]  # alpha, beta, bias, min, max
 
 
 def epilogue_of(alpha: float, beta: float, bias: Any, activation: Activation) -> Epilogue:
+    alpha, beta = as_number(alpha, "alpha"), as_number(beta, "beta")
     if activation is None:
         return alpha, beta, bias, -math.inf, math.inf
     if isinstance(activation, tuple | list) and len(activation) == 2:
         low, high = activation
         low, high = -math.inf if low is None else low, math.inf if high is None else high
         return alpha, beta, bias, low, high
-    if activation == "relu":
+    if isinstance(activation, str) and activation == "relu":
         return alpha, beta, bias, 0.0, math.inf
     raise ValueError(f'activation must be None, "relu" or a pair (min, max), not {activation!r}')
 
@@ -33,6 +34,7 @@ class Multiplier(NamedTuple):
     shape: tuple[int, int]
     dtype: DType
     planned: bool = False
+    counts: Array | None = None  # of a checked run
 
 
 def _product_shape(by: Multiplier, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -70,27 +72,44 @@ def _rows_merge(x: Array) -> bool:
     return all(outer == n * inner for (_, outer), (n, inner) in pairwise(axes))
 
 
+def _overlaps_itself(x: Array) -> bool:
+    span = x.itemsize
+    for stride, n in sorted(
+        (abs(stride), n) for stride, n in zip(x.strides, x.shape, strict=True) if n > 1
+    ):
+        if stride < span:
+            return x.size > 0
+        span += stride * (n - 1)
+    return False
+
+
 def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None) -> None:
-    if b.ndim > 2 and by.side == _core.RIGHT and _rows_merge(b) and _rows_merge(c):
+    if (
+        b.ndim > 2
+        and by.side == _core.RIGHT
+        and not by.planned
+        and _rows_merge(b)
+        and _rows_merge(c)
+    ):
         rows = math.prod(b.shape[:-1])
         b, c = b.reshape(rows, b.shape[-1]), c.reshape(rows, c.shape[-1])
     if b.ndim > 2:
         for one_b, one_c in zip(b, c, strict=True):
             _run(by, one_b, one_c, epilogue)
-    elif not _core.multiply(by.handle, by.side, b, c, epilogue):
+    elif not _core.multiply(by.handle, by.side, b, c, epilogue, by.counts):
         if epilogue and epilogue[2] is not None:
             epilogue = (*epilogue[:2], epilogue[2].copy(), *epilogue[3:])
-        done = _core.multiply(by.handle, by.side, b.copy("K"), c, epilogue)
+        done = _core.multiply(by.handle, by.side, b.copy("K"), c, epilogue, by.counts)
         assert done, "only an overlap is left to refuse, and copies have none"
 
 
 def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
     if out is not None:
-        if _core.multiply(by.handle, by.side, dense, out, epilogue):
+        if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts):
             return out
     elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
         c = empty(_product_shape(by, dense.shape), by.dtype)
-        if _core.multiply(by.handle, by.side, dense, c, epilogue):
+        if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts):
             return c
     return _convert_and_multiply(by, dense, out, epilogue)
 
@@ -112,6 +131,8 @@ def _convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilog
         raise TypeError(f"out holds {c.dtype}, but the product is in {dtype}")
     elif c.shape != shape:
         raise ValueError(f"out has shape {c.shape}, but the product has {shape}")
+    elif c.ndim > 2 and _overlaps_itself(c):
+        raise ValueError(f"out's elements overlap each other (strides {c.strides})")
 
     def prepared(x: Array) -> Array:
         # The library sees a batch one matrix at a time, and cannot see overlaps between them.

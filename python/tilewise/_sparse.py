@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core, _formats
-from ._dense import CODES, DTYPES, Array, DType, borrow, is_sparse, real_dtype
+from ._dense import CODES, DTYPES, F32, Array, DType, borrow, is_sparse, real_dtype
 from ._product import Multiplier, multiply
 
 
@@ -29,7 +29,7 @@ class SparseMatrix:
         if isinstance(a, SparseMatrix):
             handle = a._handle
         elif is_sparse(a):
-            handle = _core.from_arrays(_formats.arrays_of(a))
+            handle = _import(_formats.arrays_of(a), dtype)
         else:
             handle = _core.from_dense(_formats.as_values(a, "the matrix"))
         self._adopt(handle, dtype)
@@ -56,7 +56,7 @@ class SparseMatrix:
         """From (indptr, indices, values) in "csr", "csc" or "bsr", or (rows, columns, values) in
         "coo". BSR values have the shape (blocks, block rows, block columns)."""
         arrays = _formats.gather(format, shape, outer, inner, values)
-        return _wrap(_core.from_arrays(arrays), dtype)
+        return _wrap(_import(arrays, dtype), dtype)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -139,6 +139,12 @@ class SparseMatrix:
 SparseMatrix.from_arrays.__module__ = "tilewise"  # pickles hold public names only
 
 
+def _import(arrays: _formats.Arrays, dtype: DTypeLike | None) -> "_core.Sparse":
+    """Duplicates are summed in the wider of the two types."""
+    wider = np.promote_types(arrays.values.dtype, F32 if dtype is None else real_dtype(dtype))
+    return _core.from_arrays(arrays._replace(values=arrays.values.astype(wider, copy=False)))
+
+
 def _wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix:
     matrix = SparseMatrix.__new__(SparseMatrix)
     matrix._adopt(handle, dtype)
@@ -156,8 +162,9 @@ def refuse_two_sparse() -> NoReturn:
 def entry_positions(a: Any) -> Array:
     """For each value that a SciPy or PyTorch sparse matrix stores, in the order and shape of its
     storage, the place that it takes in `SparseMatrix(a).values`. Duplicates share a place."""
-    if not is_sparse(a):
-        raise TypeError(f"expected a SciPy or PyTorch sparse matrix, not {type(a).__name__}")
+    format = getattr(a, "format", None) or str(getattr(a, "layout", "")).rpartition("_")[2]
+    if not is_sparse(a) or format not in _formats.FORMATS:
+        raise TypeError("expected a SciPy or PyTorch sparse matrix in CSR, CSC, COO or BSR form")
     arrays = _formats.arrays_of(a)
     positions = np.empty(arrays.values.shape, np.int64)
     _core.from_arrays(arrays, positions)

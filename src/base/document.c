@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { KEY_COLUMNS = 19, JSON_DIGITS = 15 };
+enum { KEY_COLUMNS = 21, JSON_DIGITS = 15 };
 
 static void put_inline(FILE *text, json_t *value) {
     const char *key, *separator = "";
@@ -40,7 +40,8 @@ static void put_line(FILE *text, const char *key, json_t *value) {
     fputc('\n', text);
 }
 
-static void put_text(FILE *text, json_t *document) {
+static void put_text(FILE *text, const void *subject) {
+    json_t *document = (json_t *)subject;
     const char *key;
     size_t i;
     json_t *value, *item;
@@ -54,22 +55,15 @@ static void put_text(FILE *text, json_t *document) {
     }
 }
 
-static tw_status write_string(json_t *document, tw_notation notation, char **out) {
+tw_status tw_write_string(void (*put)(FILE *text, const void *subject), const void *subject,
+                          char **out) {
     TW_REQUIRE(out);
-    if (notation != TW_TEXT && notation != TW_JSON)
-        return TW_FAIL(TW_ERROR_VALUE, "notation: %d is not one for this description",
-                       (int)notation);
     char *string = NULL;
     size_t length;
-    FILE *text = document ? open_memstream(&string, &length) : NULL;
+    FILE *text = subject ? open_memstream(&string, &length) : NULL;
     int failed = !text;
     if (text) {
-        if (notation == TW_TEXT)
-            put_text(text, document);
-        else
-            failed =
-                json_dumpf(document, text, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) ||
-                fputc('\n', text) == EOF;
+        put(text, subject);
         failed |= ferror(text);
         failed |= fclose(text);
     }
@@ -81,8 +75,20 @@ static tw_status write_string(json_t *document, tw_notation notation, char **out
     return TW_OK;
 }
 
+static void put_string(FILE *text, const void *string) {
+    fprintf(text, "%s\n", (const char *)string);
+}
+
 tw_status tw_write_document(json_t *document, tw_notation notation, char **out) {
-    tw_status status = write_string(document, notation, out);
+    char *json = notation == TW_JSON
+                     ? json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS))
+                     : NULL;
+    tw_status status = notation == TW_JSON ? tw_write_string(put_string, json, out)
+                       : notation == TW_TEXT
+                           ? tw_write_string(put_text, document, out)
+                           : TW_FAIL(TW_ERROR_VALUE, "notation: %d is not one for this description",
+                                     (int)notation);
+    free(json);
     json_decref(document);
     return status;
 }

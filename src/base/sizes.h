@@ -30,6 +30,11 @@ static inline int64_t tw_share(int64_t total, int64_t parts, int64_t i) {
     return total / parts * i + total % parts * i / parts;
 }
 
+/* Likewise, when the cuts are on multiples of `grain`. */
+static inline int64_t tw_cut(int64_t total, int64_t grain, int64_t parts, int64_t i) {
+    return tw_min(total, grain * tw_share(tw_ceil_div(total, grain), parts, i));
+}
+
 /* False if the product overflows. */
 static inline bool tw_multiply(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product);

@@ -4,7 +4,9 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/cgroup.h"
 #include "base/sizes.h"
@@ -20,7 +22,22 @@ static void note_fork(void) {
     forked = true;
 }
 
+/* A child may load the library after the fork. Linux marks a process that has forked and not called
+ * exec since, in the ninth field of its status. */
+static bool forked_already(void) {
+    enum { PF_FORKNOEXEC = 0x40, SPACES_AFTER_NAME = 7 };
+    char line[512] = "";
+    FILE *file = fopen("/proc/self/stat", "re");
+    const char *field = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    for (int i = 0; field && i < SPACES_AFTER_NAME; i++)
+        field = strchr(field + 1, ' ');
+    if (file)
+        fclose(file);
+    return field && strtoul(field, NULL, 10) & PF_FORKNOEXEC;
+}
+
 __attribute__((constructor)) static void watch_forks(void) {
+    forked = forked_already();
     pthread_atfork(NULL, NULL, note_fork);
 }
 

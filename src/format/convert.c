@@ -1,32 +1,38 @@
-/* From any element type to the two that products are computed in. */
+/* Between element types, through f64. */
+#include "base/sizes.h"
 #include "format/element.h"
 #include "format/tensor.h"
 
-/* One sign bit, five of exponent with a bias of 15, and ten of fraction. */
-static double from_f16(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                       : exponent == 0 ? ldexp(fraction, -24)
-                                       : ldexp(1024 + fraction, exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
+void tw_get_numbers(const char *from, tw_dtype dtype, int64_t stride, int64_t count, double *to) {
+    for (int64_t i = 0; dtype == TW_F32 && i < count; i++)
+        to[i] = tw_get_real(from + i * stride, TW_F32, 0);
+    for (int64_t i = 0; dtype != TW_F32 && i < count; i++)
+        to[i] = tw_get_number(from + i * stride, dtype);
 }
 
-double tw_get_number(const void *element, tw_dtype dtype) {
+/* To 16 bits with `fraction` bits of fraction. Adding a power of two whose ulp is the result's does
+ * the rounding, and leaves the significand in the sum's last bits; a carry runs on into the
+ * exponent. */
+static uint16_t round_to_half(double x, int fraction) {
+    const int64_t bias = (1 << (14 - fraction)) - 1, infinity = (2 * bias + 1) << fraction;
     union {
-        uint8_t byte;
-        uint16_t half;
-        int32_t i32;
-        int64_t i64;
-    } x = {0};
-    memcpy(&x, element, tw_dtype_size(dtype));
-    switch (dtype) {
-    case TW_F16: return from_f16(x.half);
-    case TW_BF16: return tw_get_real(&(uint32_t){(uint32_t)x.half << 16}, TW_F32, 0);
-    case TW_I32: return x.i32;
-    case TW_I64: return (double)x.i64;
-    case TW_BOOL: return x.byte != 0;
-    default: return tw_get_real(element, dtype, 0);
-    }
+        double value;
+        int64_t bits;
+    } size = {fabs(x)}, rounder, sum;
+    const int64_t exponent = tw_min(tw_max((size.bits >> 52) - 1023, 1 - bias), bias + 1);
+    rounder.bits = (exponent + 1023 + 52 - fraction) << 52;
+    sum.value = size.value + rounder.value;
+    const int64_t bits = ((exponent + bias - 1) << fraction) + (sum.bits - rounder.bits);
+    return (uint16_t)((signbit(x) ? 0x8000 : 0) |
+                      (isnan(x) ? infinity | 1 << (fraction - 1) : tw_min(bits, infinity)));
+}
+
+void tw_set_numbers(char *to, tw_dtype dtype, int64_t stride, int64_t count, const double *from) {
+    for (int64_t i = 0; tw_is_real(dtype) && i < count; i++)
+        tw_set_real(to + i * stride, dtype, 0, from[i]);
+    for (int64_t i = 0; !tw_is_real(dtype) && i < count; i++)
+        memcpy(to + i * stride, &(uint16_t){round_to_half(from[i], dtype == TW_F16 ? 10 : 7)},
+               sizeof(uint16_t));
 }
 
 tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to) {

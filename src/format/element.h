@@ -1,4 +1,5 @@
-/* Single elements at any alignment, for code that is not a kernel. */
+/* Single elements at any alignment. Where the type is a constant these reduce to a few instructions
+ * without branches, which compilers vectorise. */
 #ifndef TW_FORMAT_ELEMENT_H
 #define TW_FORMAT_ELEMENT_H
 
@@ -30,7 +31,62 @@ static inline void tw_set_real(void *array, tw_dtype dtype, int64_t i, double va
         memcpy((char *)array + i * (int64_t)sizeof value, &value, sizeof value);
 }
 
+/* Bools count. */
+static inline bool tw_is_integer(tw_dtype dtype) {
+    return dtype == TW_I32 || dtype == TW_I64 || dtype == TW_BOOL;
+}
+
+static inline int64_t tw_get_integer(const void *element, tw_dtype dtype) {
+    int32_t narrow;
+    int64_t wide;
+    if (dtype == TW_I32)
+        return *(int32_t *)memcpy(&narrow, element, sizeof narrow);
+    if (dtype == TW_I64)
+        return *(int64_t *)memcpy(&wide, element, sizeof wide);
+    return *(const uint8_t *)element != 0;
+}
+
+static inline void tw_set_integer(void *element, tw_dtype dtype, int64_t value) {
+    if (dtype == TW_I32)
+        memcpy(element, &(int32_t){(int32_t)value}, sizeof(int32_t));
+    else if (dtype == TW_I64)
+        memcpy(element, &value, sizeof value);
+    else
+        *(uint8_t *)element = value != 0;
+}
+
+/* An f32, a bf16 (an f32's upper half) or an f16 (five bits of exponent with a bias of 15, and ten
+ * of fraction). */
+static inline float tw_get_float(const void *element, tw_dtype dtype) {
+    union {
+        float value;
+        uint32_t bits;
+    } x, subnormal;
+    uint16_t half;
+    if (dtype == TW_F32)
+        return *(float *)memcpy(&x.value, element, sizeof x.value);
+    memcpy(&half, element, sizeof half);
+    x.bits = (uint32_t)half << 16;
+    if (dtype == TW_F16) {
+        const uint32_t size = half & 0x7fffU, tiny = -(uint32_t)(size < 0x400),
+                       special = -(uint32_t)(size >= 0x7c00);
+        const uint32_t normal = ((size << 13) + ((127U - 15) << 23)) | (special & 0x7f800000);
+        subnormal.value = (float)(int32_t)size * 0x1p-24F;
+        x.bits = (x.bits & 0x80000000) | (subnormal.bits & tiny) | (normal & ~tiny);
+    }
+    return x.value;
+}
+
 /* An element of any type. */
-double tw_get_number(const void *element, tw_dtype dtype);
+static inline double tw_get_number(const void *element, tw_dtype dtype) {
+    if (tw_is_integer(dtype))
+        return (double)tw_get_integer(element, dtype);
+    return dtype == TW_F64 ? tw_get_real(element, dtype, 0) : tw_get_float(element, dtype);
+}
+
+/* The same for `count` elements, `stride` bytes apart; and back to a float type, rounding to
+ * nearest. */
+void tw_get_numbers(const char *from, tw_dtype dtype, int64_t stride, int64_t count, double *to);
+void tw_set_numbers(char *to, tw_dtype dtype, int64_t stride, int64_t count, const double *from);
 
 #endif

@@ -15,6 +15,13 @@ tw_status tw_check_input(const tw_tensor *tensor, const char *name);
 /* That, and no two elements in the same memory. */
 tw_status tw_check_output(const tw_tensor *tensor, const char *name);
 
+/* From a checked tensor's lowest byte to its highest. */
+typedef struct {
+    uintptr_t first;
+    uint64_t bytes;
+} tw_span;
+tw_span tw_span_of(const tw_tensor *tensor);
+
 /* Refuses checked tensors that may share a byte. Ranges of columns in one array do not. */
 tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const tw_tensor *input,
                          const char *input_name);

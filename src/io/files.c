@@ -132,3 +132,11 @@ tw_status tw_tensor_write(const char *path, const tw_tensor *tensor) {
     TW_TRY(tw_check_input(tensor, "tensor"));
     return write_file(path, NULL, tensor);
 }
+
+tw_status tw_text_write(const char *path, const char *text) {
+    TW_REQUIRE(path);
+    TW_REQUIRE(text);
+    tw_sink sink = tw_open_sink(path, false);
+    tw_put_bytes(&sink, text, strlen(text));
+    return tw_close_sink(&sink, TW_OK);
+}

@@ -96,6 +96,9 @@ static tw_status take_value(tw_source *source, const header *h, double *value) {
     *value = (double)whole;
     if (h->field != INTEGER && h->field != PATTERN)
         TW_TRY(tw_take_real(source, "the value", value));
+    if (h->field == UNSIGNED_INTEGER &&
+        !(*value >= 0 && *value <= 0x1p64 && *value == floor(*value)))
+        return TW_REFUSE(source, "the value %g is no unsigned integer", *value);
     return tw_end_line(source, h->field == PATTERN ? "a pattern's indices" : "the value");
 }
 

@@ -16,20 +16,43 @@ static bool check(tw_sink *sink, bool succeeded) {
     return !sink->error;
 }
 
-static bool create_draft(tw_sink *sink) {
-    static atomic_uint drafts;
+static int folder_length(const tw_sink *sink) {
     const char *slash = strrchr(sink->destination, '/');
-    int folder = slash ? (int)(slash + 1 - sink->destination) : 0;
-    do {
-        char *name;
-        if (asprintf(&name, "%.*s.tilewise-%d-%u.tmp", folder, sink->destination, (int)getpid(),
-                     drafts++) < 0)
+    return slash ? (int)(slash + 1 - sink->destination) : 0;
+}
+
+/* Gives the open draft a name, or else creates one under it. */
+static bool name_draft(tw_sink *sink) {
+    static atomic_uint drafts;
+    char link[40], *name;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", sink->descriptor);
+    for (const bool is_open = sink->descriptor >= 0; !sink->draft;) {
+        if (asprintf(&name, "%.*s.tilewise-%d-%u.tmp", folder_length(sink), sink->destination,
+                     (int)getpid(), drafts++) < 0)
             return false;
-        free(sink->draft);
-        sink->draft = name;
-        sink->descriptor = open(sink->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (sink->descriptor < 0 && errno == EEXIST);
-    return sink->descriptor >= 0;
+        if (is_open ? linkat(AT_FDCWD, link, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0
+                    : (sink->descriptor =
+                           open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) >= 0) {
+            sink->draft = name;
+        } else {
+            free(name);
+            if (errno != EEXIST)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Where the file system allows, a draft has no name until it is whole: an interrupt then leaves
+ * nothing. */
+static bool create_draft(tw_sink *sink) {
+    char *folder;
+    if (asprintf(&folder, "%.*s.", folder_length(sink), sink->destination) < 0)
+        return false;
+    if (access("/proc/self/fd", F_OK) == 0)
+        sink->descriptor = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    free(folder);
+    return sink->descriptor >= 0 || name_draft(sink);
 }
 
 /* Replacing a file goes through a link to it, respects its protection, and keeps its mode. */
@@ -45,7 +68,7 @@ tw_sink tw_open_sink(const char *path, bool gzipped) {
         return sink;
     if (replacing)
         fchmod(sink.descriptor, old.st_mode & 0777);
-    sink.file = gzopen(sink.draft, gzipped ? "wbe" : "wbeT");
+    sink.file = gzdopen(fcntl(sink.descriptor, F_DUPFD_CLOEXEC, 0), gzipped ? "wb" : "wbT");
     sink.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (check(&sink, sink.file && sink.c_locale))
         sink.callers_locale = uselocale(sink.c_locale);
@@ -73,8 +96,10 @@ tw_status tw_close_sink(tw_sink *sink, tw_status status) {
     if (sink->file)
         check(sink, gzclose(sink->file) == Z_OK);
     if (sink->descriptor >= 0) {
-        if (status != TW_OK || !check(sink, fsync(sink->descriptor) == 0) ||
-            !check(sink, rename(sink->draft, sink->destination) == 0))
+        const bool published = status == TW_OK && check(sink, fsync(sink->descriptor) == 0) &&
+                               check(sink, name_draft(sink)) &&
+                               check(sink, rename(sink->draft, sink->destination) == 0);
+        if (!published && sink->draft)
             unlink(sink->draft);
         close(sink->descriptor);
     }

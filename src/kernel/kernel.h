@@ -25,7 +25,7 @@
 #ifndef TW_KERNEL_KERNEL_H
 #define TW_KERNEL_KERNEL_H
 
-#include "target/isa.h"
+#include "kernel/fold.h"
 
 /* In a stream: the unused rows of a sweep's last group. */
 enum { TW_NO_ROW = UINT16_MAX };
@@ -103,6 +103,7 @@ typedef struct {
     void (*store)(const tw_storing *storing);
     /* Any kernel's sweep, slowly, with the same rounding: any strides of B, no `finish`. */
     void (*careful)(const tw_kernel *kernel, const tw_sweep *sweep);
+    const tw_fold_kernel *const *folds; /* ends with NULL */
 } tw_kernel_set;
 
 struct tw_kernel {
@@ -133,6 +134,16 @@ static inline int tw_indices_per_step(const tw_kernel *kernel) {
 
 static inline int tw_index_bytes(const tw_kernel *kernel) {
     return kernel->family == TW_DIRECT ? 4 : 2;
+}
+
+/* What a stream takes for each step, and for each group besides. */
+static inline int64_t tw_step_bytes(const tw_kernel *kernel) {
+    return kernel->rows * (kernel->set->dtype == TW_F32 ? 4 : 8) +
+           tw_indices_per_step(kernel) * tw_index_bytes(kernel);
+}
+
+static inline int64_t tw_group_bytes(const tw_kernel *kernel) {
+    return 4 + 2 * (kernel->rows + kernel->sharing);
 }
 
 #endif

@@ -32,6 +32,15 @@ const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i) {
     return NULL;
 }
 
+const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op) {
+    for (int s = 0; s < TW_COUNT_OF(sets); s++)
+        for (const tw_fold_kernel *const *fold = sets[s]->folds; sets[s]->isa == isa && *fold;
+             fold++)
+            if ((*fold)->dtype == dtype && (*fold)->op == op)
+                return *fold;
+    return NULL;
+}
+
 const char *tw_family_name(tw_family family) {
     static const char *const names[TW_FAMILY_COUNT] = {"sparse", "dense", "direct"};
     return names[family];

@@ -33,11 +33,6 @@ static inline int64_t tw_element_bytes(const tw_choice *choice) {
     return choice->kernel->set->dtype == TW_F32 ? 4 : 8;
 }
 
-/* Where piece `i` of `pieces` begins, when `total` is cut on multiples of `grain`. */
-static inline int64_t tw_cut(int64_t total, int64_t grain, int64_t pieces, int64_t i) {
-    return tw_min(total, grain * tw_share(tw_ceil_div(total, grain), pieces, i));
-}
-
 static inline int64_t tw_grain_for(int64_t total, int64_t pieces) {
     return total / pieces >= 4 * (int64_t)TW_GRAIN ? TW_GRAIN : 1;
 }

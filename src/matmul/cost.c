@@ -181,6 +181,12 @@ tw_cycles tw_price_work(const tw_matmul_model *model, const tw_choice *choice, c
         t.strip / t.vector * (t.vector < tw_isa_vector_bytes(model->target->isa) ? HALF_VECTOR : 1);
     t.footprint = t.stream + (work->rows + used) * t.slice +
                   ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
+    if (model->target->flops_f32 > 0) {
+        const double flops = 2 * work->steps * kernel->rows * t.strips * t.strip / t.element;
+        return (tw_cycles){.exchange = work->packed_rows * t.slice / model->target->exchange_rate,
+                           .compute =
+                               tw_half_peak_cycles(model->target, model->problem->dtype, flops)};
+    }
     const double instructions = sweep_instructions(&t);
     if (instructions > limit)
         return (tw_cycles){.compute = instructions};

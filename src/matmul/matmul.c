@@ -67,6 +67,8 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     tw_matmul_call call;
     TW_TRY(tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
     TW_TRY(tw_bind_matmul(&problem, b, c, epilogue, &call));
+    if (!problem.m || !problem.n)
+        return TW_OK;
     tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
     if (!csr)
         return TW_ERROR_MEMORY;
@@ -91,10 +93,9 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
         return TW_FAIL(TW_ERROR_LIMIT, "n is %" PRId64 ", past a plan's limit of 2^40",
                        key.problem.n);
     TW_TRY(tw_take_pins(&given, &key.problem, &key.pins));
-    if (given.target)
-        key.target = *given.target;
-    else
-        TW_TRY(tw_host_target(&key.target));
+    TW_TRY(tw_take_target(given.target, &key.target));
+    TW_TRY(tw_check_target_type(&key.target, key.problem.dtype));
+    key.target.isa = tw_runnable_isa(key.target.isa);
     const tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
     if (!csr)
         return TW_ERROR_MEMORY;

@@ -2,15 +2,15 @@
 #include "matmul/planner.h"
 
 #include "matmul/task.h"
+#include "plan/load.h"
 
 static const tw_matmul_schedule *as_matmul(const tw_schedule *schedule) {
     return (const tw_matmul_schedule *)schedule;
 }
 
-static void run(const tw_tile *tile, int64_t task) {
+static void run(tw_tile *tile, int64_t task) {
     const tw_layout *layout = &as_matmul(tile->schedule)->layout;
-    tw_multiply_part(layout, tile->call, task / layout->choice.n_split,
-                     task % layout->choice.n_split, tile->scratch);
+    tw_multiply_part(tile, layout, task / layout->choice.n_split, task % layout->choice.n_split);
 }
 
 static json_t *describe(const tw_schedule *schedule) {
@@ -45,8 +45,8 @@ static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) 
     const tw_choice *choice = &s->layout.choice;
     const int64_t n = model->problem->n, tasks = choice->parts * choice->n_split;
     const int64_t tiles = tw_min(tasks, model->target->tiles);
-    s->schedule.scratch_bytes = tw_scratch_bytes(choice, s->layout.widest_band);
-    s->schedule.held_bytes = tw_layout_bytes(&s->layout);
+    s->schedule.at_half_peak = model->target->flops_f32 > 0;
+    s->schedule.own_bytes = tw_layout_bytes(&s->layout);
     TW_TRY(tw_add_stage(&s->schedule, "multiply"));
     for (int64_t part = 0; part < choice->parts; part++) {
         const tw_work work = tw_count_work(&s->layout, part);
@@ -58,12 +58,12 @@ static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) 
                 .cycles = tw_price_work(model, choice, &work, columns, INFINITY),
                 .exchange_bytes = (int64_t)fmin(
                     work.packed_rows * (double)columns * (double)tw_element_bytes(choice), 0x1p48),
-                .memory_bytes =
-                    s->schedule.scratch_bytes + (int64_t)tw_stream_bytes(choice, &work)};
+                .held_bytes = columns ? (int64_t)tw_stream_bytes(choice, &work) : 0,
+                .scratch_bytes = tw_scratch_size(tw_scratch_bytes(choice, s->layout.widest_band))};
             TW_TRY(tw_add_task(&s->schedule, task));
         }
     }
-    return TW_OK;
+    return tw_check_fit(&s->schedule);
 }
 
 static tw_status plan(const tw_pattern *pattern, tw_matmul_schedule *s) {

@@ -16,6 +16,9 @@ enum {
 /* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
 static const double HOPELESS = 1.1;
 
+/* Of a tile without caches: estimates are rough, and the operands lie there too. */
+static const double MEMORY_PROPORTION = 0.6;
+
 typedef struct {
     const tw_matmul_model *model;
     const tw_pins *pins;
@@ -29,6 +32,14 @@ static int64_t widest_slice(const search *s, const tw_choice *choice) {
                                        choice->n_split);
 }
 
+static bool fits_a_tile(const search *s, const tw_choice *choice, const tw_work *work) {
+    const tw_target *target = s->model->target;
+    const int64_t band = tw_widest_band(s->model->profile->used, choice->bands);
+    return tw_has_caches(target) ||
+           tw_stream_bytes(choice, work) + (double)tw_scratch_bytes(choice, band) <=
+               MEMORY_PROPORTION * (double)tw_tile_bytes(target);
+}
+
 /* False if the instructions alone are hopeless, as they then are with more bands. */
 static bool consider(search *s, const tw_choice *choice) {
     const tw_target *target = s->model->target;
@@ -37,6 +48,8 @@ static bool consider(search *s, const tw_choice *choice) {
         choice->kernel->family != TW_DIRECT)
         return true;
     const int64_t tasks = choice->n_split * choice->parts;
+    if (!fits_a_tile(s, choice, &work))
+        return true;
     const double turns = (double)tw_ceil_div(tasks, target->tiles);
     const double barrier = tasks > 1 && target->tiles > 1 ? target->barrier_cycles : 0;
     const double limit = HOPELESS * (s->least_cycles - barrier) / turns;
@@ -46,7 +59,7 @@ static bool consider(search *s, const tw_choice *choice) {
         s->best = *choice;
         s->least_cycles = cycles;
     }
-    return price.exchange > 0;
+    return price.compute <= limit || price.exchange > 0;
 }
 
 /* Between bands, sums wait in the second level, beside the band and the stream. */
@@ -55,7 +68,9 @@ static bool try_blocks(search *s, tw_choice choice) {
     const int64_t m = tw_max(s->model->problem->m, 1),
                   panel_bytes = choice.panel * tw_element_bytes(&choice);
     int64_t rows =
-        tw_min(target->level[target->levels > 1].bytes / 2 / panel_bytes, TW_MOST_BLOCK_ROWS);
+        tw_min((tw_has_caches(target) ? target->level[1].bytes / 2 : tw_tile_bytes(target) / 4) /
+                   panel_bytes,
+               TW_MOST_BLOCK_ROWS);
     choice.sorted = tw_sorting_pays(s->model, &choice);
     if (choice.bands == 1 && choice.sorted)
         rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * choice.kernel->rows);
@@ -76,7 +91,8 @@ static void try_bands(search *s, tw_choice choice) {
     const int64_t used = s->model->profile->used, pinned = s->pins->bands;
     if (choice.kernel->family == TW_DIRECT) {
         choice.bands = 1;
-        choice.packed = s->model->problem->b_order != TW_BY_ROWS;
+        choice.packed =
+            s->model->problem->b_order != TW_BY_ROWS || !tw_has_caches(s->model->target);
         if (pinned <= 1)
             try_blocks(s, choice);
         return;
@@ -128,9 +144,11 @@ static void try_splits(search *s, const tw_kernel *kernel) {
     }
 }
 
+/* To its name, or to its first words. */
 static bool answers_to(const tw_kernel *kernel, const tw_kernel_name *name) {
-    return !*name->text || strcmp(name->text, tw_family_name(kernel->family)) == 0 ||
-           strcmp(name->text, tw_name_kernel(kernel).text) == 0;
+    const tw_kernel_name own = tw_name_kernel(kernel);
+    const size_t length = strlen(name->text);
+    return !length || (strncmp(own.text, name->text, length) == 0 && strchr("-", own.text[length]));
 }
 
 static tw_status refuse_pins(const search *s) {
@@ -139,6 +157,12 @@ static tw_status refuse_pins(const search *s) {
     char names[TW_MESSAGE_BYTES / 2] = "";
     for (int i = 0; (kernel = tw_kernel_at(s->model->target->isa, s->model->problem->dtype, i));
          i++) {
+        if (answers_to(kernel, &pins->kernel) && !tw_has_caches(s->model->target))
+            return TW_FAIL(TW_ERROR_VALUE,
+                           "no plan has the options given and fits the %" PRId64
+                           " bytes of a tile of %s: "
+                           "pin less, or raise the target's memory or tiles",
+                           tw_tile_bytes(s->model->target), s->model->target->name);
         if (answers_to(kernel, &pins->kernel))
             return TW_FAIL(TW_ERROR_VALUE,
                            "no plan has kernel=%s, n_split=%" PRId64 " and bands=%" PRId64
@@ -159,7 +183,8 @@ tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout
     const double csr_bytes =
         (double)pattern->entries * (double)(4 + tw_dtype_size(model->problem->dtype)) +
         4 * (double)(pattern->rows + 1);
-    const bool bounded = !*pins->kernel.text && pins->bands <= 1 && !pins->n_split;
+    const bool bounded =
+        tw_has_caches(model->target) && !*pins->kernel.text && pins->bands <= 1 && !pins->n_split;
     const double most_bytes = bounded ? fmax(2 * csr_bytes, SMALL_PLAN_BYTES) : INFINITY;
 
     for (uint64_t too_large = 0;;) {

@@ -1,9 +1,11 @@
 #include "matmul/task.h"
 
 typedef struct {
+    const tw_tile *tile;
     const tw_layout *layout;
     const tw_matmul_call *call;
     int64_t first_column;
+    bool first_panel;
     char *packed, *sums;
     int64_t packed_band; /* -1: none */
     bool careful;        /* whether the band at hand needs the careful kernel */
@@ -26,6 +28,7 @@ static void pack_band(panel *p, int64_t band) {
                             .strip = choice->strip,
                             .to = p->packed,
                             .to_strip = p->sweep.b_strip});
+    tw_note_exchange(p->tile, count * p->sweep.columns * tw_element_bytes(choice));
     p->packed_band = band;
     p->careful = false;
     if (choice->kernel->family == TW_DENSE)
@@ -54,6 +57,9 @@ static void multiply_block(panel *p, const tw_block *block) {
             pack_band(p, at->band);
         stored = at->band == choice->bands - 1 && kernel_can_store && !p->careful;
         sweep->stream = tw_stream_of(p->layout, at, call->values);
+        if (p->first_panel)
+            tw_note_held(p->tile, sweep->stream.groups * tw_group_bytes(kernel) +
+                                      (at[1].first_step - at->first_step) * tw_step_bytes(kernel));
         sweep->from = at->band > 0 ? p->sums : NULL;
         sweep->to = stored ? c : p->sums;
         sweep->to_row = stored ? call->c_row : sweep->from_row;
@@ -70,13 +76,16 @@ static void multiply_block(panel *p, const tw_block *block) {
             call->c_row, call->c_column, call->plain ? NULL : &finish});
 }
 
-void tw_multiply_part(const tw_layout *layout, const tw_matmul_call *call, int64_t part,
-                      int64_t slice, char *scratch) {
+void tw_multiply_part(tw_tile *tile, const tw_layout *layout, int64_t part, int64_t slice) {
+    const tw_matmul_call *call = tile->call;
     const tw_choice *choice = &layout->choice;
     const int64_t element = tw_element_bytes(choice);
     const int64_t end = tw_slice_begin(choice, call->n, slice + 1);
-    panel p = {.layout = layout,
+    char *scratch = tw_take_scratch(tile, tw_scratch_bytes(choice, layout->widest_band));
+    panel p = {.tile = tile,
+               .layout = layout,
                .call = call,
+               .first_panel = true,
                .packed = scratch,
                .sums = scratch + tw_packed_bytes(choice, layout->widest_band),
                .sweep = {.strip = choice->strip, .from_row = choice->panel * element}};
@@ -99,5 +108,6 @@ void tw_multiply_part(const tw_layout *layout, const tw_matmul_call *call, int64
             p.sweep.b = call->b + p.first_column * call->b_column;
         for (int64_t i = layout->first_blocks[part]; i < layout->first_blocks[part + 1]; i++)
             multiply_block(&p, tw_block_at(layout, i));
+        p.first_panel = false;
     }
 }

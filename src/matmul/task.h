@@ -4,13 +4,13 @@
 
 #include "matmul/layout.h"
 #include "matmul/problem.h"
+#include "plan/tile.h"
 
 /* Slices are cut as the task runs, so one layout serves any n. */
 static inline int64_t tw_slice_begin(const tw_choice *choice, int64_t n, int64_t slice) {
     return tw_cut(n, choice->strip, choice->n_split, slice);
 }
 
-void tw_multiply_part(const tw_layout *layout, const tw_matmul_call *call, int64_t part,
-                      int64_t slice, char *scratch);
+void tw_multiply_part(tw_tile *tile, const tw_layout *layout, int64_t part, int64_t slice);
 
 #endif

@@ -71,10 +71,6 @@ tw_work tw_count_work(const tw_layout *layout, int64_t part) {
 }
 
 double tw_stream_bytes(const tw_choice *choice, const tw_work *work) {
-    const tw_kernel *kernel = choice->kernel;
-    const int64_t step = kernel->rows * tw_element_bytes(choice) +
-                         tw_indices_per_step(kernel) * tw_index_bytes(kernel);
-    const size_t header =
-        sizeof(uint32_t) + (size_t)(kernel->rows + kernel->sharing) * sizeof(uint16_t);
-    return work->steps * (double)step + work->groups * (double)header;
+    return work->steps * (double)tw_step_bytes(choice->kernel) +
+           work->groups * (double)tw_group_bytes(choice->kernel);
 }

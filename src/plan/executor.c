@@ -31,10 +31,53 @@ static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stag
     return low;
 }
 
+/* The workspace holds the shared bytes, and then each thread's scratch. */
+static char *scratch_of(const job *j, int thread) {
+    return j->workspace + tw_round_up(j->schedule->shared_bytes, PAGE_BYTES) +
+           thread * scratch_stride(j->schedule);
+}
+
+static void run_task(tw_tile *tile, int64_t task) {
+    tile->taken = 0;
+    tile->schedule->operation->run(tile, task);
+}
+
+static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *check) {
+    const tw_schedule *schedule = tile->schedule;
+    const int64_t cap = check->tile_bytes ? check->tile_bytes : tw_tile_bytes(&schedule->target);
+    tw_ledger *ledger = tile->ledger;
+    for (int64_t task = stage->first, scratch = 0; task < stage->first + stage->count; task++) {
+        if (task == stage->first || tw_task_at(schedule, task)->tile != ledger->tile)
+            ledger->held_bytes = scratch = 0;
+        ledger->tile = tw_task_at(schedule, task)->tile;
+        run_task(tile, task);
+        scratch = tw_max(scratch, tile->taken);
+        check->peak_tile_bytes = tw_max(check->peak_tile_bytes, ledger->held_bytes + scratch);
+        check->exchange_bytes = ledger->exchange_bytes;
+        if (check->peak_tile_bytes > cap)
+            return TW_FAIL(TW_ERROR_LIMIT,
+                           "tile %d holds %" PRId64
+                           " bytes in the stage \"%s\", past the cap of %" PRId64,
+                           ledger->tile, check->peak_tile_bytes, stage->name, cap);
+    }
+    return TW_OK;
+}
+
+static tw_status run_checked(const job *j, tw_check *check) {
+    tw_ledger ledger = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
+    tw_tile tile = {j->schedule, j->call, j->workspace, scratch_of(j, 0), 0, &ledger};
+    tw_status status = ledger.writers ? TW_OK : TW_ERROR_MEMORY;
+    check->exchange_bytes = check->peak_tile_bytes = 0;
+    for (int64_t s = 0; status == TW_OK && s < j->schedule->stages.count; s++)
+        status = check_stage(&tile, tw_stage_at(j->schedule, s), check);
+    free(ledger.writers);
+    return status;
+}
+
 static void work(void *context, int thread, int team) {
     const job *j = context;
     const tw_schedule *schedule = j->schedule;
-    const tw_tile tile = {schedule, j->call, j->workspace + thread * scratch_stride(schedule)};
+    tw_tile tile = {schedule, j->call, j->workspace, scratch_of(j, thread), 0, NULL};
     const int64_t first_tile = tw_share(schedule->tiles_used, team, thread);
     const int64_t end_tile = tw_share(schedule->tiles_used, team, thread + 1);
     for (int64_t s = 0; s < schedule->stages.count; s++) {
@@ -43,7 +86,7 @@ static void work(void *context, int thread, int team) {
             tw_team_barrier(team);
         int64_t end = first_task_from(schedule, stage, end_tile);
         for (int64_t task = first_task_from(schedule, stage, first_tile); task < end; task++)
-            schedule->operation->run(&tile, task);
+            run_task(&tile, task);
     }
 }
 
@@ -54,7 +97,8 @@ static int team_for(const tw_schedule *schedule, int limit) {
 }
 
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {
-    return (size_t)(team * scratch_stride(schedule) + PAGE_BYTES);
+    return (size_t)(tw_round_up(schedule->shared_bytes, PAGE_BYTES) +
+                    team * scratch_stride(schedule) + PAGE_BYTES);
 }
 
 size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads) {
@@ -76,6 +120,8 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
     if (!workspace)
         return TW_ERROR_MEMORY;
     workspace += -(uintptr_t)workspace % PAGE_BYTES;
+    if (options.check)
+        return run_checked(&(job){schedule, call, workspace}, options.check);
     tw_team_run(team, work, &(job){schedule, call, workspace});
     return TW_OK;
 }

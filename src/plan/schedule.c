@@ -31,6 +31,7 @@ tw_status tw_add_task(tw_schedule *schedule, tw_task task) {
     *added = task;
     ((tw_stage *)schedule->stages.items)[schedule->stages.count - 1].count++;
     schedule->tiles_used = (int)tw_max(schedule->tiles_used, task.tile + 1);
+    schedule->scratch_bytes = tw_max(schedule->scratch_bytes, task.scratch_bytes);
     return TW_OK;
 }
 

@@ -7,6 +7,7 @@
 #include "base/document.h"
 #include "base/memory.h"
 #include "base/object.h"
+#include "plan/tile.h"
 #include "target/target.h"
 
 typedef struct {
@@ -21,7 +22,8 @@ typedef struct {
     int tile;
     tw_cycles cycles;
     int64_t exchange_bytes; /* moved into the tile */
-    int64_t memory_bytes;   /* held there while the task runs */
+    int64_t held_bytes;     /* that stay there for the stage */
+    int64_t scratch_bytes;  /* while the task runs */
 } tw_task;
 
 typedef struct {
@@ -29,18 +31,9 @@ typedef struct {
     int64_t first, count; /* its tasks, in order of tile */
 } tw_stage;
 
-typedef struct tw_schedule tw_schedule;
-
-/* What a running task is given. */
-typedef struct {
-    const tw_schedule *schedule;
-    const void *call; /* the operands, in the operation's own form */
-    char *scratch;    /* `scratch_bytes` on a page boundary, whose contents do not last */
-} tw_tile;
-
 typedef struct {
     const char *name;
-    void (*run)(const tw_tile *tile, int64_t task);
+    void (*run)(tw_tile *tile, int64_t task);
     json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
     void (*clear)(tw_schedule *schedule);             /* releases the operation's own members */
 } tw_operation;
@@ -52,7 +45,9 @@ struct tw_schedule {
     tw_array stages, tasks;
     int tiles_used;        /* tasks are on tiles 0 to tiles_used - 1 */
     int64_t scratch_bytes; /* for each thread */
-    int64_t held_bytes;    /* that the operation's own members take */
+    int64_t shared_bytes;  /* for results that pass from stage to stage */
+    int64_t own_bytes;     /* that the operation's own members take */
+    bool at_half_peak;     /* some kernel has no figures on the target, and is priced so */
 };
 
 /* A schedule with no stages at the start of `bytes` zeroed bytes. NULL when memory runs out. */

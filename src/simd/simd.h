@@ -59,6 +59,9 @@ TW_INLINE real real_load(const void *p) {
 
 #include TW_SIMD_HEADER
 
+/* A vector's bits, lane by lane. Comparisons give all ones or all zeros. */
+typedef TW_BY_TYPE(uint32_t, uint64_t) vec_bits __attribute__((vector_size(VECTOR_BYTES)));
+
 /* Keeps a loaded vector in a register, where GCC would load it again for each use. */
 TW_INLINE vec vec_keep(vec x) {
 #if defined(__x86_64__)

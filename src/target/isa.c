@@ -16,7 +16,7 @@ int tw_isa_vector_bytes(tw_isa isa) {
     return isas[isa].vector_bytes;
 }
 
-bool tw_isa_runs_here(tw_isa isa) {
+static bool runs_here(tw_isa isa) {
 #if defined(__x86_64__)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (isa == TW_ISA_avx512)
@@ -30,16 +30,24 @@ bool tw_isa_runs_here(tw_isa isa) {
     return isa == TW_ISA_portable;
 }
 
+bool tw_find_isa(const char *name, tw_isa *isa) {
+    for (*isa = 0; name && *isa < TW_ISA_COUNT; ++*isa)
+        if (strcasecmp(name, isas[*isa].name) == 0)
+            return true;
+    return false;
+}
+
+tw_isa tw_runnable_isa(tw_isa cap) {
+    while (!runs_here(cap))
+        cap--;
+    return cap;
+}
+
 tw_status tw_host_isa(tw_isa *isa) {
-    const char *cap = getenv("TILEWISE_ISA");
-    int best = TW_ISA_COUNT - 1;
-    while (cap && *cap && best >= 0 && strcasecmp(cap, isas[best].name) != 0)
-        best--;
-    if (best < 0)
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "TILEWISE_ISA is \"%.40s\": use avx512, avx2, neon or portable", cap);
-    while (!tw_isa_runs_here((tw_isa)best))
-        best--;
-    *isa = (tw_isa)best;
+    const char *name = getenv("TILEWISE_ISA");
+    tw_isa cap = TW_ISA_COUNT - 1;
+    if (name && *name && !tw_find_isa(name, &cap))
+        return TW_FAIL(TW_ERROR_VALUE, "TILEWISE_ISA is \"%.40s\": use " TW_ISA_NAMES, name);
+    *isa = tw_runnable_isa(cap);
     return TW_OK;
 }

@@ -1,18 +1,57 @@
-/* Targets by name, and their descriptions. */
+/* Targets by name. */
 #include "target/target.h"
 
 #include <string.h>
+#include <strings.h>
 
-#include "base/document.h"
 #include "base/memory.h"
+
+/* Graphcore's Mk2 IPU, which is modelled and never run on. Its memory, exchange rate and barrier
+ * are second-hand figures, and the costs of a sum are linearised from PopLibs' estimates. */
+static const tw_target ipu_mk2 = {.name = "ipu-mk2",
+                                  .isa = TW_ISA_portable,
+                                  .tiles = 1472,
+                                  .workers = 6,
+                                  .vector_bytes = 16,
+                                  .widest_type = 4,
+                                  .hertz = 1.85e9,
+                                  .levels = 1,
+                                  .level = {{624 << 10, 8}},
+                                  .exchange_rate = 4,
+                                  .barrier_cycles = 130,
+                                  .sum = {.setup = 16, .term = 1, .vector = 10, .vector_f16 = 13},
+                                  .flops_f32 = 32,
+                                  .flops_f16 = 128};
+
+/* Rates are those of server cores; plans depend on their ratios, which differ little by make. */
+tw_target tw_cpu_target(tw_isa isa) {
+    return (tw_target){.isa = isa,
+                       .workers = 1,
+                       .vector_bytes = tw_isa_vector_bytes(isa),
+                       .widest_type = 8,
+                       .hertz = 3e9,
+                       .levels = 4,
+                       .level = {{32 << 10, 128}, {512 << 10, 44}, {2 << 20, 12}, {1 << 30, 6}},
+                       .exchange_rate = 12,
+                       .barrier_cycles = 4000, /* waking a spinning team, and waiting for it */
+                       .sum = {.setup = 300, .term = 1, .vector = 4, .vector_f16 = 8}};
+}
+
+tw_status tw_take_target(const tw_target *given, tw_target *target) {
+    if (!given)
+        return tw_host_target(target);
+    *target = *given;
+    return TW_OK;
+}
 
 tw_status tw_target_open(const char *name, tw_target **out) {
     TW_REQUIRE(name);
     TW_REQUIRE(out);
-    if (strcmp(name, "host") != 0)
-        return TW_FAIL(TW_ERROR_VALUE, "there is no target \"%s\": use host", name);
-    tw_target target;
-    TW_TRY(tw_host_target(&target));
+    tw_target target = ipu_mk2;
+    if (strcasecmp(name, "host") == 0)
+        TW_TRY(tw_host_target(&target));
+    else if (strcasecmp(name, ipu_mk2.name) != 0)
+        TW_TRY(tw_read_target(name, &target));
     tw_target *copy = tw_allocate(1, sizeof *copy);
     if (!copy)
         return TW_ERROR_MEMORY;
@@ -25,15 +64,8 @@ void tw_target_free(tw_target *target) {
     free(target);
 }
 
-tw_status tw_target_describe(const tw_target *target, tw_notation notation, char **out) {
-    TW_REQUIRE(target);
-    json_t *levels = json_array();
-    for (const tw_level *level = target->level; level < target->level + target->levels; level++)
-        tw_append(&levels,
-                  json_pack("{sI sf}", "bytes", (json_int_t)level->bytes, "rate", level->rate));
-    return tw_write_document(
-        json_pack("{ss si ss sf so sf sf}", "name", target->name, "tiles", target->tiles, "isa",
-                  tw_isa_name(target->isa), "hertz", target->hertz, "memory", levels,
-                  "exchange_rate", target->exchange_rate, "barrier_cycles", target->barrier_cycles),
-        notation, out);
+tw_status tw_check_target_type(const tw_target *target, tw_dtype dtype) {
+    if (dtype == TW_F64 && target->widest_type < 8)
+        return TW_FAIL(TW_ERROR_TYPE, "the target %s has no f64", target->name);
+    return TW_OK;
 }

@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.special
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -54,3 +56,50 @@ def run_python(code, **options):
 
 def tilewise(*words, **options):
     return run(BUILD / "tilewise", *words, **options)
+
+
+def random_view(rng, dtype, op):
+    """An array of random rank and strides, and some axes of it."""
+    shape = []
+    for _ in range(rng.integers(0, 6)):
+        room = 300_000 // math.prod(shape)
+        shape.append(int(min(room, rng.choice([1, 2, 3, 5, 16, 24, 67, 130, 1100, 5000, 70_000]))))
+    steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
+    x = rng.standard_normal([n * abs(step) for n, step in zip(shape, steps, strict=True)])
+    if op in ("all", "any"):
+        x = (abs(x) > 2.5) == (op == "any")
+    elif op == "prod":
+        x = np.sign(x) * (1 + x / 1e4) if dtype[0] == "f" else np.sign(x) * (1 + 2 * (x > 3))
+    else:
+        x = 3 * x * (dtype != "?" or x > 0)
+    x = np.asarray(x).astype(dtype)[(..., *(slice(None, None, step) for step in steps))]
+    x = x.transpose(rng.permutation(len(shape))) if rng.random() < 0.4 else x
+    if x.size < 3000 and rng.random() < 0.2:
+        x = np.broadcast_to(x[..., None], (*x.shape, 70))
+    return x, tuple(int(i) for i in np.flatnonzero(rng.random(x.ndim) < 0.55))
+
+
+def reference(x, op, axis):
+    """The result by NumPy or SciPy in 64 bits, in the type expected, and the error allowed."""
+    real = x.dtype.kind == "f"
+    wide = x.astype(float if real or op in ("mean", "logsumexp") else np.int64)
+    wide = wide * wide if op == "sum_squares" else wide
+    function = {"sum_squares": np.sum, "logsumexp": scipy.special.logsumexp}.get(op) or getattr(
+        np, op
+    )
+    exact = np.asarray(
+        function(wide, axis=axis) if axis else wide.astype(bool) if op in ("all", "any") else wide
+    )
+    if (
+        op in ("min", "max")
+        or (not real and op not in ("mean", "logsumexp"))
+        or op in ("all", "any")
+    ):
+        return exact.astype(x.dtype) if op in ("min", "max") else exact, 0
+    dtype, terms = x.dtype if real else np.dtype(float), x.size // max(exact.size, 1)
+    size = {"prod": abs(exact) * terms, "logsumexp": 1 + abs(exact)}.get(op)
+    size = function(abs(wide), axis=axis) if size is None else size
+    eps = np.finfo(np.promote_types(dtype, "f4")).eps
+    return exact.astype(dtype), (4 + math.log2(terms)) * eps * size + np.spacing(
+        abs(exact).astype(dtype)
+    )

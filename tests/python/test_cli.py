@@ -55,6 +55,26 @@ def test_a_failed_write_leaves_the_old_file(a, folder):
     assert sorted(os.listdir()) == ["a.mtx", "b.npy", "c.npy"]
 
 
+def test_an_interrupted_write_leaves_nothing(folder):
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no unnamed files")
+    np.save("column.npy", np.full((3000, 1), np.pi))
+    np.save("row.npy", np.ones((1, 3000)))
+
+    def interrupt_soon():
+        resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+
+    done = subprocess.run(
+        [BUILD / "tilewise", "mul", "column.npy", "row.npy", "-o", "c.mtx.gz"],
+        preexec_fn=interrupt_soon,
+    )
+    assert set(os.listdir()) - {"column.npy", "row.npy"} == (
+        {"c.mtx.gz"} if done.returncode == 0 else set()
+    )
+
+
 def test_info(a):
     info = json.loads(tilewise("info", "a.mtx", "--json").stdout)
     assert (info["rows"], info["columns"], info["entries"]) == (30, 40, a.nnz)
@@ -89,7 +109,7 @@ def test_help(words):
         ("bench --random 3", 2, "shape"),
         ("mul absent.mtx b.npy -o c.npy", 1, "absent.mtx"),
         ("mul a.mtx a.mtx -o c.npy", 1, "40 columns"),
-        ("mul a.mtx b.npy -o c.csv", 1, "c.csv"),
+        ("mul a.mtx b.npy -o c.csv", 2, "c.csv"),
     ],
 )
 def test_failures_name_the_cause_and_write_nothing(a, words, status, cause):

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import tilewise as tw
+from numpy.lib.stride_tricks import as_strided
 from support import assert_product, public_matrices, random_sparse
 
 VIEWS = [
@@ -121,7 +122,7 @@ def test_a_plan_keeps_its_pins_and_outlives_its_matrix(rng, side):
     if side == "left":
         assert_product(plan(b), a, b)
     else:
-        assert_product(plan(b.T), b.T, a)
+        assert_product(plan(np.array([b.T, b.T]))[1], b.T, a)
 
 
 W = tw.SparseMatrix(np.ones((2, 3)))
@@ -149,6 +150,14 @@ B = np.ones((3, 4))
         (lambda: tw.matmul(W, B, out=np.ones((2, 4), int)), TypeError, "int64"),
         (lambda: tw.matmul(W, B, out=np.broadcast_to(1.0, (2, 4))), ValueError, "read-only"),
         (lambda: tw.matmul(W, B, out=[[0] * 4] * 2), TypeError, "list"),
+        (
+            lambda: tw.matmul(
+                W, np.ones((2, 3, 4)), out=as_strided(np.ones((2, 4)), (2, 2, 4), (0, 32, 8))
+            ),
+            ValueError,
+            "overlap",
+        ),
+        (lambda: tw.matmul(W, B, alpha="2"), TypeError, "alpha"),
         (lambda: tw.matmul(W, B, beta=1), ValueError, "needs out"),
         (lambda: tw.matmul(W, B, bias=np.ones(4)), ValueError, "bias"),
         (lambda: tw.matmul(W, B, activation="gelu"), ValueError, "gelu"),

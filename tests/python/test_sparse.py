@@ -54,6 +54,11 @@ def test_unsorted_duplicates_are_summed_and_the_input_is_left_alone():
     assert a.indices.tolist() == [3, 0, 1, 1]
 
 
+def test_duplicates_are_summed_in_the_type_asked_for():
+    a = sp.coo_array((np.float32([1e8, 1]), ([0, 0], [0, 0])))
+    assert tw.SparseMatrix(a, dtype="f64").values.tolist() == [1e8 + 1]
+
+
 def test_stored_zeros_stay_and_dense_zeros_go():
     assert tw.SparseMatrix(sp.csr_array(([0.0], [0], [0, 1]), shape=(1, 2))).nnz == 1
     assert tw.SparseMatrix([[0.0, -0.0, np.nan]]).nnz == 1

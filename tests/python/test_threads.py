@@ -32,6 +32,19 @@ assert os.waitpid(child, 0)[1] == 0
     )
 
 
+def test_a_child_may_import_after_the_fork():
+    run_python(f"""
+import os, signal, torch
+torch.set_num_threads(2)
+torch.ones(1 << 22).exp()
+if not (child := os.fork()):
+    signal.alarm(60)
+    exec({THREADED_PRODUCT!r})
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+""")
+
+
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_import_order_with_torch_and_scikit_learn(ours_first):
     others = """

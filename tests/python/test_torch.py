@@ -55,6 +55,10 @@ def test_gradients_are_never_lost_silently(weight):
     for call in lambda: w @ x, lambda: tw.SparseMatrix(x), lambda: tw.SparseMatrix(x.to_sparse()):
         with pytest.raises(ValueError, match="gradient"):
             call()
+    with pytest.raises(ValueError, match="alpha requires a gradient"):
+        tw.matmul(w, x.detach(), alpha=torch.ones((), requires_grad=True))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="gradient"):
+        w @ torch.autograd.forward_ad.make_dual(x.detach(), x.detach())
     for mode in torch.no_grad, torch.inference_mode:
         with mode():
             torch.testing.assert_close(tw.matmul(w, x, out=torch.empty(12, 3)), weight @ x)

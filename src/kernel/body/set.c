@@ -1,6 +1,7 @@
 /* One kernel set. The build compiles this file for each instruction set and type, and it gathers
  * the bodies, so that nothing but the set needs a name outside. */
 #include "kernel/body/careful.h"
+#include "kernel/body/folds.h"
 #include "kernel/body/narrow.h"
 #include "kernel/body/pack.h"
 #include "kernel/body/store.h"
@@ -83,4 +84,5 @@ static const tw_kernel *const kernels[] = {&sparse_1, &sparse_2, &sparse_2_wide,
                                            NULL};
 
 const tw_kernel_set TW_SYMBOL(tw_set) = {
-    TW_SIMD_ISA, TW_BY_TYPE(TW_F32, TW_F64), kernels, pack, all_finite, store, careful_sweep};
+    TW_SIMD_ISA, TW_BY_TYPE(TW_F32, TW_F64), kernels, pack, all_finite, store, careful_sweep,
+    folds};

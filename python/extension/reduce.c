@@ -1,0 +1,130 @@
+/* Reductions. Each call takes a list of them, as _core.pyi lays one out. */
+#include "bridge.h"
+
+typedef struct {
+    Py_ssize_t count;
+    tw_reduction *reductions;
+    tw_tensor *x, *out, *x_tiles, *out_tiles; /* `count` of each, in one allocation */
+} job;
+
+/* NumPy has no bf16, so the type comes beside the array. */
+static int take_typed(PyObject *pair, void *tensor) {
+    return PyArg_ParseTuple(pair, "O&i", take_input, tensor, &((tw_tensor *)tensor)->dtype);
+}
+
+static bool take_reduction(PyObject *tuple, const job *j, Py_ssize_t i) {
+    tw_reduction *r = &j->reductions[i];
+    PyObject *x_tiles, *out_tiles;
+    *r = (tw_reduction){.size = sizeof *r, .x = &j->x[i], .out = &j->out[i]};
+    if (!PyArg_ParseTuple(tuple, "iKO&O&idpOO", &r->op, &r->axes, take_typed, r->x, take_typed,
+                          r->out, &r->partials, &r->scale, &r->update, &x_tiles, &out_tiles))
+        return false;
+    r->x_tiles = x_tiles == Py_None ? NULL : &j->x_tiles[i];
+    r->out_tiles = out_tiles == Py_None ? NULL : &j->out_tiles[i];
+    return (!r->x_tiles || take_input(x_tiles, &j->x_tiles[i])) &&
+           (!r->out_tiles || take_input(out_tiles, &j->out_tiles[i]));
+}
+
+static void free_job(job *j) {
+    free(j->reductions);
+    free(j->x);
+}
+
+static int take_job(PyObject *list, void *into) {
+    job *j = into;
+    const Py_ssize_t count = list ? PyList_Size(list) : -1;
+    if (!list)
+        free_job(j); /* a later argument was bad */
+    if (count < 0)
+        return 0;
+    *j = (job){.count = count,
+               .reductions = malloc((size_t)count * sizeof *j->reductions + 1),
+               .x = malloc(4 * (size_t)count * sizeof *j->x + 1)};
+    bool taken = (j->reductions && j->x) || PyErr_NoMemory();
+    if (taken) {
+        j->out = j->x + count;
+        j->x_tiles = j->out + count;
+        j->out_tiles = j->x_tiles + count;
+    }
+    for (Py_ssize_t i = 0; taken && i < count; i++)
+        taken = take_reduction(PyList_GetItem(list, i), j, i);
+    if (!taken)
+        free_job(j);
+    return taken ? Py_CLEANUP_SUPPORTED : 0;
+}
+
+static PyObject *reduce(PyObject *Py_UNUSED(module), PyObject *list) {
+    job j;
+    if (!take_job(list, &j))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_reduce(j.reductions, j.count, NULL));
+    free_job(&j);
+    return give_none(status);
+}
+
+static PyObject *plan_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
+    job j;
+    tw_reduce_options options = TW_REDUCE_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&O&ii", take_job, &j, take_target, &options.target,
+                          &options.middle_stages, &options.ending))
+        return NULL;
+    tw_plan *plan = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_plan_reduce(j.reductions, j.count, &options, &plan));
+    free_job(&j);
+    return give_plan(status, plan);
+}
+
+static PyObject *run_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
+    job j;
+    tw_plan *plan;
+    tw_run_options run;
+    if (!PyArg_ParseTuple(args, "O&O&O&", take_job, &j, take_plan, &plan, take_run_options, &run))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_run_reduce(plan, j.x, j.out, &run));
+    free_job(&j);
+    return give_none(status);
+}
+
+static PyObject *reduce_op_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *names = PyList_New(TW_ANY);
+    for (tw_reduce_op op = TW_SUM; names && op <= TW_ANY; op++) {
+        PyObject *name = PyUnicode_FromString(tw_reduce_op_name(op));
+        if (!name || PyList_SetItem(names, op - TW_SUM, name) != 0)
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyObject *reduce_dtype(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_reduce_op op;
+    tw_dtype dtype;
+    return PyArg_ParseTuple(args, "ii", &op, &dtype) ? PyLong_FromLong(tw_reduce_dtype(op, dtype))
+                                                     : NULL;
+}
+
+static PyObject *balanced_reduction_cycles(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_target *target;
+    tw_reduce_op op;
+    tw_dtype partials;
+    int64_t tiles, values;
+    int update;
+    if (!PyArg_ParseTuple(args, "O&iiLLp", take_target, &target, &op, &partials, &tiles, &values,
+                          &update))
+        return NULL;
+    double exchange, compute;
+    tw_status status = tw_balanced_reduction_cycles(target, op, partials, tiles, values, update,
+                                                    &exchange, &compute);
+    return status == TW_OK ? Py_BuildValue("dd", exchange, compute) : raise_failure(status);
+}
+
+PyMethodDef reduce_methods[] = {
+    {"reduce", reduce, METH_O, NULL},
+    {"plan_reduce", plan_reduce, METH_VARARGS, NULL},
+    {"run_reduce", run_reduce, METH_VARARGS, NULL},
+    {"reduce_op_names", reduce_op_names, METH_NOARGS, NULL},
+    {"reduce_dtype", reduce_dtype, METH_VARARGS, NULL},
+    {"balanced_reduction_cycles", balanced_reduction_cycles, METH_VARARGS, NULL},
+    {0}};

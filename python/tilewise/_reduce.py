@@ -1,0 +1,223 @@
+"""Reductions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._dense import Array
+from ._plan import Plan, TargetLike, count_of, open_target, run_checked
+from ._reduction import (
+    Axis,
+    Bound,
+    Reduction,
+    bind,
+    blank,
+    op_code,
+    result_of,
+    type_code,
+    typed_input,
+)
+
+_ENDINGS = {None: 0, "destination": 1, "spread": 2}
+
+
+def _bind_all(reductions: Sequence[Reduction]) -> list[Bound]:
+    """An input that may overlap its own output is copied."""
+    job = [bind(r, typed_input(r.x)) for r in reductions]
+    for i, bound in enumerate(job):
+        if reductions[i].out is not None and np.may_share_memory(bound.x[0], bound.out[0]):
+            job[i] = bound._replace(x=(bound.x[0].copy("K"), bound.x[1]))
+    return job
+
+
+def reduce(
+    x: Any,
+    op: str = "sum",
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    out: Any = None,
+    dtype: Any = None,
+    partials: Any = None,
+    scale: float | None = None,
+    update: bool = False,
+) -> Any:
+    """Reduces some axes of a NumPy array or a PyTorch tensor, with NumPy's conventions.
+
+    `op` is sum, sum_squares, mean, prod, min, max, logsumexp, all or any. `dtype` is the result's
+    type, and `partials` the one that terms are combined in. `scale` multiplies the result, or is
+    added to a logsumexp. With `update` the result is combined with what `out` holds.
+    """
+    r = Reduction(
+        x,
+        op,
+        axis,
+        keepdims=keepdims,
+        out=out,
+        dtype=dtype,
+        partials=partials,
+        scale=scale,
+        update=update,
+    )
+    return reduce_many([r])[0]
+
+
+def reduce_many(reductions: Iterable[Reduction]) -> list[Any]:
+    """Runs some reductions as one job, which shares the threads out among them."""
+    reductions = list(reductions)
+    job = _bind_all(reductions)
+    _core.reduce(list(job))
+    return list(map(result_of, reductions, job))
+
+
+def _layouts(job: list[Bound]) -> list[Any]:
+    return [
+        (array.shape, array.strides, code) for bound in job for array, code in (bound.x, bound.out)
+    ]
+
+
+class ReducePlan(Plan):
+    """A job of reductions, for inputs of fixed shapes and types. Inputs or outputs with other strides
+    than were planned are planned anew at each call."""
+
+    def __init__(
+        self, reductions: Iterable[Reduction], options: tuple[Any, int, int], single: bool
+    ) -> None:
+        self._options, self._single = options, single
+        self._reductions, job = [], []
+        for r in reductions:
+            if isinstance(r.x, tuple):
+                dtype = "f32" if r.dtype is None else r.dtype
+                x = (
+                    blank(tuple(count_of(n, "a length") for n in r.x), dtype),
+                    type_code(dtype, "dtype"),
+                )
+                r = replace(r, dtype=None)
+            else:
+                x = typed_input(r.x)
+            job.append(bound := bind(r, x, planning=True))
+            self._reductions.append(
+                replace(
+                    r,
+                    x=None,
+                    out=None,
+                    placement=bound.placement,
+                    out_placement=bound.out_placement,
+                )
+            )
+        self._layouts = _layouts(job)
+        super().__init__(_core.plan_reduce(list(job), *options))
+
+    def _run(self, inputs: Sequence[Any], out: Any, counts: Array | None) -> Any:
+        outs = [None] * len(inputs) if out is None else [out] if self._single else list(out)
+        if not len(inputs) == len(outs) == len(self._reductions):
+            raise TypeError(
+                f"the plan has {len(self._reductions)} reductions, but got {len(inputs)} inputs and {len(outs)} outputs"
+            )
+        reductions = [
+            replace(r, x=x, out=o) for r, x, o in zip(self._reductions, inputs, outs, strict=True)
+        ]
+        job = _bind_all(reductions)
+        for bound, (shape, _, code) in zip(job, self._layouts[::2], strict=True):
+            if bound.x[0].shape != shape:
+                raise ValueError(f"x has shape {bound.x[0].shape}, but the plan is for {shape}")
+            if bound.x[1] != code:
+                raise TypeError(f"x holds {bound.x[0].dtype}, but the plan is for another type")
+        planned = _layouts(job) == self._layouts
+        handle = self._handle if planned else _core.plan_reduce(list(job), *self._options)
+        _core.run_reduce(list(job), handle, counts)
+        results = list(map(result_of, reductions, job))
+        return results[0] if self._single else results
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        """A plan of several reductions takes an input for each, and gives a list; so is its `out`."""
+        return self._run(inputs, out, None)
+
+    def check(
+        self, *inputs: Any, out: Any = None, tile_bytes: int | None = None
+    ) -> tuple[Any, dict[str, int]]:
+        """As `MatmulPlan.check`."""
+        return run_checked(lambda counts: self._run(inputs, out, counts), tile_bytes)
+
+
+def _options(
+    target: TargetLike, middle_stages: int | None, ending: str | None
+) -> tuple[Any, int, int]:
+    if ending not in _ENDINGS:
+        raise ValueError(f'ending must be None, "destination" or "spread", not {ending!r}')
+    middle = -1 if middle_stages is None else count_of(middle_stages, "middle_stages", bits=31)
+    return open_target(target), middle, _ENDINGS[ending]
+
+
+def plan_reduce(
+    x: Any,
+    op: str = "sum",
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    out: Any = None,
+    dtype: Any = None,
+    partials: Any = None,
+    scale: float | None = None,
+    update: bool = False,
+    placement: Any = None,
+    out_placement: Any = None,
+    target: TargetLike = "host",
+    middle_stages: int | None = None,
+    ending: str | None = None,
+) -> ReducePlan:
+    """Plans `reduce` for arrays like `x` and `out`, whose values it ignores.
+
+    A tuple for `x` is the shape of a row-major array of `dtype`, or else of f32. `Reduction` explains
+    placements. `middle_stages` and `ending` ("destination" or "spread") pin the planner's choices.
+    """
+    r = Reduction(
+        x,
+        op,
+        axis,
+        keepdims=keepdims,
+        out=out,
+        dtype=dtype,
+        partials=partials,
+        scale=scale,
+        update=update,
+        placement=placement,
+        out_placement=out_placement,
+    )
+    return ReducePlan([r], _options(target, middle_stages, ending), single=True)
+
+
+def plan_reduce_many(
+    reductions: Iterable[Reduction],
+    *,
+    target: TargetLike = "host",
+    middle_stages: int | None = None,
+    ending: str | None = None,
+) -> ReducePlan:
+    """Plans `reduce_many`, as `plan_reduce` does `reduce`."""
+    return ReducePlan(reductions, _options(target, middle_stages, ending), single=False)
+
+
+def balanced_reduction_cycles(
+    tiles: int,
+    values: int,
+    op: str = "sum",
+    *,
+    partials: Any = "f32",
+    update: bool = False,
+    target: TargetLike = "host",
+) -> dict[str, float]:
+    """The modelled `exchange` and `compute` when `tiles` tiles each hold `values` partial results of
+    the same outputs, and each takes an equal share of them."""
+    exchange, compute = _core.balanced_reduction_cycles(
+        open_target(target),
+        op_code(op),
+        type_code(partials, "partials"),
+        count_of(tiles, "tiles"),
+        count_of(values, "values"),
+        update,
+    )
+    return {"exchange": exchange, "compute": compute}

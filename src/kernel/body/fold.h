@@ -1,0 +1,106 @@
+/* Rows combined element by element. A `vec` is only the container here: the f64 set also serves
+ * int64, and the f32 set bools, which are bytes of 0 or 1. */
+#ifndef TW_KERNEL_BODY_FOLD_H
+#define TW_KERNEL_BODY_FOLD_H
+
+#include "kernel/body/exp.h"
+#include "kernel/fold.h"
+
+/* Constant wherever it is passed. */
+typedef struct {
+    tw_dtype dtype;
+    tw_reduce_op op;
+} fold_kind;
+
+TW_INLINE vec fold_integers(tw_reduce_op op, vec x, vec y) {
+    typedef int64_t with_sign __attribute__((vector_size(VECTOR_BYTES)));
+    const vec_bits a = (vec_bits)x, b = (vec_bits)y, less = (vec_bits)((with_sign)x < (with_sign)y);
+    switch (op) {
+    case TW_PROD: return (vec)(a * b);
+    case TW_MIN: return (vec)(b ^ ((a ^ b) & less));
+    case TW_MAX: return (vec)(a ^ ((a ^ b) & less));
+    case TW_ALL: return (vec)(a & b);
+    case TW_ANY: return (vec)(a | b);
+    default: return (vec)(a + b);
+    }
+}
+
+/* vec_min and vec_max pass on a NaN in b. One in a is made anew, from all ones. */
+TW_INLINE vec fold_two(fold_kind kind, vec a, vec b) {
+    if (kind.dtype == TW_I64 || kind.dtype == TW_BOOL)
+        return fold_integers(kind.op, a, b);
+    const vec_bits nan = (vec_bits)(a != a); /* NOLINT(misc-redundant-expression) */
+    switch (kind.op) {
+    case TW_PROD: return a * b;
+    case TW_MIN: return (vec)((vec_bits)vec_min(a, b) | nan);
+    case TW_MAX:
+    case TW_LOGSUMEXP: return (vec)((vec_bits)vec_max(a, b) | nan);
+    default: return a + b;
+    }
+}
+
+TW_INLINE vec fold_tree(fold_kind kind, const vec *terms, int count) {
+    vec x[TW_LEAF_ROWS];
+    TW_UNROLLED_FOR (i, count)
+        x[i] = terms[i];
+    TW_UNROLLED_FOR (level, 3)
+        TW_UNROLLED_FOR (i, count >> (level + 1))
+            x[i] = fold_two(kind, x[2 * i], x[2 * i + 1]);
+    return x[0];
+}
+
+TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, int64_t at,
+                            char *state, int64_t plane) {
+    vec x[TW_LEAF_ROWS];
+    TW_UNROLLED_FOR (i, count) {
+        x[i] = vec_load(rows[i] + at);
+        if (kind.op == TW_SUM_SQUARES)
+            x[i] = fold_two((fold_kind){kind.dtype, TW_PROD}, x[i], x[i]);
+    }
+    const vec all = fold_tree(kind, x, count);
+    vec_store(state + at, all);
+    if (kind.op == TW_LOGSUMEXP) {
+        TW_UNROLLED_FOR (i, count)
+            x[i] = vec_exp_below(x[i], all);
+        vec_store(state + plane + at, fold_tree((fold_kind){kind.dtype, TW_SUM}, x, count));
+    }
+}
+
+/* The last vector steps back to end with the rows, and repeats a few lanes. */
+TW_INLINE void fold_leaf_of(fold_kind kind, const char *const *given, int count, int64_t bytes,
+                            char *state, int64_t plane) {
+    const char *rows[TW_LEAF_ROWS];
+    TW_UNROLLED_FOR (i, count)
+        rows[i] = given[i];
+    for (int64_t at = 0, last = bytes - VECTOR_BYTES; at < bytes; at += VECTOR_BYTES)
+        fold_leaf_at(kind, rows, count, at < last ? at : last, state, plane);
+}
+
+TW_INLINE void fold_leaf(fold_kind kind, const char *const *rows, int count, int64_t bytes,
+                         char *state, int64_t plane) {
+    if (count == 8)
+        fold_leaf_of(kind, rows, 8, bytes, state, plane);
+    else if (count == 4)
+        fold_leaf_of(kind, rows, 4, bytes, state, plane);
+    else
+        fold_leaf_of(kind, rows, 2, bytes, state, plane);
+}
+
+TW_INLINE void fold_merge(fold_kind kind, char *state, const char *later, int64_t bytes,
+                          int64_t plane) {
+    for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
+        const vec a = vec_load(state + at), b = vec_load(later + at), both = fold_two(kind, a, b);
+        if (kind.op == TW_LOGSUMEXP)
+            vec_store(state + plane + at,
+                      vec_load(state + plane + at) * vec_exp_below(a, both) +
+                          vec_load(later + plane + at) * vec_exp_below(b, both));
+        vec_store(state + at, both);
+    }
+}
+
+TW_INLINE void fold_halve(fold_kind kind, char *state, int64_t bytes, int64_t kept, int64_t plane) {
+    for (bytes /= 2; bytes >= kept; bytes /= 2)
+        fold_merge(kind, state, state + bytes, bytes, plane);
+}
+
+#endif

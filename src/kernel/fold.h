@@ -1,0 +1,44 @@
+/* The kernels of reductions. They combine rows element by element, and know nothing of axes.
+ *
+ * A *state* is a row of partial results in scratch. A logsumexp's has two planes, `plane` bytes
+ * apart: the greatest term m, and the sum of exp(term - m). Scratch rows have TW_SLACK after them,
+ * which kernels may read and overwrite. */
+#ifndef TW_KERNEL_FOLD_H
+#define TW_KERNEL_FOLD_H
+
+#include "target/isa.h"
+
+enum {
+    TW_LEAF_ROWS = 8,
+    TW_LEAST_LEAF_BYTES = 64, /* the widest vector */
+};
+
+typedef struct {
+    tw_dtype dtype; /* of terms and states: f32, f64, int64 or bool */
+    tw_reduce_op op;
+    int planes;
+    union {
+        float f32;
+        double f64;
+        int64_t i64;
+        uint8_t flag;
+    } identity; /* a term that changes no result, not even the sign of a zero */
+
+    /* The state of 2, 4 or 8 rows of terms, combined as a balanced tree. It reads exactly `bytes`
+     * of each, which are at least TW_LEAST_LEAF_BYTES. */
+    void (*leaf)(const char *const *rows, int count, int64_t bytes, char *state, int64_t plane);
+
+    /* state = state op later. */
+    void (*merge)(char *state, const char *later, int64_t bytes, int64_t plane);
+
+    /* Merges a state's second half into its first, until `kept` bytes are left. */
+    void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
+
+    /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. */
+    void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
+} tw_fold_kernel;
+
+/* For every op but TW_MEAN, in the types where it makes sense; NULL otherwise. */
+const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op);
+
+#endif

@@ -1,0 +1,62 @@
+/* What a running task is given, and how it accounts for its memory. In an ordinary run the accounts
+ * are one test of a pointer. In a checked one they are kept, apart from anything that was planned.
+ */
+#ifndef TW_PLAN_TILE_H
+#define TW_PLAN_TILE_H
+
+#include "base/sizes.h"
+
+typedef struct tw_schedule tw_schedule;
+
+typedef struct {
+    int tile;
+    int64_t held_bytes, exchange_bytes;
+    int32_t *writers; /* of each shared byte */
+} tw_ledger;
+
+typedef struct {
+    const tw_schedule *schedule;
+    const void *call;  /* the operands, in the operation's own form */
+    char *shared;      /* the schedule's `shared_bytes`, which carry results from stage to stage */
+    char *scratch;     /* on a page boundary; its contents do not last */
+    int64_t taken;     /* of the scratch, by this task */
+    tw_ledger *ledger; /* NULL unless the run is checked */
+} tw_tile;
+
+/* Scratch is handed out in whole cache lines. */
+static inline int64_t tw_scratch_size(int64_t bytes) {
+    return (bytes + TW_CACHE_LINE - 1) & -TW_CACHE_LINE;
+}
+
+static inline char *tw_take_scratch(tw_tile *tile, int64_t bytes) {
+    char *memory = tile->scratch + tile->taken;
+    tile->taken += tw_scratch_size(bytes);
+    return memory;
+}
+
+/* The task works on data that stays on its tile for the stage. */
+static inline void tw_note_held(const tw_tile *tile, int64_t bytes) {
+    if (tile->ledger)
+        tile->ledger->held_bytes += bytes;
+}
+
+/* The task brings data in from elsewhere. */
+static inline void tw_note_exchange(const tw_tile *tile, int64_t bytes) {
+    if (tile->ledger)
+        tile->ledger->exchange_bytes += bytes;
+}
+
+/* The task writes, or reads, shared bytes. Reading what another tile wrote is exchange. */
+static inline void tw_note_written(const tw_tile *tile, const char *at, int64_t bytes) {
+    tw_note_held(tile, bytes);
+    for (int64_t i = 0; tile->ledger && i < bytes; i++)
+        tile->ledger->writers[at - tile->shared + i] = tile->ledger->tile;
+}
+
+static inline void tw_note_read(const tw_tile *tile, const char *at, int64_t bytes) {
+    tw_note_held(tile, bytes);
+    for (int64_t i = 0; tile->ledger && i < bytes; i++)
+        tw_note_exchange(tile, tile->ledger->writers[at - tile->shared + i] != tile->ledger->tile);
+}
+
+#endif

@@ -1,0 +1,72 @@
+/* The terms of a reduction: *rows* to be reduced by *columns* to be kept, and the order of
+ * combining.
+ *
+ * Kernels work across columns. Where only a few columns lie side by side, `fold` rows of `period`
+ * columns are taken as one long row, whose state is halved down to `period` results afterwards. A
+ * sum along the innermost axis is the case of period 1.
+ *
+ * Eight such rows make a *leaf*. A *unit* is a leaf, or with folding a few leaves and their
+ * halving. Units are combined as the one binary tree that splits n at the greatest power of two
+ * below it. An aligned run of 2^j units is a subtree, so cutting there changes no bit of the
+ * result. */
+#ifndef TW_REDUCE_TERMS_H
+#define TW_REDUCE_TERMS_H
+
+#include "base/sizes.h"
+#include "kernel/fold.h"
+
+/* Enough that halving costs little beside them. */
+enum { TW_FOLDED_UNIT_LEAVES = 16 };
+
+/* Strides count bytes. In a list the innermost comes last, and there is at least one. */
+typedef struct {
+    int64_t length, stride, out_stride;
+} tw_dimension;
+
+typedef struct {
+    int64_t rows, run;    /* in all, and in the innermost dimension */
+    int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
+} tw_folding;
+
+/* Leaves do not cross from one run into the next. */
+static inline int64_t tw_leaves_in_run(const tw_folding *f) {
+    return tw_ceil_div(f->run, f->fold * TW_LEAF_ROWS);
+}
+
+static inline int64_t tw_leaves(const tw_folding *f) {
+    return f->fold > 1 ? f->rows / f->run * tw_leaves_in_run(f)
+                       : tw_ceil_div(f->rows, TW_LEAF_ROWS);
+}
+
+static inline int64_t tw_units(const tw_folding *f) {
+    return tw_ceil_div(tw_leaves(f), f->fold > 1 ? TW_FOLDED_UNIT_LEAVES : 1);
+}
+
+/* The rows in the units before `unit`. */
+static inline int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
+    if (unit >= tw_units(f))
+        return f->rows;
+    if (f->fold == 1)
+        return unit * TW_LEAF_ROWS;
+    const int64_t leaf = unit * TW_FOLDED_UNIT_LEAVES, in_run = tw_leaves_in_run(f);
+    return leaf / in_run * f->run + leaf % in_run * f->fold * TW_LEAF_ROWS;
+}
+
+/* Chooses the folding for these innermost dimensions, in a kernel whose terms have `size` bytes. */
+tw_folding tw_choose_folding(int64_t rows, const tw_dimension *reduced, const tw_dimension *kept,
+                             int64_t size);
+
+/* The byte offsets of the i-th point of some dimensions: in the input, and in the output. */
+static inline tw_dimension tw_locate(const tw_dimension *dimensions, int rank, int64_t i) {
+    tw_dimension at = {0};
+    for (const tw_dimension *d = dimensions + rank; i > 0;) {
+        d--;
+        const int64_t outer = i < d->length ? 0 : i / d->length, index = i - outer * d->length;
+        at.stride += index * d->stride;
+        at.out_stride += index * d->out_stride;
+        i = outer;
+    }
+    return at;
+}
+
+#endif

@@ -1,0 +1,247 @@
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.special
+import torch
+from support import random_view, reference
+
+import tilewise as tw
+
+OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True)
+def default_threads():
+    yield
+    tw.set_num_threads(0)
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_random_reductions_give_the_same_right_bits_on_any_threads(seed):
+    rng = np.random.default_rng(seed)
+    op, dtype = OPS[seed % 9], rng.choice(["f8", "f4", "f4", "f2", "i4", "i8", "?"])
+    x, axis = random_view(rng, dtype, op)
+    expected, tolerance = reference(x, op, axis)
+    results = []
+    for threads in 1, 2, 3, 13:
+        tw.set_num_threads(threads)
+        results.append(tw.reduce(x, op, axis))
+    assert results[0].shape == expected.shape and results[0].dtype == expected.dtype
+    assert np.all(
+        (results[0] == expected) | (abs(results[0].astype(float) - expected) <= tolerance)
+    )
+    assert len({result.tobytes() for result in results}) == 1
+
+
+@pytest.mark.parametrize(
+    "x, expected",
+    [
+        ([-np.inf, -np.inf], -np.inf),
+        ([np.inf, 0], np.inf),
+        ([-np.inf, 2], 2),
+        ([np.inf, -np.inf], np.inf),
+        ([np.nan, np.inf], np.nan),
+        ([-20000, -20000], -20000 + math.log(2)),
+        ([1e30, 0], 1e30),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_logsumexp_at_the_edges(x, expected, dtype):
+    for length in 2, 100, 10_000:
+        padded = np.full((length, 20), -np.inf, dtype)
+        padded[[0, -1]] = np.array(x)[:, None]
+        for view in padded, np.asfortranarray(padded):
+            np.testing.assert_allclose(tw.reduce(view, "logsumexp", 0), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_logsumexp_is_accurate_over_the_whole_range(dtype):
+    x = np.stack([np.zeros(5001), np.linspace(-800, 30, 5001)]).astype(dtype)
+    expected = scipy.special.logsumexp(x.astype(float), 0)
+    assert np.all(
+        abs(tw.reduce(x, "logsumexp", 0) - expected) <= 2 * np.finfo(dtype).eps * (1 + expected)
+    )
+
+
+def test_long_sums_lose_nothing():
+    assert tw.reduce(np.ones((40_000_000, 2), np.float32), "mean", 0).tolist() == [1, 1]
+    assert tw.reduce(np.float16([8192] + [1] * 99)) == 8288
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (1_000_000, 3), (30_000, 200), (3000, 5, 300)])
+@pytest.mark.parametrize("order", "CF")
+def test_sums_are_pairwise_on_every_axis(shape, order):
+    x = np.full(shape, 0.1, np.float32, order)  # a running sum of these drifts by a thousand eps
+    exact = shape[0] * float(np.float32(0.1))
+    assert np.all(abs(tw.reduce(x, "sum", 0) - np.float64(exact)) <= 4 * np.finfo("f4").eps * exact)
+
+
+@pytest.mark.parametrize("op", ["min", "max"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_nan_comes_through_from_any_place(op, dtype):
+    x = np.where(np.eye(301), np.nan, 1).astype(dtype)
+    assert np.isnan(tw.reduce(x, op, 0)).all() and np.isnan(tw.reduce(x, op, 1)).all()
+
+
+@pytest.mark.parametrize(
+    "op, identity", zip(OPS, [0, 0, np.nan, 1, np.inf, -np.inf, -np.inf, True, False], strict=True)
+)
+def test_no_terms_give_the_identity(op, identity):
+    result = tw.reduce(np.empty((0, 3)), op, 0)
+    np.testing.assert_array_equal(result, [identity] * 3)
+    assert op != "sum" or not np.signbit(result).any()
+    assert tw.reduce(np.empty((0, 3)), op, 1).shape == (0,)
+
+
+def test_numpy_s_conventions(rng):
+    x = rng.integers(-9, 9, (3, 4, 5))
+    for axis in None, -1, (0, 2), (-1, 0), ():
+        for keepdims in False, True:
+            result, expected = (
+                tw.reduce(x, "sum", axis, keepdims=keepdims),
+                x.sum(axis, keepdims=keepdims),
+            )
+            assert type(result) is type(expected) and np.array_equal(result, expected)
+    assert tw.reduce(2.5) == 2.5 and tw.reduce([[1, 2]], "max") == 2
+    assert tw.reduce(np.ones((1,) * 32)) == 1
+
+
+def test_integers_are_exact_and_keep_their_types():
+    assert tw.reduce(np.int32([2**31 - 1] * 3)) == 3 * (2**31 - 1)
+    assert tw.reduce(np.int64([2**62 + 1, 2]), "max") == 2**62 + 1
+    assert tw.reduce(np.int32([]), "min") == 2**31 - 1
+    assert repr(tw.reduce(np.uint8([200, 100]), "max")) == repr(np.uint8(200))
+    assert tw.reduce(np.uint8([200, 100])) == 300 and tw.reduce(np.array([1.5], ">f4")) == 1.5
+
+
+def test_16_bit_types_convert_as_in_numpy_and_pytorch(rng):
+    bits = np.arange(1 << 16, dtype=np.uint16)
+    np.testing.assert_array_equal(tw.reduce(bits.view("f2"), axis=(), dtype="f32"), bits.view("f2"))
+    every = torch.from_numpy(bits.view("i2")).view(torch.bfloat16)
+    torch.testing.assert_close(tw.reduce(every, axis=()), every, rtol=0, atol=0, equal_nan=True)
+    x = rng.standard_normal(100_000) * 2.0 ** rng.integers(-30, 20, 100_000)
+    x[:6] = 65519.9, 65520, 2049, 2051, 2.0**-25, 1e300
+    np.testing.assert_array_equal(tw.reduce(x, axis=(), dtype="f16"), x.astype("f2"))
+    t = torch.from_numpy(rng.integers(0, 1 << 31, 100_000, np.int32).view("f4"))
+    torch.testing.assert_close(
+        tw.reduce(t, "max", (), dtype=torch.bfloat16), t.bfloat16(), rtol=0, atol=0, equal_nan=True
+    )
+
+
+def test_output_and_partial_types():
+    x = np.float32([2**24, 1, 1])
+    assert tw.reduce(x) == 2**24 and tw.reduce(x, partials="f64") == 2**24 + 2
+    assert repr(tw.reduce(x[:2], dtype=np.float64)) == repr(np.float64(2**24 + 1))
+
+
+@pytest.mark.parametrize(
+    "op, combine",
+    [
+        ("sum", np.add),
+        ("sum_squares", np.add),
+        ("mean", np.add),
+        ("prod", np.multiply),
+        ("min", np.minimum),
+        ("max", np.maximum),
+        ("logsumexp", np.logaddexp),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+def test_scale_and_update(rng, op, combine, dtype):
+    x = rng.integers(-3, 4, (4, 600)).astype(dtype)
+    plain = tw.reduce(x, op, 0)
+    old = rng.integers(-5, 5, 600).astype(plain.dtype)
+    out = np.repeat(old, 2)[::2]
+    assert tw.reduce(x, op, 0, out=out, scale=-2, update=True) is out
+    np.testing.assert_allclose(
+        out, combine(old, plain - 2 if op == "logsumexp" else -2 * plain), atol=1e-14
+    )
+
+
+def test_update_of_all_and_any():
+    x = np.array([[0, 0, 1, 1]])
+    assert tw.reduce(x, "all", 0, out=np.array([0, 1, 0, 1], bool), update=True).tolist() == [
+        0,
+        0,
+        0,
+        1,
+    ]
+    assert tw.reduce(x, "any", 0, out=np.array([0, 1, 0, 1], bool), update=True).tolist() == [
+        0,
+        1,
+        1,
+        1,
+    ]
+
+
+def test_many_reductions_as_one_job(rng):
+    cases = [(*random_view(rng, "f4", op), op) for op in OPS * 5]
+    results = tw.reduce_many(tw.Reduction(x, op, axis) for x, axis, op in cases)
+    for result, (x, axis, op) in zip(results, cases, strict=True):
+        assert result.tobytes() == tw.reduce(x, op, axis).tobytes()
+    assert tw.reduce_many([]) == []
+
+
+def test_overlaps(rng):
+    x = rng.standard_normal((50, 50))
+    expected = x.sum(1)
+    np.testing.assert_allclose(tw.reduce(x, "sum", 1, out=x[7]), expected)
+    with pytest.raises(ValueError, match="overlaps"):
+        tw.reduce_many([tw.Reduction(np.ones((2, 50)), axis=0, out=x[0]), tw.Reduction(x)])
+
+
+def test_tensors():
+    x = torch.arange(24.0).reshape(2, 3, 4)
+    torch.testing.assert_close(tw.reduce(x.mT, "logsumexp", (0, 2)), x.mT.logsumexp((0, 2)))
+    torch.testing.assert_close(tw.reduce(x.bfloat16()), x.bfloat16().sum())
+    torch.testing.assert_close(tw.reduce(x.int(), "max", 1), x.int().amax(1))
+    with pytest.raises(ValueError, match="gradient"):
+        tw.reduce(x.requires_grad_())
+
+
+def test_nothing_is_copied_and_extra_memory_is_small():
+    x = np.ones((3000, 40, 50), np.float32).transpose(1, 0, 2)[:, ::-1, ::2]
+    tracemalloc.start()
+    tw.reduce(x, "sum", 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000
+    for threads in 2, 3, 64:
+        tw.set_num_threads(threads)
+        for shape in (10**9,), (10**6, 3), (10**5, 5000), (50, 10**7):
+            report = tw.plan_reduce(shape, "sum", 0).report()
+            assert report["scratch_bytes"] < 200_000
+            assert report["shared_bytes"] <= 10 * threads * max(4 * math.prod(shape[1:]), 64)
+
+
+X = np.ones((2, 3))
+
+
+@pytest.mark.parametrize(
+    "options, error, words",
+    [
+        ({"axis": 2}, ValueError, "axis 2 is out of range"),
+        ({"axis": -3}, ValueError, "axis -3 is out of range"),
+        ({"axis": (0, -2)}, ValueError, "twice"),
+        ({"axis": 1.0}, TypeError, "float"),
+        ({"op": "median"}, ValueError, "median"),
+        ({"axis": 0, "out": np.ones(2)}, ValueError, r"\(2,\).*\(3,\)"),
+        ({"axis": 0, "out": np.ones((1, 3))}, ValueError, "shape"),
+        ({"axis": 0, "out": np.ones(3, int)}, TypeError, "int64"),
+        ({"axis": 0, "out": np.ones(3), "dtype": "f32"}, TypeError, "dtype"),
+        ({"update": True}, ValueError, "needs out"),
+        ({"dtype": "bf16"}, TypeError, "bf16"),
+        ({"dtype": complex}, TypeError, "complex"),
+        ({"partials": "int32"}, TypeError, "partials"),
+        ({"op": "logsumexp", "partials": "f16"}, TypeError, "partials"),
+        ({"op": "all", "scale": 2}, ValueError, "scale"),
+        ({"x": X.astype(int), "scale": 0.5}, ValueError, "whole"),
+        ({"x": X * 1j}, TypeError, "complex"),
+    ],
+)
+def test_mistakes_name_their_cause(options, error, words):
+    with pytest.raises(error, match=words):
+        tw.reduce(**{"x": X} | options)
