@@ -1,6 +1,8 @@
 /* Reductions. Each call takes a list of them, as _core.pyi lays one out. */
 #include "bridge.h"
 
+#include <stdlib.h>
+
 typedef struct {
     Py_ssize_t count;
     tw_reduction *reductions;

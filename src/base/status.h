@@ -12,7 +12,7 @@ enum { TW_MESSAGE_BYTES = 1024 };
 void tw_set_error(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
 
 /* A macro, so that compilers and analysers see which status comes back. */
-#define TW_FAIL(status, ...) (tw_set_error(__VA_ARGS__), (status))
+#define TW_FAIL(status, ...) (tw_set_error(__VA_ARGS__), (tw_status)(status))
 
 #define TW_TRY(call)                                                                               \
     do {                                                                                           \

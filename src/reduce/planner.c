@@ -95,28 +95,28 @@ static tw_status add_stages(tw_draft *draft, tw_reduce_schedule *s, int middle_s
 }
 
 /* A schedule that overfills a tile loses to any that overfills it less. */
-static void keep_if_best(search *search, tw_reduce_schedule *s) {
+static void keep_if_best(search *state, tw_reduce_schedule *s) {
     static const double CYCLES_A_BYTE_TOO_MANY = 1e15;
     const tw_load load = tw_schedule_load(&s->schedule);
-    const int64_t excess = tw_has_caches(&search->target)
+    const int64_t excess = tw_has_caches(&state->target)
                                ? 0
-                               : tw_max(0, load.peak_bytes - tw_tile_bytes(&search->target));
+                               : tw_max(0, load.peak_bytes - tw_tile_bytes(&state->target));
     const double cycles = tw_total(load.cycles) + CYCLES_A_BYTE_TOO_MANY * (double)excess;
-    if (!search->best || cycles < search->least_cycles) {
-        tw_release(search->best);
-        search->best = tw_retain(s);
-        search->least_cycles = cycles;
+    if (!state->best || cycles < state->least_cycles) {
+        tw_release(state->best);
+        state->best = tw_retain(s);
+        state->least_cycles = cycles;
     }
 }
 
-static tw_status consider(search *search, int64_t tiles, int middle_stages, tw_ending ending,
+static tw_status consider(search *state, int64_t tiles, int middle_stages, tw_ending ending,
                           int64_t *depth) {
-    const tw_job *job = &search->shared->job;
-    tw_reduce_schedule *s = tw_schedule_create(sizeof *s, &tw_reduce_operation, &search->target);
+    const tw_job *job = &state->shared->job;
+    tw_reduce_schedule *s = tw_schedule_create(sizeof *s, &tw_reduce_operation, &state->target);
     if (!s)
         return TW_ERROR_MEMORY;
-    s->shared = tw_retain(search->shared);
-    s->isa = search->isa;
+    s->shared = tw_retain(state->shared);
+    s->isa = state->isa;
     s->ending = ending;
     tw_draft draft = {.job = job,
                       .isa = s->isa,
@@ -124,12 +124,12 @@ static tw_status consider(search *search, int64_t tiles, int middle_stages, tw_e
                       .pieces = &s->pieces,
                       .tiles = tiles,
                       .standings = tw_allocate_zeros(job->regions.count, sizeof(tw_standing)),
-                      .loads = tw_allocate_zeros(search->target.tiles, sizeof(double))};
+                      .loads = tw_allocate_zeros(state->target.tiles, sizeof(double))};
     tw_status status = draft.standings && draft.loads ? add_stages(&draft, s, middle_stages, depth)
                                                       : TW_ERROR_MEMORY;
     s->schedule.own_bytes = s->pieces.count * (int64_t)sizeof(tw_piece);
     if (status == TW_OK)
-        keep_if_best(search, s);
+        keep_if_best(state, s);
     free(draft.standings);
     free(draft.loads);
     free(draft.holders.items);

@@ -82,7 +82,7 @@ def random_view(rng, dtype, op):
 def reference(x, op, axis):
     """The result by NumPy or SciPy in 64 bits, in the type expected, and the error allowed."""
     real = x.dtype.kind == "f"
-    wide = x.astype(float if real or op in ("mean", "logsumexp") else np.int64)
+    wide = x.astype(np.longdouble if real or op in ("mean", "logsumexp") else np.int64)
     wide = wide * wide if op == "sum_squares" else wide
     function = {"sum_squares": np.sum, "logsumexp": scipy.special.logsumexp}.get(op) or getattr(
         np, op

@@ -46,7 +46,7 @@ def test_random_plans_are_right_and_move_what_they_report(seed):
     result = checked(plan, x)
     assert np.all((result == expected) | (abs(result.astype(float) - expected) <= tolerance))
     assert plan(x).tobytes() == result.tobytes()
-    if "placement" not in options:
+    if not {"placement", "out_placement"} & set(options):
         assert tw.reduce(x, op, axis).tobytes() == result.tobytes()
 
 
@@ -151,7 +151,7 @@ def test_the_model_never_predicts_worse_than_the_rule_of_64_to_1(rows, columns):
 def test_16_bit_partials_halve_the_exchange():
     x, options = (
         np.full((4, 64), 1025, "f4"),
-        {"placement": [[0], [1], [2], [3]], "ending": "destination", **IPU},
+        {"placement": [[0], [1], [2], [3]], "ending": "destination", "middle_stages": 0, **IPU},
     )
     x[0] = 2049  # which f16 rounds to 2048
     plans = [
