@@ -35,6 +35,22 @@ bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
     return true;
 }
 
+PyObject *new_array(tw_tensor *tensor) {
+    static const int types[] = {[TW_F32] = NPY_FLOAT, [TW_F64] = NPY_DOUBLE, [TW_F16] = NPY_HALF,
+                                [TW_I32] = NPY_INT32, [TW_I64] = NPY_INT64,  [TW_BOOL] = NPY_BOOL};
+    npy_intp shape[TW_MAX_RANK];
+    for (int axis = 0; axis < tensor->rank; axis++)
+        shape[axis] = tensor->shape[axis];
+    PyObject *array = PyArray_SimpleNew(tensor->rank, shape, types[tensor->dtype]);
+    if (array)
+        view_array(array, true, tensor);
+    return array;
+}
+
+PyObject *scalar_or_array(PyObject *array) {
+    return PyArray_Return((PyArrayObject *)array);
+}
+
 static int take_array(PyObject *array, bool writable, tw_tensor *tensor) {
     if (view_array(array, writable, tensor))
         return 1;

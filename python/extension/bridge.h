@@ -42,6 +42,12 @@ bool view_array(PyObject *array, bool writable, tw_tensor *tensor);
 int take_input(PyObject *array, void *tensor);
 int take_output(PyObject *array, void *tensor);
 
+/* A new array, viewed in `tensor`, whose dtype, rank and shape are set. NumPy has no bf16. */
+PyObject *new_array(tw_tensor *tensor);
+
+/* An array of no dimensions as a scalar, and any other as it is. It takes the reference over. */
+PyObject *scalar_or_array(PyObject *array);
+
 int import_numpy(void);
 
 /* A checked run's counts from an int64 array of three, or none from None. */

@@ -65,6 +65,54 @@ static PyObject *reduce(PyObject *Py_UNUSED(module), PyObject *list) {
     return give_none(status);
 }
 
+static bool add_axis(PyObject *number, int rank, uint64_t *axes) {
+    int overflow = 1;
+    const long axis = PyLong_CheckExact(number) ? PyLong_AsLongAndOverflow(number, &overflow) : 0;
+    if (overflow || axis < -rank || axis >= rank || *axes >> (axis + rank) % rank & 1)
+        return false;
+    *axes |= 1ULL << (axis + rank) % rank;
+    return true;
+}
+
+static bool take_axes(PyObject *given, int rank, uint64_t *axes) {
+    *axes = given == Py_None && rank ? UINT64_MAX >> (64 - rank) : 0;
+    if (!PyTuple_CheckExact(given))
+        return given == Py_None || add_axis(given, rank, axes);
+    bool taken = true;
+    for (Py_ssize_t i = 0; taken && i < PyTuple_Size(given); i++)
+        taken = add_axis(PyTuple_GetItem(given, i), rank, axes);
+    return taken;
+}
+
+/* The common call, without Python's share: after a large array has swept the caches, that takes a
+ * hundred microseconds. It gives None for arguments that Python must look at. */
+static PyObject *reduce_plainly(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *array, *axes;
+    tw_reduction r = TW_REDUCTION_INIT;
+    tw_tensor x, out;
+    int keepdims;
+    if (!PyArg_ParseTuple(args, "OiOp", &array, &r.op, &axes, &keepdims))
+        return NULL;
+    if (!view_array(array, false, &x) || !x.dtype || !take_axes(axes, x.rank, &r.axes))
+        Py_RETURN_NONE;
+    out.dtype = tw_reduce_dtype(r.op, x.dtype);
+    out.rank = 0;
+    for (int axis = 0; axis < x.rank; axis++)
+        if (keepdims || !(r.axes >> axis & 1))
+            out.shape[out.rank++] = r.axes >> axis & 1 ? 1 : x.shape[axis];
+    PyObject *result = new_array(&out);
+    if (!result)
+        return NULL;
+    r.x = &x;
+    r.out = &out;
+    tw_status status;
+    WITHOUT_GIL(status, tw_reduce(&r, 1, NULL));
+    if (status == TW_OK)
+        return scalar_or_array(result);
+    Py_DECREF(result);
+    return raise_failure(status);
+}
+
 static PyObject *plan_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
     job j;
     tw_reduce_options options = TW_REDUCE_OPTIONS_INIT;
@@ -124,6 +172,7 @@ static PyObject *balanced_reduction_cycles(PyObject *Py_UNUSED(module), PyObject
 
 PyMethodDef reduce_methods[] = {
     {"reduce", reduce, METH_O, NULL},
+    {"reduce_plainly", reduce_plainly, METH_VARARGS, NULL},
     {"plan_reduce", plan_reduce, METH_VARARGS, NULL},
     {"run_reduce", run_reduce, METH_VARARGS, NULL},
     {"reduce_op_names", reduce_op_names, METH_NOARGS, NULL},

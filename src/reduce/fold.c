@@ -11,7 +11,7 @@ int64_t tw_fold_height(const tw_terms *terms) {
 }
 
 int64_t tw_fold_width(const tw_folding *folding, int64_t columns) {
-    return tw_max(columns, folding->fold * folding->period);
+    return tw_max(columns, tw_halved_width(folding));
 }
 
 static int64_t row_bytes(const tw_fold_kernel *kernel, int64_t width) {
@@ -43,19 +43,20 @@ typedef struct {
     int count;
 } leaf;
 
-/* Adds a row of `count` terms: where it lies if it can be, or else converted and padded. */
-static inline void add_row(tw_folder *f, leaf *l, const tw_tree *tree, const char *from,
-                           tw_dtype dtype, int64_t stride, int64_t count) {
-    const int64_t bytes = count * f->size, whole = tw_max(tree->bytes, TW_LEAST_LEAF_BYTES);
-    f->terms_read += count;
-    if (dtype != tree->kernel->dtype || stride != f->size || bytes < whole) {
-        char *row = f->spare + l->count * tree->plane;
-        tree->kernel->widen(from, dtype, stride, count, row);
-        for (int64_t at = bytes; at < whole; at += TW_SLACK)
-            memcpy(row + at, f->identity, TW_SLACK);
-        from = row;
-    }
-    l->rows[l->count++] = from;
+/* Whether a kernel can read such rows of `bytes` where they lie. */
+static bool is_in_place(const tw_folder *f, const tw_terms *t, int64_t stride, int64_t bytes) {
+    return t->dtype == f->tree.kernel->dtype && stride == f->size && bytes >= TW_LEAST_LEAF_BYTES;
+}
+
+/* Adds a row of `count` terms, converted and padded. */
+static void add_spare_row(const tw_folder *f, leaf *l, const tw_tree *tree, const char *from,
+                          tw_dtype dtype, int64_t stride, int64_t count) {
+    char *row = f->spare + l->count * tree->plane;
+    tree->kernel->widen(from, dtype, stride, count, row);
+    for (int64_t at = count * f->size; at < tw_max(tree->bytes, TW_LEAST_LEAF_BYTES);
+         at += TW_SLACK)
+        memcpy(row + at, f->identity, TW_SLACK);
+    l->rows[l->count++] = row;
 }
 
 static inline void push_leaf(const tw_folder *f, leaf *l, tw_tree *tree) {
@@ -68,12 +69,18 @@ static inline void push_leaf(const tw_folder *f, leaf *l, tw_tree *tree) {
 
 static void fold_across(tw_folder *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
     const int64_t end = tw_min(t->folding.rows, t->end_unit * TW_LEAF_ROWS);
+    const bool in_place = is_in_place(f, t, t->column_stride, tree->bytes);
     int64_t row = t->first_unit * TW_LEAF_ROWS;
+    f->terms_read += (end - row) * columns;
     do {
         leaf l;
-        for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++)
-            add_row(f, &l, tree, t->data + tw_locate(t->dimensions, t->rank, row).stride, t->dtype,
-                    t->column_stride, columns);
+        for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++) {
+            const char *from = t->data + tw_locate(t->dimensions, t->rank, row).stride;
+            if (in_place)
+                l.rows[l.count++] = from;
+            else
+                add_spare_row(f, &l, tree, from, t->dtype, t->column_stride, columns);
+        }
         push_leaf(f, &l, tree);
     } while (row < end);
 }
@@ -89,32 +96,49 @@ static void fold_states(tw_folder *f, const tw_terms *t, int64_t columns, tw_tre
     }
 }
 
+/* Where the next long row of one period's terms is. */
+typedef struct {
+    const char *start; /* of the run */
+    int64_t run, at;   /* and the elements before the row in it */
+} place;
+
+static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
+    const int64_t bytes = tw_halved_width(&t->folding) * f->size;
+    char *state = tw_close(leaves);
+    if (bytes > leaves->bytes)
+        memcpy(state + leaves->bytes, f->identity, (size_t)(bytes - leaves->bytes));
+    if (bytes > leaves->bytes && leaves->kernel->planes > 1)
+        memset(state + leaves->plane + leaves->bytes, 0, (size_t)(bytes - leaves->bytes));
+    leaves->kernel->halve(state, bytes, kept, leaves->plane);
+}
+
 /* One period's results, from the terms that begin at `data`. */
-static void fold_along(tw_folder *f, const tw_terms *t, const char *data, tw_tree *units) {
-    const tw_folding *folding = &t->folding;
-    const int64_t width = folding->fold * folding->period, length = folding->run * folding->period;
-    const int64_t stride =
-        folding->period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride;
-    const int64_t runs = t->rank > 1 ? folding->rows / folding->run : 1;
-    int64_t run = 0, at = 0; /* and the elements before the next leaf in it */
-    if (t->first_unit) {
-        const int64_t row = tw_rows_before(folding, t->first_unit);
-        run = row / folding->run;
-        at = row % folding->run * folding->period;
-    }
+static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_t runs, place p,
+                       tw_tree *units) {
+    const int64_t period = t->folding.period, width = t->folding.fold * period,
+                  length = t->folding.run * period;
+    const int64_t stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride;
+    const bool in_place = is_in_place(f, t, stride, width * f->size);
+    p.start = data + tw_locate(t->dimensions, t->rank - 1, p.run).stride;
     for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
         tw_tree leaves = tw_subtree(units, units->top, width * f->size);
-        while (leaves.count < TW_FOLDED_UNIT_LEAVES && run < runs) {
-            const char *start = data + tw_locate(t->dimensions, t->rank - 1, run).stride;
+        while (leaves.count < TW_FOLDED_UNIT_LEAVES && p.run < runs) {
             leaf l;
-            for (l.count = 0; l.count < TW_LEAF_ROWS && at < length; at += width)
-                add_row(f, &l, &leaves, start + at * stride, t->dtype, stride,
-                        tw_min(width, length - at));
+            for (l.count = 0; l.count < TW_LEAF_ROWS && p.run < runs;) {
+                if (in_place && p.at + width <= length)
+                    l.rows[l.count++] = p.start + p.at * stride;
+                else
+                    add_spare_row(f, &l, &leaves, p.start + p.at * stride, t->dtype, stride,
+                                  tw_min(width, length - p.at));
+                f->terms_read += tw_min(width, length - p.at);
+                p.at += width;
+                if (p.at >= length && ++p.run < runs)
+                    p = (place){data + tw_locate(t->dimensions, t->rank - 1, p.run).stride, p.run,
+                                0};
+            }
             push_leaf(f, &l, &leaves);
-            run += at >= length;
-            at = at >= length ? 0 : at;
         }
-        units->kernel->halve(tw_close(&leaves), leaves.bytes, units->bytes, units->plane);
+        halve(f, t, &leaves, units->bytes);
         tw_push(units);
     }
 }
@@ -126,9 +150,12 @@ void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
         tw_close(&tree);
         return;
     }
+    const int64_t runs = t->folding.rows / t->folding.run,
+                  row = tw_rows_before(&t->folding, t->first_unit);
+    const place first = {NULL, row / t->folding.run, row % t->folding.run * t->folding.period};
     for (int64_t column = 0; column < columns; column += t->folding.period) {
         tw_tree units = tw_subtree(&f->tree, to + f->tree.step, t->folding.period * f->size);
-        fold_along(f, t, t->data + column * t->column_stride, &units);
+        fold_along(f, t, t->data + column * t->column_stride, runs, first, &units);
         const char *state = tw_close(&units);
         for (int plane = 0; plane < units.kernel->planes; plane++)
             memcpy(to + plane * units.plane + column * f->size, state + plane * units.plane,

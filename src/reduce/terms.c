@@ -2,6 +2,7 @@
 
 enum {
     MOST_FOLDED_BYTES = 512, /* a leaf is then a page, and halving still short */
+    MOST_RUN_BYTES = 4096,
     FOLDS_IN_A_RUN = 8, /* at least, once a folded row fills a vector: less is mostly padding */
     SHORTEST_RUN = 48,  /* below it, gathering across the columns beats halving for each */
     FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each column is faster */
@@ -25,6 +26,9 @@ tw_folding tw_choose_folding(int64_t rows, const tw_dimension *reduced, const tw
             break;
         f.fold *= 2;
     }
+    /* Many short runs are the long rows themselves, and need no padding. */
+    if (f.run % f.fold && f.run * f.period * size <= MOST_RUN_BYTES && rows / f.run >= TW_LEAF_ROWS)
+        f.fold = f.run;
     f.period = f.fold > 1 ? f.period : 1;
     return f;
 }

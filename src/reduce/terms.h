@@ -16,7 +16,7 @@
 #include "kernel/fold.h"
 
 /* Enough that halving costs little beside them. */
-enum { TW_FOLDED_UNIT_LEAVES = 16 };
+enum { TW_FOLDED_UNIT_LEAVES = 16, TW_FOLDED_UNIT_ROWS = TW_FOLDED_UNIT_LEAVES * TW_LEAF_ROWS };
 
 /* Strides count bytes. In a list the innermost comes last, and there is at least one. */
 typedef struct {
@@ -28,18 +28,15 @@ typedef struct {
     int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
 } tw_folding;
 
-/* Leaves do not cross from one run into the next. */
-static inline int64_t tw_leaves_in_run(const tw_folding *f) {
-    return tw_ceil_div(f->run, f->fold * TW_LEAF_ROWS);
-}
-
-static inline int64_t tw_leaves(const tw_folding *f) {
-    return f->fold > 1 ? f->rows / f->run * tw_leaves_in_run(f)
-                       : tw_ceil_div(f->rows, TW_LEAF_ROWS);
+/* A long row stays within one run, whose last may be padded. */
+static inline int64_t tw_long_rows_in_run(const tw_folding *f) {
+    return tw_ceil_div(f->run, f->fold);
 }
 
 static inline int64_t tw_units(const tw_folding *f) {
-    return tw_ceil_div(tw_leaves(f), f->fold > 1 ? TW_FOLDED_UNIT_LEAVES : 1);
+    if (f->fold == 1)
+        return tw_ceil_div(f->rows, TW_LEAF_ROWS);
+    return tw_ceil_div(f->rows / f->run * tw_long_rows_in_run(f), TW_FOLDED_UNIT_ROWS);
 }
 
 /* The rows in the units before `unit`. */
@@ -48,8 +45,13 @@ static inline int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
         return f->rows;
     if (f->fold == 1)
         return unit * TW_LEAF_ROWS;
-    const int64_t leaf = unit * TW_FOLDED_UNIT_LEAVES, in_run = tw_leaves_in_run(f);
-    return leaf / in_run * f->run + leaf % in_run * f->fold * TW_LEAF_ROWS;
+    const int64_t long_row = unit * TW_FOLDED_UNIT_ROWS, in_run = tw_long_rows_in_run(f);
+    return long_row / in_run * f->run + long_row % in_run * f->fold;
+}
+
+/* Halving starts from a power of two. */
+static inline int64_t tw_halved_width(const tw_folding *f) {
+    return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
 /* Chooses the folding for these innermost dimensions, in a kernel whose terms have `size` bytes. */

@@ -3,6 +3,7 @@
 #ifndef TW_KERNEL_BODY_FOLD_H
 #define TW_KERNEL_BODY_FOLD_H
 
+#include "base/sizes.h"
 #include "kernel/body/exp.h"
 #include "kernel/fold.h"
 
@@ -66,14 +67,23 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
     }
 }
 
-/* The last vector steps back to end with the rows, and repeats a few lanes. */
+/* The last vector steps back to end with the rows, and repeats a few lanes. A full leaf prefetches
+ * where the next would be: hardware does not follow several rows within one page. */
 TW_INLINE void fold_leaf_of(fold_kind kind, const char *const *given, int count, int64_t bytes,
                             char *state, int64_t plane) {
+    const int64_t ahead = (int64_t)(((uintptr_t)given[1] - (uintptr_t)given[0]) * TW_LEAF_ROWS);
     const char *rows[TW_LEAF_ROWS];
     TW_UNROLLED_FOR (i, count)
         rows[i] = given[i];
-    for (int64_t at = 0, last = bytes - VECTOR_BYTES; at < bytes; at += VECTOR_BYTES)
+    for (int64_t at = 0, last = bytes - VECTOR_BYTES; at < bytes; at += VECTOR_BYTES) {
+        if (count == TW_LEAF_ROWS && at % TW_CACHE_LINE == 0) {
+            TW_UNROLLED_FOR (i, count)
+                __builtin_prefetch((
+                    const void *)((uintptr_t)rows[i] +
+                                  (uintptr_t)(at + ahead))); /* NOLINT(performance-no-int-to-ptr) */
+        }
         fold_leaf_at(kind, rows, count, at < last ? at : last, state, plane);
+    }
 }
 
 TW_INLINE void fold_leaf(fold_kind kind, const char *const *rows, int count, int64_t bytes,

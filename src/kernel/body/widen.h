@@ -28,6 +28,12 @@ TW_INLINE void widen_from(const char *from, tw_dtype given, int64_t size, int64_
         return;
     if (stride == size)
         widen_each(from, given, size, count, wanted, to);
+    else if (given == wanted && tw_is_real(given) && stride == 2 * size) /* these become shuffles */
+        widen_each(from, given, 2 * size, count, wanted, to);
+    else if (given == wanted && tw_is_real(given) && stride == 3 * size)
+        widen_each(from, given, 3 * size, count, wanted, to);
+    else if (given == wanted && tw_is_real(given) && stride == 4 * size)
+        widen_each(from, given, 4 * size, count, wanted, to);
     else
         widen_each(from, given, stride, count, wanted, to);
 }
