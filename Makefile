@@ -5,10 +5,11 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 venv := .venv
 c_files = $(shell find cli examples include python src tests -name '*.[ch]')
-sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
+# Scopes are not checked: that would put the kernels' registers in memory, and take minutes to compile.
+sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope
 
 # $(call compile,FOLDER,CMAKE OPTIONS)
-compile = cmake -S . -B $(1) $(2) --log-level=WARNING >/dev/null && \
+compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null && \
 	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS)
 run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
 checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
@@ -45,7 +46,7 @@ test: for-tests
 
 test-sanitized:
 	@scripts/setup build test
-	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS='-Og $(sanitizers)')
+	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-Og -g1 $(sanitizers)')
 	$(call run_c_tests,build/sanitized)
 
 test-neon:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from case import rng
 
 import tilewise as tw
+from case import rng
 
 Patterns = Iterator[tuple[str, sp.csr_array]]
 

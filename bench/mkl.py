@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+
 from case import Call
 
 _paths = sorted(Path(sys.prefix, "lib").glob("libmkl_rt.so*"))

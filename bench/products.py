@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from itertools import cycle
 
-import mkl
 import numpy as np
 import scipy.sparse as sp
 import torch
+
+import mkl
+import tilewise as tw
 from case import OURS, Case, normal
 from matrices import Patterns
-
-import tilewise as tw
 
 Source = Callable[[str], Patterns]
 MOST_DENSE_ELEMENTS = 1 << 25

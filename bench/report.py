@@ -7,9 +7,8 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from case import Result
-
 import tilewise as tw
+from case import Result
 
 BEGIN, END = "<!-- bench/run.py writes from here -->", "<!-- to here -->"
 LEFT, WIDTH, TOP, ROW = 90, 600, 36, 44

@@ -7,12 +7,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+
 import products
+import reductions
 import report
 from case import OURS, Call, Case, Result
 from matrices import generated, in_folder
 
-SUITES = products.SUITES
+SUITES = products.SUITES | reductions.SUITES
 BURST_SECONDS = 0.01
 
 

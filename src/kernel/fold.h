@@ -13,6 +13,8 @@ enum {
     TW_LEAST_LEAF_BYTES = 64, /* the widest vector */
 };
 
+#define TW_FOLDS_RUNS(dtype, op) ((dtype) != TW_BOOL && (op) != TW_LOGSUMEXP)
+
 typedef struct {
     tw_dtype dtype; /* of terms and states: f32, f64, int64 or bool */
     tw_reduce_op op;
@@ -33,6 +35,11 @@ typedef struct {
 
     /* Merges a state's second half into its first, until `kept` bytes are left. */
     void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
+
+    /* The state of `count` runs of `bytes` each, `stride` apart: one result for each run. A run has
+     * at least TW_LEAST_LEAF_BYTES, and `identity` is a row of it. Only where TW_FOLDS_RUNS. */
+    void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
+                 const void *identity, char *state);
 
     /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. */
     void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);

@@ -144,6 +144,12 @@ static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_
 }
 
 void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
+    if (t->folding.by_runs) {
+        f->tree.kernel->runs(t->data, t->column_stride, columns, t->folding.run * f->size,
+                             f->identity, to);
+        f->terms_read += columns * t->folding.run;
+        return;
+    }
     if (t->folding.fold == 1) {
         tw_tree tree = tw_subtree(&f->tree, to, columns * f->size);
         (t->second_plane ? fold_states : fold_across)(f, t, columns, &tree);

@@ -137,8 +137,7 @@ static tw_status add_source(builder *b, const tw_dimension *last_kept) {
     *source = (tw_reduce_source){
         .offset = origin.stride,
         .rank = rank,
-        .folding = tw_choose_folding(origin.length, &list[rank - 1], last_kept,
-                                     (int64_t)tw_dtype_size(b->problem->working))};
+        .folding = tw_choose_folding(b->problem, origin.length, &list[rank - 1], last_kept)};
     TW_TRY(tile_at_hand(b, false, &source->tile));
     return keep_dimensions(b->job, list, rank, &source->first_dimension);
 }

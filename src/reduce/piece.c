@@ -23,7 +23,7 @@ typedef struct {
 static tw_terms terms_of(const context *c, int64_t i) {
     const tw_piece *piece = c->piece;
     if (!piece->sources) {
-        const tw_folding folding = {piece->from.rows, piece->from.rows, 1, 1};
+        const tw_folding folding = {piece->from.rows, piece->from.rows, 1, 1, false};
         return (tw_terms){.dtype = c->problem->partials,
                           .column_stride = (int64_t)tw_dtype_size(c->problem->partials),
                           .dimensions = &c->partial_rows,

@@ -1,20 +1,26 @@
 #include "reduce/terms.h"
 
 enum {
-    MOST_FOLDED_BYTES = 512, /* a leaf is then a page, and halving still short */
-    MOST_RUN_BYTES = 4096,
-    FOLDS_IN_A_RUN = 8, /* at least, once a folded row fills a vector: less is mostly padding */
+    MOST_FOLDED_BYTES =
+        4096,            /* each row of a leaf then has its own page, which prefetchers follow */
+    FOLDS_IN_A_RUN = 16, /* at least, once a long row fills a vector: fewer are mostly halving */
+    MOST_WHOLE_RUN_BYTES = 16384, /* the kernel's order is as good as pairwise up to here */
     SHORTEST_RUN = 48,  /* below it, gathering across the columns beats halving for each */
     FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each column is faster */
 };
 
-tw_folding tw_choose_folding(int64_t rows, const tw_dimension *reduced, const tw_dimension *kept,
-                             int64_t size) {
-    tw_folding f = {rows, reduced->length, 1, 1};
+tw_folding tw_choose_folding(const tw_reduce_problem *problem, int64_t rows,
+                             const tw_dimension *reduced, const tw_dimension *kept) {
+    const int64_t size = (int64_t)tw_dtype_size(problem->working);
+    tw_folding f = {rows, reduced->length, 1, 1, false};
     if (rows == 0)
         return f;
+    if (TW_FOLDS_RUNS(problem->working, problem->op) && problem->input == problem->working &&
+        rows == f.run && reduced->stride == size && rows * size >= TW_LEAST_LEAF_BYTES &&
+        rows * size <= MOST_WHOLE_RUN_BYTES)
+        return (tw_folding){rows, rows, TW_LEAST_LEAF_BYTES / size, 1, true};
     const bool side_by_side =
-        reduced->stride == kept->length * kept->stride && kept->length <= MOST_FOLDED_BYTES;
+        kept->length <= MOST_FOLDED_BYTES && reduced->stride == kept->length * kept->stride;
     const bool along =
         kept->length < FEWEST_COLUMNS || (reduced->stride > 0 && reduced->stride < kept->stride);
     if (side_by_side)
@@ -27,7 +33,7 @@ tw_folding tw_choose_folding(int64_t rows, const tw_dimension *reduced, const tw
         f.fold *= 2;
     }
     /* Many short runs are the long rows themselves, and need no padding. */
-    if (f.run % f.fold && f.run * f.period * size <= MOST_RUN_BYTES && rows / f.run >= TW_LEAF_ROWS)
+    if (f.fold > 1 && f.run * f.period * size <= MOST_FOLDED_BYTES && rows / f.run >= TW_LEAF_ROWS)
         f.fold = f.run;
     f.period = f.fold > 1 ? f.period : 1;
     return f;

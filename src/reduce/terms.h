@@ -14,6 +14,7 @@
 
 #include "base/sizes.h"
 #include "kernel/fold.h"
+#include "reduce/problem.h"
 
 /* Enough that halving costs little beside them. */
 enum { TW_FOLDED_UNIT_LEAVES = 16, TW_FOLDED_UNIT_ROWS = TW_FOLDED_UNIT_LEAVES * TW_LEAF_ROWS };
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     int64_t rows, run;    /* in all, and in the innermost dimension */
     int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
+    bool by_runs; /* each column is one short run, and one unit, which the kernel takes whole */
 } tw_folding;
 
 /* A long row stays within one run, whose last may be padded. */
@@ -36,6 +38,8 @@ static inline int64_t tw_long_rows_in_run(const tw_folding *f) {
 static inline int64_t tw_units(const tw_folding *f) {
     if (f->fold == 1)
         return tw_ceil_div(f->rows, TW_LEAF_ROWS);
+    if (f->by_runs)
+        return 1;
     return tw_ceil_div(f->rows / f->run * tw_long_rows_in_run(f), TW_FOLDED_UNIT_ROWS);
 }
 
@@ -54,9 +58,9 @@ static inline int64_t tw_halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
-/* Chooses the folding for these innermost dimensions, in a kernel whose terms have `size` bytes. */
-tw_folding tw_choose_folding(int64_t rows, const tw_dimension *reduced, const tw_dimension *kept,
-                             int64_t size);
+/* Chooses the folding for `rows` rows with these innermost dimensions. */
+tw_folding tw_choose_folding(const tw_reduce_problem *problem, int64_t rows,
+                             const tw_dimension *reduced, const tw_dimension *kept);
 
 /* The byte offsets of the i-th point of some dimensions: in the input, and in the output. */
 static inline tw_dimension tw_locate(const tw_dimension *dimensions, int rank, int64_t i) {

@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "format/element.h"
+
 enum { MARK = 0xff }; /* as an element, a NaN */
 
 void expect_status(tw_status got, tw_status wanted, const char *words, const char *file, int line) {
@@ -45,18 +47,14 @@ static char *address_of(const tw_tensor *x, int64_t row, int64_t column) {
 }
 
 double get(const tw_tensor *x, int64_t row, int64_t column) {
-    float single;
-    double wide;
-    if (x->dtype == TW_F32)
-        return *(float *)memcpy(&single, address_of(x, row, column), sizeof single);
-    return *(double *)memcpy(&wide, address_of(x, row, column), sizeof wide);
+    return tw_get_number(address_of(x, row, column), x->dtype);
 }
 
 void put(const tw_tensor *x, int64_t row, int64_t column, double value) {
-    if (x->dtype == TW_F32)
-        memcpy(address_of(x, row, column), &(float){(float)value}, sizeof(float));
+    if (tw_is_integer(x->dtype))
+        tw_set_integer(address_of(x, row, column), x->dtype, (int64_t)value);
     else
-        memcpy(address_of(x, row, column), &value, sizeof value);
+        tw_set_numbers(address_of(x, row, column), x->dtype, 0, 1, &value);
 }
 
 matrix random_matrix(tw_dtype dtype, int64_t rows, int64_t columns, layout how) {

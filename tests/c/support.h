@@ -13,7 +13,8 @@
 #include "base/sizes.h"
 #include "tilewise.h"
 
-int test_base(void), test_sparse(void), test_files(void), test_kernels(void), test_matmul(void);
+int test_base(void), test_sparse(void), test_files(void), test_kernels(void), test_matmul(void),
+    test_reduce(void);
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

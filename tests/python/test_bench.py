@@ -1,9 +1,8 @@
 import sys
 from xml.etree import ElementTree
 
-from support import ROOT, random_sparse, run
-
 import tilewise as tw
+from support import ROOT, random_sparse, run
 
 
 def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):

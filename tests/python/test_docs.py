@@ -1,6 +1,7 @@
 import re
 
 import pytest
+
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

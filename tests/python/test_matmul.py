@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from numpy.lib.stride_tricks import as_strided
 
 import tilewise as tw
-from numpy.lib.stride_tricks import as_strided
 from support import assert_product, public_matrices, random_sparse
 
 VIEWS = [

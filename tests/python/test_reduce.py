@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import scipy.special
 import torch
-from support import random_view, reference
 
 import tilewise as tw
+from support import random_view, reference
 
 OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -71,7 +71,9 @@ def test_long_sums_lose_nothing():
     assert tw.reduce(np.float16([8192] + [1] * 99)) == 8288
 
 
-@pytest.mark.parametrize("shape", [(3_000_000,), (1_000_000, 3), (30_000, 200), (3000, 5, 300)])
+@pytest.mark.parametrize(
+    "shape", [(3_000_000,), (4096, 20), (1_000_000, 3), (30_000, 200), (3000, 5, 300)]
+)
 @pytest.mark.parametrize("order", "CF")
 def test_sums_are_pairwise_on_every_axis(shape, order):
     x = np.full(shape, 0.1, np.float32, order)  # a running sum of these drifts by a thousand eps

@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from support import random_view, reference
 
 import tilewise as tw
+from support import random_view, reference
 
 IPU = {"target": "ipu-mk2"}
 OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]

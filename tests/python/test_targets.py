@@ -3,9 +3,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import assert_product, random_sparse, tilewise
 
 import tilewise as tw
+from support import assert_product, random_sparse, tilewise
 
 # A file of format version 1, with the fields that may be left out left out. It must always open.
 SERVER = """{"version": 1, "name": "server", "isa": "avx512", "tiles": 96, "hertz": 2.4e9,

@@ -40,6 +40,10 @@ TW_INLINE vec fold_two(fold_kind kind, vec a, vec b) {
     }
 }
 
+TW_INLINE vec fold_term(fold_kind kind, vec x) {
+    return kind.op == TW_SUM_SQUARES ? fold_two((fold_kind){kind.dtype, TW_PROD}, x, x) : x;
+}
+
 TW_INLINE vec fold_tree(fold_kind kind, const vec *terms, int count) {
     vec x[TW_LEAF_ROWS];
     TW_UNROLLED_FOR (i, count)
@@ -54,9 +58,7 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
                             char *state, int64_t plane) {
     vec x[TW_LEAF_ROWS];
     TW_UNROLLED_FOR (i, count) {
-        x[i] = vec_load(rows[i] + at);
-        if (kind.op == TW_SUM_SQUARES)
-            x[i] = fold_two((fold_kind){kind.dtype, TW_PROD}, x[i], x[i]);
+        x[i] = fold_term(kind, vec_load(rows[i] + at));
     }
     const vec all = fold_tree(kind, x, count);
     vec_store(state + at, all);
@@ -67,20 +69,19 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
     }
 }
 
-/* The last vector steps back to end with the rows, and repeats a few lanes. A full leaf prefetches
- * where the next would be: hardware does not follow several rows within one page. */
+/* The last vector steps back to end with the rows, and repeats a few lanes. Hardware prefetchers do
+ * not follow several rows within a page, so such a leaf fetches where the next would be. */
 TW_INLINE void fold_leaf_of(fold_kind kind, const char *const *given, int count, int64_t bytes,
                             char *state, int64_t plane) {
-    const int64_t ahead = (int64_t)(((uintptr_t)given[1] - (uintptr_t)given[0]) * TW_LEAF_ROWS);
+    enum { HALF_A_PAGE = 2048 };
+    const uintptr_t apart = (uintptr_t)given[1] - (uintptr_t)given[0];
     const char *rows[TW_LEAF_ROWS];
     TW_UNROLLED_FOR (i, count)
         rows[i] = given[i];
     for (int64_t at = 0, last = bytes - VECTOR_BYTES; at < bytes; at += VECTOR_BYTES) {
-        if (count == TW_LEAF_ROWS && at % TW_CACHE_LINE == 0) {
+        if (count == TW_LEAF_ROWS && apart < HALF_A_PAGE) {
             TW_UNROLLED_FOR (i, count)
-                __builtin_prefetch((
-                    const void *)((uintptr_t)rows[i] +
-                                  (uintptr_t)(at + ahead))); /* NOLINT(performance-no-int-to-ptr) */
+                __builtin_prefetch(rows[i] + at + TW_LEAF_ROWS * apart);
         }
         fold_leaf_at(kind, rows, count, at < last ? at : last, state, plane);
     }
@@ -111,6 +112,56 @@ TW_INLINE void fold_merge(fold_kind kind, char *state, const char *later, int64_
 TW_INLINE void fold_halve(fold_kind kind, char *state, int64_t bytes, int64_t kept, int64_t plane) {
     for (bytes /= 2; bytes >= kept; bytes /= 2)
         fold_merge(kind, state, state + bytes, bytes, plane);
+}
+
+/* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums. */
+TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
+                       vec_bits in_tail) {
+    enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4, BYTES_AHEAD = 1024 };
+    const char *const end = run + bytes;
+    vec all = identity, some = identity;
+    for (int trees = 1; end - run >= TREE_BYTES; run += TREE_BYTES, trees++) {
+        vec x[TW_LEAF_ROWS];
+        TW_UNROLLED_FOR (i, TW_LEAF_ROWS) {
+            if (i * VECTOR_BYTES % TW_CACHE_LINE == 0)
+                __builtin_prefetch(run + i * VECTOR_BYTES + BYTES_AHEAD);
+            x[i] = fold_term(kind, vec_load(run + i * VECTOR_BYTES));
+        }
+        some = fold_two(kind, some, fold_tree(kind, x, TW_LEAF_ROWS));
+        if (trees % TREES == 0) {
+            all = fold_two(kind, all, some);
+            some = identity;
+        }
+    }
+    for (; end - run >= VECTOR_BYTES; run += VECTOR_BYTES)
+        some = fold_two(kind, some, fold_term(kind, vec_load(run)));
+    if (run < end) {
+        const vec_bits last = (vec_bits)fold_term(kind, vec_load(end - VECTOR_BYTES));
+        some = fold_two(kind, some, (vec)((last & in_tail) | ((vec_bits)identity & ~in_tail)));
+    }
+    return fold_two(kind, all, some);
+}
+
+/* LANES runs at a time, whose vectors are transposed so that their lanes combine side by side. */
+TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64_t count,
+                         int64_t bytes, const void *neutral, char *state) {
+    const vec identity = vec_load(neutral);
+    vec_bits in_tail = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        in_tail[lane] -= lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
+    for (int64_t first = 0; first < count; first += LANES, state += VECTOR_BYTES) {
+        vec of_run[LANES], x[LANES];
+        const char *rows[LANES];
+        for (int l = 0; l < LANES; l++)
+            of_run[l] = first + l < count
+                            ? fold_run(kind, data + (first + l) * stride, bytes, identity, in_tail)
+                            : identity;
+        TW_UNROLLED_FOR (l, LANES)
+            rows[l] = (const char *)&of_run[l];
+        vec_load_transposed(rows, 0, x);
+        enum { HALF = LANES / 2 };
+        vec_store(state, fold_two(kind, fold_tree(kind, x, HALF), fold_tree(kind, x + HALF, HALF)));
+    }
 }
 
 #endif

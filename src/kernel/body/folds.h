@@ -27,6 +27,11 @@ static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_
     static void halve_##name(char *state, int64_t bytes, int64_t kept, int64_t plane) {            \
         fold_halve((fold_kind){dtype, op}, state, bytes, kept, plane);                             \
     }                                                                                              \
+    static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
+                            const void *identity, char *state) {                                   \
+        if (TW_FOLDS_RUNS(dtype, op))                                                              \
+            fold_runs((fold_kind){dtype, op}, data, stride, count, bytes, identity, state);        \
+    }                                                                                              \
     static const tw_fold_kernel name = {dtype,                                                     \
                                         op,                                                        \
                                         1 + ((op) == TW_LOGSUMEXP),                                \
@@ -34,6 +39,7 @@ static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_
                                         leaf_##name,                                               \
                                         merge_##name,                                              \
                                         halve_##name,                                              \
+                                        runs_##name,                                               \
                                         (dtype) == REAL ? widen_real : widen_whole}
 
 #define REAL_FOLD(name, op, neutral) FOLD(name, REAL, op, TW_BY_TYPE(f32, f64), neutral)
