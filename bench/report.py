@@ -33,9 +33,8 @@ def table(suites: dict[str, list[Result]]) -> str:
         speedups, peers = [r.speedup for r in results], Counter(r.peer for r in results)
         rate = f"{statistics.median(r.rate for r in results):.0f} {results[0].unit}"
         figures = (f"{x:.2f}x" for x in (mean(results), min(speedups), max(speedups)))
-        lines.append(
-            f"| {' | '.join([suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]])} |"
-        )
+        cells = suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -49,7 +48,8 @@ def chart(suites: dict[str, list[Result]]) -> str:
         return f"{LEFT + WIDTH * (math.log2(speedup) - low) / (high - low):.1f}"
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 30}" height="{bottom + 28}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 30}" '
+        f'height="{bottom + 28}" '
         'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>',
         f'<text x="{LEFT}" y="20">Times the fastest peer: each case, and the geometric mean</text>',
     ]
@@ -64,7 +64,8 @@ def chart(suites: dict[str, list[Result]]) -> str:
         for i, r in enumerate(results):
             parts.append(
                 f'<circle cx="{x(r.speedup)}" cy="{y + (i % 5 - 2) * 4}" r="4" fill="#2b6cb0" '
-                f'opacity="0.6"><title>{html.escape(r.name)}: {r.speedup:.2f}x {r.peer}</title></circle>'
+                f'opacity="0.6"><title>{html.escape(r.name)}: {r.speedup:.2f}x {r.peer}</title>'
+                "</circle>"
             )
         parts.append(
             f'<path d="M{x(mean(results))} {y - 16}v32" stroke="#c53030" stroke-width="3"/>'

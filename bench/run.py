@@ -1,4 +1,4 @@
-"""Times tilewise against the fastest library at hand, and can write docs/performance.md's figures."""
+"""Times tilewise against the fastest library at hand, and can write the manual's figures."""
 
 import argparse
 import statistics

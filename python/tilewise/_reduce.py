@@ -84,8 +84,8 @@ def _layouts(job: list[Bound]) -> list[Any]:
 
 
 class ReducePlan(Plan):
-    """A job of reductions, for inputs of fixed shapes and types. Inputs or outputs with other strides
-    than were planned are planned anew at each call."""
+    """A job of reductions, for inputs of fixed shapes and types. Inputs or outputs with other
+    strides than were planned are planned anew at each call."""
 
     def __init__(
         self, reductions: Iterable[Reduction], options: tuple[Any, int, int], single: bool
@@ -119,7 +119,8 @@ class ReducePlan(Plan):
         outs = [None] * len(inputs) if out is None else [out] if self._single else list(out)
         if not len(inputs) == len(outs) == len(self._reductions):
             raise TypeError(
-                f"the plan has {len(self._reductions)} reductions, but got {len(inputs)} inputs and {len(outs)} outputs"
+                f"the plan has {len(self._reductions)} reductions, "
+                f"but got {len(inputs)} inputs and {len(outs)} outputs"
             )
         reductions = [
             replace(r, x=x, out=o) for r, x, o in zip(self._reductions, inputs, outs, strict=True)
@@ -137,7 +138,7 @@ class ReducePlan(Plan):
         return results[0] if self._single else results
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        """A plan of several reductions takes an input for each, and gives a list; so is its `out`."""
+        """A plan of several reductions takes an input for each. Its result and `out` are lists."""
         return self._run(inputs, out, None)
 
     def check(
@@ -175,8 +176,8 @@ def plan_reduce(
 ) -> ReducePlan:
     """Plans `reduce` for arrays like `x` and `out`, whose values it ignores.
 
-    A tuple for `x` is the shape of a row-major array of `dtype`, or else of f32. `Reduction` explains
-    placements. `middle_stages` and `ending` ("destination" or "spread") pin the planner's choices.
+    A tuple for `x` is the shape of a row-major array of `dtype`, or else of f32. `Reduction`
+    explains placements. `middle_stages` and `ending` ("destination" or "spread") pin those choices.
     """
     r = Reduction(
         x,
@@ -214,8 +215,8 @@ def balanced_reduction_cycles(
     update: bool = False,
     target: TargetLike = "host",
 ) -> dict[str, float]:
-    """The modelled `exchange` and `compute` when `tiles` tiles each hold `values` partial results of
-    the same outputs, and each takes an equal share of them."""
+    """The modelled `exchange` and `compute` when `tiles` tiles each hold `values` partial results
+    of the same outputs, and each takes an equal share of them."""
     exchange, compute = _core.balanced_reduction_cycles(
         open_target(target),
         op_code(op),

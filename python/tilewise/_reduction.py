@@ -131,7 +131,7 @@ def _axis_bits(axis: Axis, rank: int) -> int:
         return (1 << rank) - 1
     bits = 0
     for given in axis if isinstance(axis, tuple | list) else (axis,):
-        index = operator.index(given)  # type: ignore[arg-type]
+        index = operator.index(given)
         if not -rank <= index < rank:
             raise np.exceptions.AxisError(f"axis {index} is out of range for {rank} dimensions")
         if bits >> index % rank & 1:

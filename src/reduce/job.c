@@ -134,10 +134,11 @@ static tw_status add_source(builder *b, const tw_dimension *last_kept) {
     tw_reduce_source *source = tw_array_extend(&b->job->sources, 1, sizeof *source);
     if (!source)
         return TW_ERROR_MEMORY;
-    *source = (tw_reduce_source){
-        .offset = origin.stride,
-        .rank = rank,
-        .folding = tw_choose_folding(b->problem, origin.length, &list[rank - 1], last_kept)};
+    *source =
+        (tw_reduce_source){.offset = origin.stride,
+                           .rank = rank,
+                           .folding = tw_choose_folding(b->problem, tw_has_caches(b->target),
+                                                        origin.length, &list[rank - 1], last_kept)};
     TW_TRY(tile_at_hand(b, false, &source->tile));
     return keep_dimensions(b->job, list, rank, &source->first_dimension);
 }

@@ -58,8 +58,9 @@ static inline int64_t tw_halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
-/* Chooses the folding for `rows` rows with these innermost dimensions. */
-tw_folding tw_choose_folding(const tw_reduce_problem *problem, int64_t rows,
+/* Chooses the folding for `rows` rows with these innermost dimensions, on tiles with caches or
+ * without. */
+tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
                              const tw_dimension *reduced, const tw_dimension *kept);
 
 /* The byte offsets of the i-th point of some dimensions: in the input, and in the output. */

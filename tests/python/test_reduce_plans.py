@@ -46,7 +46,7 @@ def test_random_plans_are_right_and_move_what_they_report(seed):
     result = checked(plan, x)
     assert np.all((result == expected) | (abs(result.astype(float) - expected) <= tolerance))
     assert plan(x).tobytes() == result.tobytes()
-    if not {"placement", "out_placement"} & set(options):
+    if target == "host" and not {"placement", "out_placement"} & set(options):
         assert tw.reduce(x, op, axis).tobytes() == result.tobytes()
 
 
@@ -54,7 +54,7 @@ def test_random_plans_are_right_and_move_what_they_report(seed):
     "tiles, values, options, exchange, compute",
     [
         (1, 1000, {}, 0, 0),
-        # o = 250; 3 of 4 terms arrive at 4 bytes a cycle; a worker has 42 outputs, which are 11 vectors.
+        # o = 250; 3 of 4 terms arrive at 4 bytes a cycle; a worker has 42 outputs, or 11 vectors.
         (4, 1000, {}, 130 + 3 * 250 * 4 / 4, 6 * (16 + 11 * (4 + 10))),
         (4, 1000, {"update": True}, 130 + 750, 6 * (16 + 11 * (4 + 1 + 10))),
         (4, 1000, {"partials": "f16"}, 130 + 3 * 250 * 2 / 4, 6 * (16 + 6 * (4 + 13))),
@@ -130,8 +130,8 @@ def test_deep_reductions_get_middle_stages_and_wide_ones_spread_out():
 @pytest.mark.parametrize("rows", [2, 30, 65, 400, 1472])
 @pytest.mark.parametrize("columns", [1, 10, 64, 3000])
 def test_the_model_never_predicts_worse_than_the_rule_of_64_to_1(rows, columns):
-    """That rule adds a stage while partials outnumber outputs by over 64 to 1, unless most tiles are
-    busy and the depth is under twice the root of their number."""
+    """That rule adds a stage while partials outnumber outputs by over 64 to 1, unless most tiles
+    are busy and the depth is under twice the root of their number."""
     depth, busy, stages = rows, rows, 0
     while depth > 64 and not (busy > 1472 / 2 and depth < 2 * math.sqrt(1472)):
         stages += 1

@@ -9,7 +9,8 @@ from support import assert_product, random_sparse, tilewise
 
 # A file of format version 1, with the fields that may be left out left out. It must always open.
 SERVER = """{"version": 1, "name": "server", "isa": "avx512", "tiles": 96, "hertz": 2.4e9,
- "memory": [{"bytes": 32768, "rate": 128}, {"bytes": 1048576, "rate": 44}, {"bytes": 8e9, "rate": 2}],
+ "memory": [{"bytes": 32768, "rate": 128}, {"bytes": 1048576, "rate": 44},
+  {"bytes": 8e9, "rate": 2}],
  "exchange_rate": 8, "barrier_cycles": 20000}"""
 
 
@@ -48,7 +49,7 @@ def test_an_edited_file_is_planned_for(folder, text):
         ("server", "x" * 64, '"name"'),
         ('"version": 1', '"version": 2', '"version"'),
         ('"tiles": 96', '"tiles": 96, "flops_f32": 8', "flops_f16"),
-        ("20000}", "20000,}", "line 3"),
+        ("20000}", "20000,}", "line 4"),
         (SERVER, "[]", "JSON object"),
         (SERVER, " " * 70_000, "at most"),
     ],
@@ -137,7 +138,8 @@ def test_the_command_reduces_and_explains(folder, rng):
     np.save("x.npy", x)
     tilewise("reduce", "x.npy", "--op", "sum", "--axis", "0,2", "-o", "y.npy")
     assert np.array_equal(np.load("y.npy"), x.sum((0, 2))) and np.load("y.npy").dtype == "f4"
-    words = "reduce x.npy --op max --axis -1 --keepdims --dtype f16 --scale 2 --target ipu-mk2 --json --svg p.svg -o y.npy"
+    words = "reduce x.npy --op max --axis -1 --keepdims --dtype f16 --scale 2 -o y.npy"
+    words += " --target ipu-mk2 --json --svg p.svg"
     assert json.loads(tilewise(*words.split()).stdout)["target"] == "ipu-mk2"
     assert np.array_equal(np.load("y.npy"), 2 * x.max(-1, keepdims=True))
     assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
