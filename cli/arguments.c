@@ -75,6 +75,8 @@ arguments parse_arguments(const command *which, int count, char **words) {
             print_help(which, options);
             exit(EXIT_SUCCESS);
         }
+        if (options[i] != &threads && args.values[i])
+            fail_usage(which, "--%s is given twice", options[i]->name);
         if (options[i] == &threads)
             check(tw_set_num_threads(
                 (int)parse_integer(which, "threads", optarg, 1, TW_MAX_THREADS)));

@@ -1,6 +1,6 @@
 """Reductions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,19 +18,33 @@ from ._reduction import (
     op_code,
     result_of,
     type_code,
+    type_name,
     typed_input,
 )
 
 _ENDINGS = {None: 0, "destination": 1, "spread": 2}
 
 
-def _bind_all(reductions: Sequence[Reduction]) -> list[Bound]:
-    """An input that may overlap its own output is copied."""
+def _listed(reductions: Iterable[Reduction]) -> list[Reduction]:
+    listed = list(reductions)
+    if not all(isinstance(r, Reduction) for r in listed):
+        raise TypeError("a job is a list of tilewise.Reduction")
+    return listed
+
+
+def _bind_and_run(reductions: list[Reduction], run: Callable[[list[Bound]], None]) -> list[Any]:
+    """If the library refuses the job, inputs that may overlap their own outputs are copied."""
     job = [bind(r, typed_input(r.x)) for r in reductions]
-    for i, bound in enumerate(job):
-        if reductions[i].out is not None and np.may_share_memory(bound.x[0], bound.out[0]):
-            job[i] = bound._replace(x=(bound.x[0].copy("K"), bound.x[1]))
-    return job
+    try:
+        run(job)
+    except ValueError:
+        near = [i for i, b in enumerate(job) if np.may_share_memory(b.x[0], b.out[0])]
+        if not near:
+            raise
+        for i in near:
+            job[i] = job[i]._replace(x=(job[i].x[0].copy("K"), job[i].x[1]))
+        run(job)
+    return list(map(result_of, reductions, job))
 
 
 def reduce(
@@ -71,10 +85,7 @@ def reduce(
 
 def reduce_many(reductions: Iterable[Reduction]) -> list[Any]:
     """Runs some reductions as one job, which shares the threads out among them."""
-    reductions = list(reductions)
-    job = _bind_all(reductions)
-    _core.reduce(list(job))
-    return list(map(result_of, reductions, job))
+    return _bind_and_run(_listed(reductions), lambda job: _core.reduce(list(job)))
 
 
 def _layouts(job: list[Bound]) -> list[Any]:
@@ -92,7 +103,7 @@ class ReducePlan(Plan):
     ) -> None:
         self._options, self._single = options, single
         self._reductions, job = [], []
-        for r in reductions:
+        for r in _listed(reductions):
             if isinstance(r.x, tuple):
                 dtype = "f32" if r.dtype is None else r.dtype
                 x = (
@@ -103,6 +114,8 @@ class ReducePlan(Plan):
             else:
                 x = typed_input(r.x)
             job.append(bound := bind(r, x, planning=True))
+            if r.out is not None:
+                r = replace(r, dtype=type_name(bound.out[1]))
             self._reductions.append(
                 replace(
                     r,
@@ -115,6 +128,20 @@ class ReducePlan(Plan):
         self._layouts = _layouts(job)
         super().__init__(_core.plan_reduce(list(job), *options))
 
+    def _run_bound(self, job: list[Bound], counts: Array | None) -> None:
+        for (shape, _, code), (planned_shape, _, planned_code) in zip(
+            _layouts(job), self._layouts, strict=True
+        ):
+            if shape != planned_shape:
+                raise ValueError(f"x has shape {shape}, but the plan is for {planned_shape}")
+            if code != planned_code:
+                raise TypeError(f"the plan is for {type_name(planned_code)}, not {type_name(code)}")
+        as_planned = _layouts(job) == self._layouts
+        if counts is not None and not as_planned:
+            raise ValueError("a checked run needs operands with the planned strides")
+        handle = self._handle if as_planned else _core.plan_reduce(list(job), *self._options)
+        _core.run_reduce(list(job), handle, counts)
+
     def _run(self, inputs: Sequence[Any], out: Any, counts: Array | None) -> Any:
         outs = [None] * len(inputs) if out is None else [out] if self._single else list(out)
         if not len(inputs) == len(outs) == len(self._reductions):
@@ -125,16 +152,7 @@ class ReducePlan(Plan):
         reductions = [
             replace(r, x=x, out=o) for r, x, o in zip(self._reductions, inputs, outs, strict=True)
         ]
-        job = _bind_all(reductions)
-        for bound, (shape, _, code) in zip(job, self._layouts[::2], strict=True):
-            if bound.x[0].shape != shape:
-                raise ValueError(f"x has shape {bound.x[0].shape}, but the plan is for {shape}")
-            if bound.x[1] != code:
-                raise TypeError(f"x holds {bound.x[0].dtype}, but the plan is for another type")
-        planned = _layouts(job) == self._layouts
-        handle = self._handle if planned else _core.plan_reduce(list(job), *self._options)
-        _core.run_reduce(list(job), handle, counts)
-        results = list(map(result_of, reductions, job))
+        results = _bind_and_run(reductions, lambda job: self._run_bound(job, counts))
         return results[0] if self._single else results
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:

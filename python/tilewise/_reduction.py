@@ -91,6 +91,10 @@ def type_code(dtype: Any, name: str) -> int:
     return code
 
 
+def type_name(code: int) -> str:
+    return "bfloat16" if code == _core.BF16 else _STORAGE[code].name
+
+
 def blank(shape: tuple[int, ...], dtype: Any) -> Array:
     """The layout of a new array, without its memory. Nothing may read it."""
     storage = _STORAGE[type_code(dtype, "dtype")]
@@ -164,7 +168,7 @@ def bind(r: Reduction, x: Typed, planning: bool = False) -> Bound:
         if r.dtype is not None and code != out[1]:
             raise TypeError(f"out holds {r.out.dtype}, but dtype is {r.dtype}")
     elif planning:
-        out = blank(shape, _STORAGE[code] if code != _core.BF16 else "bf16"), code
+        out = blank(shape, type_name(code)), code
     elif r.update:
         raise ValueError("update combines the result with what out holds, so it needs out")
     elif code == _core.BF16 and not is_tensor(r.x):
@@ -184,6 +188,7 @@ def result_of(r: Reduction, bound: Bound) -> Any:
     if (
         r.out is None
         and r.dtype is None
+        and r.scale is None
         and r.op in ("min", "max")
         and code in (_core.I32, _core.I64)
     ):

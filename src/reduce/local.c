@@ -48,8 +48,9 @@ static int64_t units_a_piece(int64_t units, int64_t cuts, int64_t tiles) {
     while (size < units)
         size *= 2;
     for (; size > 1; size /= 2) {
-        const double piece = (double)tw_min(size, units);
-        if (ceil(even / piece) * piece <= EVEN_ENOUGH * even ||
+        const int64_t most =
+            tw_ceil_div(tw_ceil_div(units, size) * cuts, tiles) * tw_min(size, units);
+        if ((double)most <= EVEN_ENOUGH * even ||
             tw_ceil_div(units, size / 2) * cuts > MOST_PIECES_A_TILE * tiles)
             break;
     }

@@ -72,7 +72,8 @@ static tw_status settle_types(tw_dtype asked, tw_reduce_problem *p) {
 }
 
 static tw_status settle_scale(double scale, tw_reduce_problem *p) {
-    p->scale = !isnan(scale) ? scale : p->op != TW_LOGSUMEXP;
+    const bool unbounded = p->terms == 0 && (p->op == TW_MIN || p->op == TW_MAX);
+    p->scale = !isnan(scale) && !unbounded ? scale : p->op != TW_LOGSUMEXP;
     if (p->scale != 1 && p->output == TW_BOOL)
         return TW_FAIL(TW_ERROR_VALUE, "a result of bools takes no scale");
     if (tw_is_integer(p->output) && !(p->scale == floor(p->scale) && fabs(p->scale) <= 0x1p53))

@@ -163,6 +163,11 @@ def test_scale_and_update(rng, op, combine, dtype):
     )
 
 
+def test_an_update_by_no_terms_changes_nothing():
+    out = tw.reduce(np.zeros((0, 2), int), "min", 0, out=np.array([-5, 5]), update=True, scale=2)
+    assert out.tolist() == [-5, 5]
+
+
 def test_update_of_all_and_any():
     x = np.array([[0, 0, 1, 1]])
     assert tw.reduce(x, "all", 0, out=np.array([0, 1, 0, 1], bool), update=True).tolist() == [

@@ -185,6 +185,18 @@ def test_a_job_of_many_is_cheaper_than_its_parts(rng):
     assert plan.report()["predicted_seconds"] < apart / 10
 
 
+@pytest.mark.parametrize("side", [11_000, 11_700, 12_000, 13_000])
+def test_tiles_are_loaded_evenly(side):
+    report = tw.plan_reduce((side, side), axis=0, **IPU).report()
+    assert report["peak_tile_bytes"] < 1.4 * 4 * side * side / 1472
+    assert tw.plan_reduce((side * side,), **IPU).report()["tiles_used"] > 1400
+
+
+def test_a_plan_keeps_the_type_of_its_output():
+    x = np.float32([2**24, 1])
+    assert tw.plan_reduce(x, out=np.zeros(()))(x) == np.float64(2**24 + 1)
+
+
 def test_a_plan_takes_other_strides_but_no_other_shape_or_type():
     plan, x = tw.plan_reduce((6, 6), "max", 1), np.arange(36, dtype="f4").reshape(6, 6)
     assert np.array_equal(plan(x), x[:, -1]) and np.array_equal(plan(x.T), x[-1])
@@ -192,6 +204,8 @@ def test_a_plan_takes_other_strides_but_no_other_shape_or_type():
         plan(x[1:])
     with pytest.raises(TypeError, match="float64"):
         plan(x.astype(float))
+    with pytest.raises(ValueError, match="strides"):
+        plan.check(x.T)
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
     for (int lane = 0; lane < LANES; lane++)
         in_tail[lane] -= lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
     for (int64_t first = 0; first < count; first += LANES, state += VECTOR_BYTES) {
-        vec of_run[LANES], x[LANES];
+        vec of_run[LANES], x[LANES] = {0};
         const char *rows[LANES];
         for (int l = 0; l < LANES; l++)
             of_run[l] = first + l < count
