@@ -5,8 +5,7 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 venv := .venv
 c_files = $(shell find cli examples include python src tests -name '*.[ch]')
-# Scopes are not checked: that would put the kernels' registers in memory, and take minutes to compile.
-sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope
+sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # $(call compile,FOLDER,CMAKE OPTIONS)
 compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null && \
@@ -46,7 +45,7 @@ test: for-tests
 
 test-sanitized:
 	@scripts/setup build test
-	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-Og -g1 $(sanitizers)')
+	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 $(sanitizers)')
 	$(call run_c_tests,build/sanitized)
 
 test-neon:

@@ -80,7 +80,6 @@ static tw_status add_unplaced(tw_draft *draft, int64_t index, double start, doub
     tw_standing *next = &draft->standings[index];
     TW_TRY(tw_make_standing(draft, index, depth, cuts, grain,
                             pinned || (depth == 1 && region->destination == TW_ANYWHERE), next));
-    double done = 0;
     for (int64_t i = 0; i < depth * cuts; i++) {
         /* In the order of memory, so that a tile's pieces adjoin. */
         const int64_t row = f->fold > 1 ? i % depth : i / cuts,
@@ -92,11 +91,9 @@ static tw_status add_unplaced(tw_draft *draft, int64_t index, double start, doub
                           .first_unit = row * size,
                           .end_unit = tw_min(units, (row + 1) * size)};
         piece.columns = tw_cut(region->columns, grain, cuts, cut + 1) - piece.first_column;
-        const double part = share * (double)piece.columns / (double)region->columns *
-                            (double)(piece.end_unit - piece.first_unit) / (double)units;
-        const int tile = pinned ? region->destination
-                                : (int)tw_min((int64_t)(start + done + part / 2), draft->tiles - 1);
-        done += part;
+        const double middle = start + share * ((double)i + 0.5) / (double)(depth * cuts);
+        const int tile =
+            pinned ? region->destination : (int)tw_min((int64_t)middle, draft->tiles - 1);
         TW_TRY(tw_add_piece(draft, piece, next, row, cut, tile, 0));
     }
     return TW_OK;

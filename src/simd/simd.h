@@ -25,11 +25,18 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Shapes become constants through TW_INLINE. TW_UNROLLED_FOR is for loops over registers: arrays of
+ * `vec` stay out of memory only if these vanish. Instrumenting all the copies would take many
+ * minutes. */
+#ifdef __SANITIZE_ADDRESS__
+#define TW_INLINE static inline
+#define TW_UNROLL
+#else
 #define TW_INLINE static inline __attribute__((always_inline))
-
-/* For loops over registers: arrays of `vec` stay out of memory only if these vanish. */
+#define TW_UNROLL _Pragma("GCC unroll 32")
+#endif
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
-#define TW_UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
+#define TW_UNROLLED_FOR(i, count) TW_UNROLL for (int i = 0; (i) < (count); (i)++)
 
 /* Hides where a pointer came from. The compiler then addresses through it with plain displacements,
  * which stay fused with their FMA on Intel's cores, where a base plus an index does not. */
