@@ -22,6 +22,7 @@ static const double MOVED_ROW = 13, MOVED_VECTOR = 0.4, TURNED_VECTOR = 7.5;
 
 /* What a byte weighs, against one that is read and waited for. */
 static const double WRITTEN = 1.9, SUMMED = 1.5, STREAMED = 0.75, READ_IN_PLACE = 0.33;
+static const double READ_IN_ORDER = 0.15; /* from L2, under a dense kernel's many FMAs */
 static const double RUN_START_BYTES = 40; /* lost before a prefetcher takes up a run */
 static const double USABLE = 0.75;        /* of a cache, beside what streams through it */
 
@@ -99,7 +100,7 @@ static double fetch_cycles(const task *t) {
     for (int l = 1; l < target->levels; l++) {
         const double rows = USABLE * (double)target->level[l - 1].bytes / room;
         const double misses =
-            dense ? t->band > rows : tw_expected_misses(profile, rows * (double)choice->bands);
+            dense ? (t->band > rows) * (l > 1 ? 1 : READ_IN_ORDER) : tw_expected_misses(profile, rows * (double)choice->bands);
         cycles += fmax(misses - first_uses, 0) * surcharge(target, l);
     }
     return cycles *
