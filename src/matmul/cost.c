@@ -99,8 +99,8 @@ static double fetch_cycles(const task *t) {
     }
     for (int l = 1; l < target->levels; l++) {
         const double rows = USABLE * (double)target->level[l - 1].bytes / room;
-        const double misses =
-            dense ? (t->band > rows) * (l > 1 ? 1 : READ_IN_ORDER) : tw_expected_misses(profile, rows * (double)choice->bands);
+        const double misses = dense ? (t->band > rows) * (l > 1 ? 1 : READ_IN_ORDER)
+                                    : tw_expected_misses(profile, rows * (double)choice->bands);
         cycles += fmax(misses - first_uses, 0) * surcharge(target, l);
     }
     return cycles *

@@ -89,7 +89,8 @@ def test_nan_comes_through_from_any_place(op, dtype):
 
 
 @pytest.mark.parametrize(
-    "op, identity", zip(OPS, [0, 0, np.nan, 1, np.inf, -np.inf, -np.inf, True, False], strict=True)
+    "op, identity",
+    list(zip(OPS, [0, 0, np.nan, 1, np.inf, -np.inf, -np.inf, True, False], strict=True)),
 )
 def test_no_terms_give_the_identity(op, identity):
     result = tw.reduce(np.empty((0, 3)), op, 0)
