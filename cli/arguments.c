@@ -77,11 +77,12 @@ arguments parse_arguments(const command *which, int count, char **words) {
         }
         if (options[i] != &threads && args.values[i])
             fail_usage(which, "--%s is given twice", options[i]->name);
+        const char *value = options[i]->value && optarg ? optarg : "";
         if (options[i] == &threads)
-            check(tw_set_num_threads(
-                (int)parse_integer(which, "threads", optarg, 1, TW_MAX_THREADS)));
+            check(
+                tw_set_num_threads((int)parse_integer(which, "threads", value, 1, TW_MAX_THREADS)));
         else
-            args.values[i] = options[i]->value ? optarg : "";
+            args.values[i] = value;
     }
     args.files = words + optind;
     args.file_count = count - optind;

@@ -324,22 +324,22 @@ TW_API tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input);
 typedef struct {
     size_t size;
     tw_reduce_op op;
-    uint64_t axes; /* bit i: axis i is reduced */
-    const tw_tensor *x;
-    const tw_tensor *out; /* x's shape without those axes, or with 1 for them; any type that fits */
     /* The type that terms are combined in. 0: TW_I64 for an integer result; f64 if x or out is, or
      * x holds integers; else f32. With a 16-bit type tiles work in f32, and round what they
      * exchange. */
     tw_dtype partials;
-    double scale; /* multiplies the result, or is added to a logsumexp; NaN: none */
-    int update;   /* combines the result with what out holds, by the operation itself */
+    uint64_t axes; /* bit i: axis i is reduced */
+    const tw_tensor *x;
+    const tw_tensor *out; /* x's shape without those axes, or with 1 for them; any type that fits */
+    double scale;         /* multiplies the result, or is added to a logsumexp; NaN: none */
+    int update;           /* combines the result with what out holds, by the operation itself */
     /* Where x and out lie, or NULL for wherever the planner likes. Each is a tensor of integers
      * with the rank of what it places, which it cuts into as many even blocks along each axis as it
      * has elements there. An element is its block's tile. */
     const tw_tensor *x_tiles, *out_tiles;
 } tw_reduction;
 #define TW_REDUCTION_INIT                                                                          \
-    { sizeof(tw_reduction), TW_SUM, 0, NULL, NULL, (tw_dtype)0, NAN, 0, NULL, NULL }
+    { sizeof(tw_reduction), TW_SUM, (tw_dtype)0, 0, NULL, NULL, NAN, 0, NULL, NULL }
 
 /* Runs an array of `count` reductions as one job, on the host. The bits of a result do not depend
  * on the number of threads. */

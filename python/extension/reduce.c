@@ -32,21 +32,23 @@ static void free_job(job *j) {
     free(j->x);
 }
 
+/* Called without a list, it cleans up after a bad later argument. */
 static int take_job(PyObject *list, void *into) {
     job *j = into;
     const Py_ssize_t count = list ? PyList_Size(list) : -1;
-    if (!list)
-        free_job(j); /* a later argument was bad */
-    if (count < 0)
-        return 0;
-    *j = (job){.count = count,
-               .reductions = malloc((size_t)count * sizeof *j->reductions + 1),
-               .x = malloc(4 * (size_t)count * sizeof *j->x + 1)};
-    bool taken = (j->reductions && j->x) || PyErr_NoMemory();
+    bool taken = count >= 0;
+    if (taken) {
+        *j = (job){.count = count,
+                   .reductions = malloc((size_t)count * sizeof *j->reductions + 1),
+                   .x = malloc(4 * (size_t)count * sizeof *j->x + 1)};
+        taken = j->reductions && j->x;
+    }
     if (taken) {
         j->out = j->x + count;
         j->x_tiles = j->out + count;
         j->out_tiles = j->x_tiles + count;
+    } else if (count >= 0) {
+        PyErr_NoMemory();
     }
     for (Py_ssize_t i = 0; taken && i < count; i++)
         taken = take_reduction(PyList_GetItem(list, i), j, i);
@@ -56,7 +58,7 @@ static int take_job(PyObject *list, void *into) {
 }
 
 static PyObject *reduce(PyObject *Py_UNUSED(module), PyObject *list) {
-    job j;
+    job j = {0};
     if (!take_job(list, &j))
         return NULL;
     tw_status status;
@@ -114,7 +116,7 @@ static PyObject *reduce_plainly(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *plan_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
-    job j;
+    job j = {0};
     tw_reduce_options options = TW_REDUCE_OPTIONS_INIT;
     if (!PyArg_ParseTuple(args, "O&O&ii", take_job, &j, take_target, &options.target,
                           &options.middle_stages, &options.ending))
@@ -127,7 +129,7 @@ static PyObject *plan_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *run_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
-    job j;
+    job j = {0};
     tw_plan *plan;
     tw_run_options run;
     if (!PyArg_ParseTuple(args, "O&O&O&", take_job, &j, take_plan, &plan, take_run_options, &run))

@@ -14,6 +14,7 @@ typedef struct {
     const tw_reduce_problem *problem;
     const tw_tensor *x_tiles, *out_tiles;
     const tw_target *target;
+    int rank;
     cursor at[TW_MAX_RANK];
 } builder;
 
@@ -30,7 +31,7 @@ static void enter_cell(cursor *c, int64_t length, int64_t begin) {
 /* Steps through the cells of the reduced axes, or of the kept ones. False once back at the first.
  */
 static bool next_cell(builder *b, bool reduced) {
-    for (int axis = b->problem->rank - 1; axis >= 0; axis--) {
+    for (int axis = b->rank - 1; axis >= 0; axis--) {
         cursor *c = &b->at[axis];
         const int64_t length = b->problem->axis[axis].length;
         if (tw_is_reduced(b->problem, axis) != reduced)
@@ -48,7 +49,7 @@ static tw_status tile_at_hand(const builder *b, bool of_output, int *tile) {
     if (!tiles)
         return TW_OK;
     const char *element = tiles->data;
-    for (int axis = 0; axis < b->problem->rank; axis++) {
+    for (int axis = 0; axis < b->rank; axis++) {
         const int place = of_output ? tw_out_axis(b->problem, axis) : axis;
         element += place < 0 ? 0
                              : tiles->strides[place] *
@@ -75,7 +76,7 @@ static int list_dimensions(const builder *b, bool reduced, tw_dimension *list,
                            tw_dimension *origin) {
     int count = 0, merged = 0;
     *origin = (tw_dimension){1, 0, 0};
-    for (int axis = 0; axis < b->problem->rank; axis++) {
+    for (int axis = 0; axis < b->rank; axis++) {
         if (tw_is_reduced(b->problem, axis) != reduced)
             continue;
         const cursor *c = &b->at[axis];
@@ -195,7 +196,7 @@ static tw_status check_placement(const tw_tensor *tiles, const tw_tensor *placed
 
 static tw_status enter_first_cell(builder *b) {
     double cells = 1;
-    for (int axis = 0; axis < b->problem->rank; axis++) {
+    for (int axis = 0; axis < b->rank; axis++) {
         const int place = tw_out_axis(b->problem, axis);
         const int64_t length = b->problem->axis[axis].length;
         cursor *c = &b->at[axis];
@@ -228,7 +229,8 @@ tw_status tw_add_reduction(tw_job *job, const tw_reduction *r, const tw_target *
                  .problem = problem,
                  .x_tiles = r->x_tiles,
                  .out_tiles = r->out_tiles,
-                 .target = target};
+                 .target = target,
+                 .rank = problem->rank};
     TW_TRY(enter_first_cell(&b));
     for (bool more = problem->outputs > 0; more; more = next_cell(&b, false))
         TW_TRY(add_region(&b));

@@ -55,7 +55,7 @@ static void check_columns(tw_reduce_op op, tw_dtype dtype, int64_t rows, int64_t
                              (layout)random_below(LAYOUTS));
     for (int64_t i = 0; i < rows * columns; i++)
         put(&x.tensor, i / columns, i % columns, term_for(op, dtype));
-    const tw_reduction r = {sizeof r, op, 1, &x.tensor, &y.tensor, 0, NAN, 0, x_tiles, NULL};
+    const tw_reduction r = {sizeof r, op, 0, 1, &x.tensor, &y.tensor, NAN, 0, x_tiles, NULL};
     tw_plan *plan;
     OK(tw_plan_reduce(&r, 1, &(tw_reduce_options){sizeof(tw_reduce_options), target, -1, 0},
                       &plan));
@@ -129,7 +129,7 @@ TEST(a_job_of_several_and_its_refusals) {
     for (int i = 0; i < TW_COUNT_OF(job); i++) {
         outs[i] = tw_tensor_view(&results[i], TW_F64, 0, NULL);
         job[i] = (tw_reduction){
-            sizeof *job, TW_SUM + (tw_reduce_op)i, 3, &x, &outs[i], 0, NAN, 0, NULL, NULL};
+            sizeof *job, TW_SUM + (tw_reduce_op)i, 0, 3, &x, &outs[i], NAN, 0, NULL, NULL};
     }
     OK(tw_reduce(job, 6, NULL));
     assert_memory_equal(results, ((double[]){21, 91, 3.5, 720, 1, 6}), sizeof results);
