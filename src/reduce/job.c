@@ -5,7 +5,7 @@
 
 /* The cell at hand along one axis, where x's blocks and out's cut it together. */
 typedef struct {
-    int64_t blocks, out_blocks; /* along the axis */
+    int64_t cuts, out_cuts; /* along the axis: one fewer than the blocks */
     int64_t block, out_block, begin, end;
 } cursor;
 
@@ -21,11 +21,11 @@ typedef struct {
 static void enter_cell(cursor *c, int64_t length, int64_t begin) {
     if (begin == 0)
         c->block = c->out_block = 0;
-    c->block += begin > 0 && begin == tw_share(length, c->blocks, c->block + 1);
-    c->out_block += begin > 0 && begin == tw_share(length, c->out_blocks, c->out_block + 1);
+    c->block += begin > 0 && begin == tw_share(length, c->cuts + 1, c->block + 1);
+    c->out_block += begin > 0 && begin == tw_share(length, c->out_cuts + 1, c->out_block + 1);
     c->begin = begin;
-    c->end = tw_min(tw_share(length, c->blocks, c->block + 1),
-                    tw_share(length, c->out_blocks, c->out_block + 1));
+    c->end = tw_min(tw_share(length, c->cuts + 1, c->block + 1),
+                    tw_share(length, c->out_cuts + 1, c->out_block + 1));
 }
 
 /* Steps through the cells of the reduced axes, or of the kept ones. False once back at the first.
@@ -200,8 +200,8 @@ static tw_status enter_first_cell(builder *b) {
         const int place = tw_out_axis(b->problem, axis);
         const int64_t length = b->problem->axis[axis].length;
         cursor *c = &b->at[axis];
-        c->blocks = b->x_tiles ? b->x_tiles->shape[axis] : 1;
-        c->out_blocks = b->out_tiles && place >= 0 ? b->out_tiles->shape[place] : 1;
+        c->cuts = b->x_tiles ? b->x_tiles->shape[axis] - 1 : 0;
+        c->out_cuts = b->out_tiles && place >= 0 ? b->out_tiles->shape[place] - 1 : 0;
         int64_t along = 1;
         for (enter_cell(c, length, 0); c->end < length && along <= TW_MAX_PLACED_BLOCKS; along++)
             enter_cell(c, length, c->end);
