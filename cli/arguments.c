@@ -20,9 +20,9 @@ static void print_help(const command *which, const command_option *const *option
         snprintf(spelling, sizeof spelling, "--%s %s", option->name,
                  option->value ? option->value : "");
         if (option->letter)
-            printf("  -%c, %-20s %s\n", option->letter, spelling, option->help);
+            printf("  -%c, %-26s %s\n", option->letter, spelling, option->help);
         else
-            printf("      %-20s %s\n", spelling, option->help);
+            printf("      %-26s %s\n", spelling, option->help);
     }
 }
 

@@ -9,7 +9,7 @@
 
 #include "tilewise.h"
 
-enum { EXIT_USAGE = 2, MOST_OPTIONS = 16 };
+enum { EXIT_USAGE = 2, MOST_OPTIONS = 32 };
 
 typedef struct {
     const char *name;
@@ -34,7 +34,8 @@ struct command {
     command_option options[MOST_OPTIONS]; /* ends with a NULL name */
 };
 
-extern const command mul_command, reduce_command, info_command, bench_command;
+extern const command mul_command, plan_command, reduce_command, calibrate_command, info_command,
+    bench_command;
 
 /* Parses a command's words, the first of which is its name, and serves --help and --threads. */
 arguments parse_arguments(const command *which, int count, char **words);
@@ -58,6 +59,10 @@ void print_text(char *text);
 
 /* NULL is the host. */
 tw_target *open_target(const char *name);
+
+/* Loads a file of findings, if one is named. One that cannot be used is reported, and gives false.
+ */
+bool load_findings(const char *path, bool may_be_absent);
 
 /* Prints a plan, and draws it, as far as is asked. */
 void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_path);

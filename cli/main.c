@@ -7,8 +7,9 @@
 
 #include "cli.h"
 
-static const command *const commands[] = {&mul_command, &reduce_command, &info_command,
-                                          &bench_command, NULL};
+static const command *const commands[] = {&mul_command,  &plan_command,  &reduce_command,
+                                          &info_command, &bench_command, &calibrate_command,
+                                          NULL};
 
 static void complain(const char *format, va_list values) {
     fputs("tilewise: ", stderr);
@@ -43,7 +44,7 @@ static void print_help(void) {
     puts("Usage: tilewise COMMAND [ARGUMENTS]\n\n"
          "Plans linear algebra for this machine, and runs it.\n\nCommands:");
     for (const command *const *each = commands; *each; each++)
-        printf("  %-8s %s\n", (*each)->name, (*each)->summary);
+        printf("  %-10s %s\n", (*each)->name, (*each)->summary);
     puts("\n'tilewise COMMAND --help' describes a command, and 'tilewise --version' the release.\n"
          "Exit status: 0 on success, 1 for bad input or a failure, 2 for a mistake in usage.");
 }

@@ -1,10 +1,10 @@
 /* tilewise mul */
 #include "cli.h"
 
-enum { OUTPUT, RIGHT, TRANSPOSE_A, TRANSPOSE_B, ALPHA, BIAS, RELU };
+enum { OUTPUT, RIGHT, TRANSPOSE_A, TRANSPOSE_B, ALPHA, BIAS, RELU, FINDINGS };
 
 static tw_dtype computed_in(tw_dtype dtype) {
-    return dtype == TW_F32 || dtype == TW_F16 ? TW_F32 : TW_F64;
+    return dtype == TW_F32 || dtype == TW_F16 ? dtype : TW_F64;
 }
 
 static tw_sparse *read_a(const arguments *args) {
@@ -19,19 +19,24 @@ static tw_sparse *read_a(const arguments *args) {
 /* Before C is allocated on the word of shapes that may not fit. */
 static tw_tensor create_c(const arguments *args, const tw_sparse *a, const tw_tensor *b) {
     const bool right = args->values[RIGHT];
-    if (b->rank != 1 && b->rank != 2)
-        fail("%s has %d dimensions, but B must be a matrix or a vector", args->files[1], b->rank);
-    const int summed = right ? b->rank - 1 : 0;
+    if (b->rank == 0)
+        fail("%s has no dimensions, but B must be a vector, a matrix or a batch", args->files[1]);
+    const int summed = b->rank - 1 - (b->rank > 1 && !right);
     const int64_t k = right ? tw_sparse_rows(a) : tw_sparse_columns(a);
     if (b->shape[summed] != k)
         fail("the shapes do not fit: A (%s) has %" PRId64 " %s, but B (%s) has %" PRId64 " %s",
              args->files[0], k, right ? "rows" : "columns", args->files[1], b->shape[summed],
              right ? "columns" : "rows");
-    int64_t shape[] = {b->shape[0], b->shape[b->rank - 1]};
-    shape[summed] = right ? tw_sparse_columns(a) : tw_sparse_rows(a);
-    tw_tensor c;
-    check(tw_tensor_create(b->dtype, b->rank, shape, &c));
+    tw_tensor c = *b;
+    c.shape[summed] = right ? tw_sparse_columns(a) : tw_sparse_rows(a);
+    check(tw_tensor_create(c.dtype, c.rank, c.shape, &c));
     return c;
+}
+
+static void swap_last_two(int64_t *end) {
+    const int64_t last = end[-1];
+    end[-1] = end[-2];
+    end[-2] = last;
 }
 
 static void run(const arguments *args) {
@@ -40,11 +45,14 @@ static void run(const arguments *args) {
     epilogue.alpha = real_option(args, ALPHA, 1);
     epilogue.min = args->values[RELU] ? 0 : -INFINITY;
 
+    load_findings(args->values[FINDINGS], false);
     tw_sparse *a = read_a(args);
     tw_tensor b = read_tensor(args->files[1]), bias = {0};
     convert(&b, computed_in(b.dtype));
-    if (args->values[TRANSPOSE_B])
-        b = tw_tensor_transpose(&b);
+    if (args->values[TRANSPOSE_B] && b.rank > 1) {
+        swap_last_two(b.shape + b.rank);
+        swap_last_two(b.strides + b.rank);
+    }
     if (args->values[BIAS]) {
         bias = read_tensor(args->values[BIAS]);
         convert(&bias, b.dtype);
@@ -64,10 +72,10 @@ static void run(const arguments *args) {
 const command mul_command = {
     .name = "mul",
     .synopsis = "A B -o C [OPTIONS]",
-    .summary = "Multiply a sparse matrix A by a dense matrix or vector B.",
+    .summary = "Multiply a sparse matrix A by a dense vector, matrix or batch B.",
     .details =
         "Inputs are Matrix Market, smtx or npy files, gzipped or not. The product is computed\n"
-        "in B's type: f32 for an npy file of f32 or f16, and otherwise f64.",
+        "in B's type: f32 or f16 for an npy file of those, and otherwise f64. f16 sums in f32.",
     .fewest_files = 2,
     .most_files = 2,
     .run = run,
@@ -77,4 +85,6 @@ const command mul_command = {
                 [TRANSPOSE_B] = {"transpose-b", 0, NULL, "use the transpose of B"},
                 [ALPHA] = {"alpha", 0, "X", "scale the product"},
                 [BIAS] = {"bias", 0, "FILE", "add a vector along the dimension that A gives"},
-                [RELU] = {"relu", 0, NULL, "replace negative results by 0"}}};
+                [RELU] = {"relu", 0, NULL, "replace negative results by 0"},
+                [FINDINGS] = {"findings", 0, "FILE",
+                              "follow what 'tilewise plan --effort measure' found"}}};

@@ -1,10 +1,22 @@
 /* Targets and plans, as commands show them. */
+#include <errno.h>
+
 #include "cli.h"
 
 tw_target *open_target(const char *name) {
     tw_target *target;
     check(tw_target_open(name ? name : "host", &target));
     return target;
+}
+
+bool load_findings(const char *path, bool may_be_absent) {
+    const tw_status status = path ? tw_findings_load(path) : TW_OK;
+    if (status == TW_OK || (status == TW_ERROR_IO && errno == ENOENT && may_be_absent))
+        return true;
+    if (status != TW_ERROR_FORMAT && status != TW_ERROR_LIMIT)
+        check(status);
+    fprintf(stderr, "tilewise: %s; the file is left alone\n", tw_last_error());
+    return false;
 }
 
 void print_text(char *text) {

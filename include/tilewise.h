@@ -76,13 +76,14 @@ TW_API tw_tensor tw_tensor_transpose(const tw_tensor *tensor);
 TW_API tw_status tw_tensor_create(tw_dtype dtype, int rank, const int64_t *shape, tw_tensor *out);
 TW_API void tw_tensor_free(tw_tensor *tensor);
 
-/* Copies a tensor of any type into an f32 or f64 one of the same shape, rounding to nearest. */
+/* Copies a tensor of any type into a float one of the same shape, rounding to nearest. */
 TW_API tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to);
 
 /* ---- Sparse matrices ------------------------------------------------------------------------- */
 
-/* A matrix of f32 or f64 values in canonical CSR order: by row, then by column, no duplicates. An
- * absent entry contributes nothing to a product, even against Inf or NaN; a stored zero takes part.
+/* A matrix of f32, f64, f16 or bf16 values in canonical CSR order: by row, then by column, no
+ * duplicates. An absent entry contributes nothing to a product, even against Inf or NaN; a stored
+ * zero takes part.
  */
 typedef struct tw_sparse tw_sparse;
 
@@ -105,13 +106,13 @@ typedef struct {
     int64_t block_rows, block_columns; /* BSR only; they divide rows and columns */
     int64_t count;
     tw_dtype index_type; /* TW_I32 or TW_I64 */
-    tw_dtype value_type; /* TW_F32 or TW_F64 */
+    tw_dtype value_type; /* a float type */
     void *outer, *inner, *values;
 } tw_sparse_arrays;
 
-/* Validates and copies the arrays. Indices may be unsorted; duplicates are summed, in the order
- * given. Unless `positions` is NULL it receives, for each of the caller's values, the place in
- * canonical order that it went to. */
+/* Validates and copies the arrays. Indices may be unsorted; duplicates are summed in f64, in the
+ * order given. Unless `positions` is NULL it receives, for each of the caller's values, the place
+ * in canonical order that it went to. */
 TW_API tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positions,
                                        tw_sparse **out);
 
@@ -207,6 +208,12 @@ typedef struct tw_target tw_target;
 TW_API tw_status tw_target_open(const char *name, tw_target **out);
 TW_API void tw_target_free(tw_target *target);
 
+#define TW_MAX_CALIBRATION_SECONDS 3600
+
+/* Times generated products for about so long, and gives the host with its costs fitted to them.
+ * Where TILEWISE_CALIBRATION names a file of that target's JSON, "host" has those costs. */
+TW_API tw_status tw_calibrate(double seconds, tw_target **out);
+
 typedef enum { TW_TEXT = 1, TW_JSON, TW_SVG /* plans only */ } tw_notation;
 
 /* Describes a target in a new string. Release it with tw_text_free. */
@@ -221,8 +228,8 @@ typedef struct tw_plan tw_plan;
 
 TW_API void tw_plan_free(tw_plan *plan);
 
-/* The choices made and their predicted cost, or a picture of the tiles' load at each stage, in a
- * new string. Release it with tw_text_free. */
+/* The choices made and their predicted cost, or a picture of any pattern and of the tiles' load at
+ * each stage, in a new string. Release it with tw_text_free. */
 TW_API tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out);
 
 /* A checked run takes the tiles one by one on the calling thread, and counts what their tasks move
@@ -247,6 +254,26 @@ typedef struct {
 /* The scratch that a run on at most `threads` threads needs (0: tw_get_num_threads()). */
 TW_API size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads);
 
+/* A planner trusts its model, or times the model's best few candidates. */
+typedef enum { TW_ESTIMATE = 0, TW_MEASURE } tw_effort;
+
+/* What was fastest is a finding. The process keeps the latest TW_MAX_FINDINGS. TW_MEASURE, and
+ * calls that plan for themselves, follow a finding where there is one. */
+#define TW_MAX_FINDINGS 16384
+
+/* Loading adds a file's findings. One that is damaged, or from another release or kind of machine,
+ * is refused with TW_ERROR_FORMAT, and changes nothing. */
+TW_API tw_status tw_findings_save(const char *path);
+TW_API tw_status tw_findings_load(const char *path);
+TW_API void tw_findings_clear(void);
+
+/* Since the process began: the schedules of sparse operations that were searched for, that were
+ * taken from a pattern's cache, and that were measured. And the findings held now. */
+typedef struct {
+    int64_t searched, reused, measured, findings;
+} tw_planning_counts;
+TW_API tw_planning_counts tw_get_planning_counts(void);
+
 /* ---- Sparse x dense -------------------------------------------------------------------------- */
 
 /* Where the sparse operand stands: C = A B, or C = B A. To transpose an operand pass
@@ -264,8 +291,9 @@ typedef struct {
 #define TW_EPILOGUE_INIT                                                                           \
     { sizeof(tw_epilogue), 1, 0, NULL, -INFINITY, INFINITY }
 
-/* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both matrices or both
- * vectors, and both f32 or both f64, which is the type that the product is computed in. */
+/* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both vectors, or both
+ * matrices with the same leading axes, if any, for a batch. They have one float type, or B has 16
+ * bits and C is f32. The product is computed in f64 if they are, and otherwise in f32. */
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
@@ -276,12 +304,27 @@ typedef struct {
     /* A kernel's name as reports give it, or its first words, such as sparse, direct or dense. */
     const char *kernel;
     int64_t n_split;    /* slices of the dense operand's free dimension */
-    int64_t bands;      /* bands of the summed dimension */
+    int64_t bands;      /* bands of the summed dimension, over all tiles */
     int64_t panel;      /* columns of a slice that a tile works on at a time; rounded up */
     int64_t block_rows; /* rows of partial sums that a tile keeps between bands */
+    int64_t k_split;    /* ranges of bands that go to different tiles; it divides `bands` */
+    int64_t passes;     /* over the free dimension, one after another */
+    int64_t block_size; /* the side of the pattern's blocks: 1, 4, 8 or 16 */
+    /* The share of a tile's memory that the plan may fill. 0: 0.6, or no limit where it has caches.
+     */
+    double memory_proportion;
+    /* What tiles exchange partial results in. 0: f64 for f64, else f32. f64 also makes the tiles
+     * work in f64. With a 16-bit type they work in f32, and round what they exchange. */
+    tw_dtype partials;
+    int reorder; /* 1: nearly empty rows and columns may be dealt last */
+    tw_effort effort;
+    int trace; /* the report lists every candidate, with its cost */
 } tw_matmul_options;
 #define TW_MATMUL_OPTIONS_INIT                                                                     \
-    { sizeof(tw_matmul_options), NULL, NULL, 0, 0, 0, 0 }
+    {                                                                                              \
+        sizeof(tw_matmul_options), NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, (tw_dtype)0, 1,             \
+            TW_ESTIMATE, 0                                                                         \
+    }
 
 #define TW_MAX_PLANNED_WIDTH (INT64_C(1) << 40)
 
@@ -290,8 +333,8 @@ TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tenso
                                 const tw_tensor *c, const tw_matmul_options *options,
                                 tw_plan **out);
 
-/* Runs a plan on operands of the planned type and shape. Any strides give the right result; the
- * planned ones give the planned speed. */
+/* Runs a plan on matrices of the planned types and shape. Any batch and any strides give the right
+ * result; the planned ones give the planned speed. */
 TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                const tw_epilogue *epilogue, const tw_run_options *run);
 

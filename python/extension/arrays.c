@@ -4,8 +4,14 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
-int import_numpy(void) {
-    return PyArray_ImportNumPyAPI();
+static PyArray_Descr *bfloat16;
+
+int import_numpy(PyObject *module) {
+    PyObject *fields =
+        PyArray_ImportNumPyAPI() == 0 ? Py_BuildValue("[(ss)]", "bfloat16", "V2") : NULL;
+    const int made = fields && PyArray_DescrConverter(fields, &bfloat16);
+    Py_XDECREF(fields);
+    return made ? PyModule_AddObjectRef(module, "BFLOAT16", (PyObject *)bfloat16) : -1;
 }
 
 static tw_dtype dtype_of(const PyArrayObject *array) {
@@ -13,6 +19,7 @@ static tw_dtype dtype_of(const PyArrayObject *array) {
     case NPY_FLOAT: return TW_F32;
     case NPY_DOUBLE: return TW_F64;
     case NPY_HALF: return TW_F16;
+    case NPY_VOID: return PyArray_EquivTypes(PyArray_DESCR(array), bfloat16) ? TW_BF16 : 0;
     case NPY_BOOL: return TW_BOOL;
     case NPY_INT:
     case NPY_LONG:
@@ -75,19 +82,16 @@ int take_run_options(PyObject *counts, void *options) {
     return taken;
 }
 
-int take_layout(PyObject *triple, void *tensor) {
-    tw_tensor *layout = tensor;
-    PyObject *shape, *strides;
-    if (!PyArg_ParseTuple(triple, "iO!O!", &layout->dtype, &PyTuple_Type, &shape, &PyTuple_Type,
-                          &strides))
+int take_layout(PyObject *pair, void *tensor) {
+    tw_dtype dtype;
+    PyObject *lengths;
+    if (!PyArg_ParseTuple(pair, "iO!", &dtype, &PyTuple_Type, &lengths))
         return 0;
-    layout->data = NULL;
-    layout->rank = (int)PyTuple_Size(shape);
-    for (int axis = 0; axis < layout->rank && axis < TW_MAX_RANK; axis++) {
-        PyObject *stride = PyTuple_GetItem(strides, axis);
-        if (!stride || !PyArg_Parse(stride, "L", &layout->strides[axis]) ||
-            !PyArg_Parse(PyTuple_GetItem(shape, axis), "L", &layout->shape[axis]))
+    int64_t shape[TW_MAX_RANK];
+    const int rank = (int)PyTuple_Size(lengths);
+    for (int axis = 0; axis < rank && axis < TW_MAX_RANK; axis++)
+        if (!PyArg_Parse(PyTuple_GetItem(lengths, axis), "L", &shape[axis]))
             return 0;
-    }
+    *(tw_tensor *)tensor = tw_tensor_view(NULL, dtype, rank, shape);
     return 1;
 }

@@ -48,12 +48,13 @@ PyObject *new_array(tw_tensor *tensor);
 /* An array of no dimensions as a scalar, and any other as it is. It takes the reference over. */
 PyObject *scalar_or_array(PyObject *array);
 
-int import_numpy(void);
+/* Also gives the module BFLOAT16, the dtype that stands for bf16. */
+int import_numpy(PyObject *module);
 
 /* A checked run's counts from an int64 array of three, or none from None. */
 int take_run_options(PyObject *counts, void *options);
 
-/* A layout without memory, from (dtype, shape, strides). */
-int take_layout(PyObject *triple, void *tensor);
+/* A row-major layout without memory, from (dtype, shape). */
+int take_layout(PyObject *pair, void *tensor);
 
 #endif

@@ -21,6 +21,12 @@ static PyObject *write_sparse(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_none(status);
 }
 
-PyMethodDef file_methods[] = {{"read_sparse", read_sparse, METH_VARARGS, NULL},
+static PyObject *write_text(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *path, *text;
+    return PyArg_ParseTuple(args, "ys", &path, &text) ? give_none(tw_text_write(path, text)) : NULL;
+}
+
+PyMethodDef file_methods[] = {{"write_text", write_text, METH_VARARGS, NULL},
+                              {"read_sparse", read_sparse, METH_VARARGS, NULL},
                               {"write_sparse", write_sparse, METH_VARARGS, NULL},
                               {0}};

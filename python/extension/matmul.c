@@ -11,8 +11,8 @@ typedef struct {
 
 static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
                      const tw_epilogue *epilogue) {
-    const bool narrows = by->a && tw_dtype_size(b->dtype) < tw_dtype_size(tw_sparse_dtype(by->a));
-    if (narrows || b->rank > 2)
+    const tw_dtype own = by->a ? tw_sparse_dtype(by->a) : c->dtype;
+    if (own != c->dtype && tw_dtype_size(own) >= tw_dtype_size(c->dtype)) /* it would lose digits */
         Py_RETURN_FALSE;
     tw_status status;
     WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, &by->run)
@@ -58,9 +58,12 @@ static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_side side;
     tw_tensor b, c;
     tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&iO&O&O&zLLLL", take_sparse, &a, &side, take_layout, &b,
-                          take_layout, &c, take_target, &options.target, &options.kernel,
-                          &options.n_split, &options.bands, &options.panel, &options.block_rows))
+    if (!PyArg_ParseTuple(args, "O&iO&O&iO&idppz(LLLLLLL)", take_sparse, &a, &side, take_layout, &b,
+                          take_layout, &c, &options.partials, take_target, &options.target,
+                          &options.effort, &options.memory_proportion, &options.reorder,
+                          &options.trace, &options.kernel, &options.block_size, &options.passes,
+                          &options.n_split, &options.k_split, &options.bands, &options.panel,
+                          &options.block_rows))
         return NULL;
     tw_plan *plan = NULL;
     tw_status status;

@@ -17,13 +17,15 @@ static PyMethodDef methods[] = {{"set_num_threads", set_num_threads, METH_O, NUL
 static const struct {
     const char *name;
     int value;
-} constants[] = {{"F32", TW_F32},     {"F64", TW_F64},   {"F16", TW_F16},   {"BF16", TW_BF16},
-                 {"I32", TW_I32},     {"I64", TW_I64},   {"BOOL", TW_BOOL}, {"CSR", TW_CSR},
-                 {"CSC", TW_CSC},     {"COO", TW_COO},   {"BSR", TW_BSR},   {"LEFT", TW_LEFT},
-                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT}, {"JSON", TW_JSON}, {"SVG", TW_SVG}};
+} constants[] = {{"F32", TW_F32},     {"F64", TW_F64},           {"F16", TW_F16},
+                 {"BF16", TW_BF16},   {"I32", TW_I32},           {"I64", TW_I64},
+                 {"BOOL", TW_BOOL},   {"CSR", TW_CSR},           {"CSC", TW_CSC},
+                 {"COO", TW_COO},     {"BSR", TW_BSR},           {"LEFT", TW_LEFT},
+                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT},         {"JSON", TW_JSON},
+                 {"SVG", TW_SVG},     {"ESTIMATE", TW_ESTIMATE}, {"MEASURE", TW_MEASURE}};
 
 static int fill(PyObject *module) {
-    if (import_numpy() != 0)
+    if (import_numpy(module) != 0)
         return -1;
     PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods,
                                    reduce_methods};

@@ -9,16 +9,11 @@ typedef struct {
     tw_tensor *x, *out, *x_tiles, *out_tiles; /* `count` of each, in one allocation */
 } job;
 
-/* NumPy has no bf16, so the type comes beside the array. */
-static int take_typed(PyObject *pair, void *tensor) {
-    return PyArg_ParseTuple(pair, "O&i", take_input, tensor, &((tw_tensor *)tensor)->dtype);
-}
-
 static bool take_reduction(PyObject *tuple, const job *j, Py_ssize_t i) {
     tw_reduction *r = &j->reductions[i];
     PyObject *x_tiles, *out_tiles;
     *r = (tw_reduction){.size = sizeof *r, .x = &j->x[i], .out = &j->out[i]};
-    if (!PyArg_ParseTuple(tuple, "iKO&O&idpOO", &r->op, &r->axes, take_typed, r->x, take_typed,
+    if (!PyArg_ParseTuple(tuple, "iKO&O&idpOO", &r->op, &r->axes, take_input, r->x, take_input,
                           r->out, &r->partials, &r->scale, &r->update, &x_tiles, &out_tiles))
         return false;
     r->x_tiles = x_tiles == Py_None ? NULL : &j->x_tiles[i];
@@ -95,7 +90,8 @@ static PyObject *reduce_plainly(PyObject *Py_UNUSED(module), PyObject *args) {
     int keepdims;
     if (!PyArg_ParseTuple(args, "OiOp", &array, &r.op, &axes, &keepdims))
         return NULL;
-    if (!view_array(array, false, &x) || !x.dtype || !take_axes(axes, x.rank, &r.axes))
+    if (!view_array(array, false, &x) || !x.dtype || x.dtype == TW_BF16 ||
+        !take_axes(axes, x.rank, &r.axes))
         Py_RETURN_NONE;
     out.dtype = tw_reduce_dtype(r.op, x.dtype);
     out.rank = 0;

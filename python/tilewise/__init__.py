@@ -8,7 +8,17 @@ array([10., 21.])
 
 from . import _core
 from ._matmul import MatmulPlan, matmul, plan_matmul
-from ._plan import Plan, describe_target, get_num_threads, set_num_threads
+from ._plan import (
+    Plan,
+    calibrate,
+    clear_findings,
+    describe_target,
+    get_num_threads,
+    load_findings,
+    planning_counts,
+    save_findings,
+    set_num_threads,
+)
 from ._reduce import (
     ReducePlan,
     balanced_reduction_cycles,
@@ -29,16 +39,21 @@ __all__ = [
     "Reduction",
     "SparseMatrix",
     "balanced_reduction_cycles",
+    "calibrate",
+    "clear_findings",
     "describe_target",
     "entry_positions",
     "get_num_threads",
+    "load_findings",
     "matmul",
     "plan_matmul",
     "plan_reduce",
     "plan_reduce_many",
+    "planning_counts",
     "read",
     "reduce",
     "reduce_many",
+    "save_findings",
     "set_num_threads",
     "write",
 ]

@@ -1,5 +1,6 @@
 from typing import Any, NewType, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Sparse = NewType("Sparse", object)
@@ -9,7 +10,7 @@ Target = NewType("Target", object)
 _Array: TypeAlias = NDArray[Any]
 _Pair: TypeAlias = tuple[int, int]
 _Arrays: TypeAlias = tuple[int, _Pair, _Pair, _Array, _Array, _Array]
-_Layout: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...]]
+_Layout: TypeAlias = tuple[int, tuple[int, ...]]  # a dtype and a shape, row-major
 
 VERSION: str
 F32: int
@@ -28,6 +29,9 @@ RIGHT: int
 TEXT: int
 JSON: int
 SVG: int
+ESTIMATE: int
+MEASURE: int
+BFLOAT16: np.dtype[Any]
 
 def set_num_threads(threads: int, /) -> None: ...
 def get_num_threads() -> int: ...
@@ -43,12 +47,17 @@ def measure(a: Sparse, /) -> tuple[_Pair, int, int]: ...
 def csr_addresses(a: Sparse, /) -> tuple[int, int, int]: ...
 def read_sparse(path: bytes, /) -> Sparse: ...
 def write_sparse(path: bytes, a: Sparse, /) -> None: ...
+def write_text(path: bytes, text: str, /) -> None: ...
+def calibrate(seconds: float, /) -> Target: ...
+def save_findings(path: bytes, /) -> None: ...
+def load_findings(path: bytes, /) -> None: ...
+def clear_findings() -> None: ...
+def planning_counts() -> tuple[int, int, int, int]: ...
 def open_target(name: bytes, /) -> Target: ...
 def describe_target(target: Target, /) -> str: ...
 def describe_plan(plan: Plan, notation: int, /) -> str: ...
 
-# False, with nothing written, unless the operands are plain arrays that need no cast, no copy
-# and no loop over a batch.
+# False, with nothing written, unless the operands are plain arrays that need no cast and no copy.
 def multiply(
     by: Sparse | Plan,
     side: int,
@@ -63,20 +72,21 @@ def plan_matmul(
     side: int,
     b: _Layout,
     c: _Layout,
+    partials: int,
     target: Target,
+    effort: int,
+    memory_proportion: float,
+    reorder: bool,
+    trace: bool,
     kernel: str | None,
-    n_split: int,
-    bands: int,
-    panel: int,
-    block_rows: int,
+    pins: tuple[int, ...],
     /,
 ) -> Plan: ...
 
-# op, axes, x, out, partials, scale, update, x's placement, out's placement. x and out are each an
-# array with its dtype's code; for planning only their layouts count.
-_Typed: TypeAlias = tuple[_Array, int]
+# op, axes, x, out, partials, scale, update, x's placement, out's placement. For planning, only
+# the layouts of x and out count.
 _Reduction: TypeAlias = tuple[
-    int, int, _Typed, _Typed, int, float, bool, _Array | None, _Array | None
+    int, int, _Array, _Array, int, float, bool, _Array | None, _Array | None
 ]
 
 def reduce_op_names() -> list[str]: ...

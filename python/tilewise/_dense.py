@@ -17,7 +17,9 @@ DType: TypeAlias = np.dtype[Any]
 
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
-CODES: dict[DType, int] = {F32: _core.F32, F64: _core.F64}
+F16: DType = np.dtype(np.float16)
+BF16: DType = _core.BFLOAT16  # NumPy has none: this stands for PyTorch's, and only holds its bits
+CODES: dict[DType, int] = {F32: _core.F32, F64: _core.F64, F16: _core.F16, BF16: _core.BF16}
 DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 _CACHE_LINE = 64
@@ -52,18 +54,47 @@ def detached(tensor: Any, name: str) -> Any:
     return tensor.detach()
 
 
+def _view_tensor(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(BF16))
+    return np.asarray(tensor.numpy())
+
+
+def as_tensor(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype == BF16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def name_of(dtype: DType) -> str:
+    return "bfloat16" if dtype == BF16 else str(dtype)
+
+
+def for_numpy(array: Array) -> Array:
+    """The same numbers in a type that NumPy can compute with."""
+    if array.dtype != BF16:
+        return array
+    return np.asarray(array.view(np.uint16).astype(np.uint32) << 16).view(F32)
+
+
+def promote(a: DType, b: DType) -> DType:
+    return a if a == b else np.promote_types(F32 if a == BF16 else a, F32 if b == BF16 else b)
+
+
 def as_input(x: Any, name: str) -> Array:
     """An array of real numbers, which shares x's memory if x has any."""
     if is_sparse(x):
         raise TypeError(f"{name} is a sparse {type(x).__name__}, where a dense array is needed")
     if is_tensor(x):
-        if x.is_complex() or x.dtype is sys.modules["torch"].bfloat16:
+        if x.is_complex():
             raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
-        x = detached(x, name).resolve_neg().numpy()
+        x = _view_tensor(detached(x, name).resolve_neg())
     elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
     array = np.asarray(x)
-    if array.dtype.kind not in "biuf" or array.itemsize > F64.itemsize:
+    if (array.dtype.kind not in "biuf" and array.dtype != BF16) or array.itemsize > F64.itemsize:
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
     return array
 
@@ -74,11 +105,11 @@ def as_number(x: Any, name: str) -> float:
     array = as_input(x, name)
     if array.ndim:
         raise TypeError(f"{name} must be a number, not of shape {array.shape}")
-    return float(array)
+    return float(for_numpy(array))
 
 
 def as_output(out: Any) -> Array:
-    array = detached(out, "out").numpy() if is_tensor(out) else out
+    array = _view_tensor(detached(out, "out")) if is_tensor(out) else out
     if not isinstance(array, np.ndarray):
         raise TypeError(f"out must be an array or a tensor, not {type(out).__name__}")
     if not array.flags.writeable:
@@ -89,19 +120,31 @@ def as_output(out: Any) -> Array:
 def hand_back(result: Array, out: Any, like: object) -> Any:
     """What a call returns: `out` if there is one, or else the result in the kind of `like`."""
     if out is None:
-        return sys.modules["torch"].from_numpy(result) if is_tensor(like) else result
+        return as_tensor(result) if is_tensor(like) else result
     if is_tensor(out):
         sys.modules["torch"].autograd.graph.increment_version(out)
     return out
 
 
-def real_dtype(dtype: DTypeLike) -> DType:
-    """float32 or float64, spelt as in NumPy, in PyTorch or in reports."""
-    name = str(dtype).removeprefix("torch.")
-    found = {"f32": F32, "float32": F32, "f64": F64, "float64": F64}.get(name)
-    found = np.dtype(dtype) if found is None else found
-    if found not in CODES:
-        raise TypeError(f"dtype must be float32 or float64, not {found}")
+_SPELLINGS = {
+    name: dtype
+    for short, dtype in zip(
+        ("f32", "f64", "f16", "bf16", "i32", "i64", "bool"),
+        (F32, F64, F16, BF16, *map(np.dtype, ("i4", "i8", "?"))),
+        strict=True,
+    )
+    for name in (short, name_of(dtype))
+}
+
+
+def any_dtype(dtype: DTypeLike) -> DType:
+    """A type spelt as in NumPy, in PyTorch or in reports."""
+    return np.dtype(_SPELLINGS.get(str(dtype).removeprefix("torch."), dtype))
+
+
+def float_dtype(dtype: DTypeLike, name: str = "dtype") -> DType:
+    if (found := any_dtype(dtype)) not in CODES:
+        raise TypeError(f"{name} must be float32, float64, float16 or bfloat16, not {found}")
     return found
 
 
@@ -121,10 +164,10 @@ class _Loan:
             "version": 3,
             "data": (address, True),
             "shape": (length,),
-            "typestr": dtype.str,
+            "typestr": f"|V{dtype.itemsize}",
         }
 
 
 def borrow(owner: object, address: int, length: int, dtype: DTypeLike) -> Array:
     """A read-only view of the library's memory, which keeps its owner alive."""
-    return np.asarray(_Loan(owner, address, length, np.dtype(dtype)))
+    return np.asarray(_Loan(owner, address, length, np.dtype(dtype))).view(dtype)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._dense import F32, F64, Array, DType, as_input, detached, is_tensor
+from ._dense import CODES, F64, Array, DType, as_input, detached, is_tensor
 
 FORMATS = {"csr": _core.CSR, "csc": _core.CSC, "coo": _core.COO, "bsr": _core.BSR}
 
@@ -23,12 +23,10 @@ class Arrays(NamedTuple):
 
 
 def as_values(x: Any, name: str) -> Array:
-    """Short floats become float32, and integers and bools float64."""
-    if is_tensor(x) and x.is_floating_point() and x.element_size() < F32.itemsize:
-        x = detached(x, name).float()
+    """Integers and bools become float64."""
     array = as_input(x, name)
-    short = array.dtype.kind == "f" and array.itemsize <= F32.itemsize
-    return array.astype(F32 if short else F64, copy=False)
+    native = array.dtype.newbyteorder("=")
+    return array.astype(native if native in CODES else F64, copy=False)
 
 
 def _as_indices(x: Any, name: str) -> Array:

@@ -1,13 +1,24 @@
 """Sparse x dense."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from . import _core
-from ._dense import CODES, is_sparse, real_dtype
-from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
-from ._product import Activation, Multiplier, epilogue_of, multiply
+from ._dense import CODES, float_dtype, is_sparse
+from ._plan import (
+    Plan,
+    TargetLike,
+    count_of,
+    effort_code,
+    open_target,
+    pin,
+    proportion_of,
+    run_checked,
+)
+from ._product import Activation, Multiplier, convert_and_multiply, epilogue_of, multiply
 from ._sparse import SparseMatrix, as_matrix, refuse_two_sparse
 
 _ONE, _ZERO = 1.0, 0.0  # known by identity, which is quick, and which no tensor passes
@@ -26,8 +37,9 @@ def matmul(
     """activation(alpha * a @ b + beta * out + bias), where one of a and b is sparse.
 
     The dense operand is a NumPy array or a PyTorch tensor with any strides, and the result is of
-    the same kind. `bias` runs along the dimension that the sparse operand gives. `activation` is
-    "relu", or a pair (min, max) to clamp to, where None is no limit.
+    the same kind. Axes before its last two are a batch. `bias` runs along the dimension that the
+    sparse operand gives. `activation` is "relu", or a pair (min, max) to clamp to, where None is no
+    limit.
 
     A SparseMatrix keeps its plans. A SciPy or PyTorch matrix is converted and planned every time.
     """
@@ -47,7 +59,7 @@ def matmul(
         return out
     if isinstance(dense, SparseMatrix):
         refuse_two_sparse()
-    return multiply(by, dense, out, epilogue)
+    return (multiply if out is None else convert_and_multiply)(by, dense, out, epilogue)
 
 
 class MatmulPlan(Plan):
@@ -83,40 +95,63 @@ def plan_matmul(
     n: int,
     *,
     side: str = "left",
+    batch: int | Sequence[int] = (),
     dtype: DTypeLike | None = None,
+    partials: DTypeLike | None = None,
     target: TargetLike = "host",
+    effort: str = "estimate",
+    memory_proportion: float | None = None,
+    reorder: bool = True,
+    trace: bool = False,
+    block_size: int | None = None,
     kernel: str | None = None,
+    passes: int | None = None,
     n_split: int | None = None,
+    k_split: int | None = None,
     bands: int | None = None,
     panel: int | None = None,
     block_rows: int | None = None,
 ) -> MatmulPlan:
     """Plans `a @ b` for a b of n columns or, with side="right", `x @ a` for an x of n rows.
 
-    The plan is made for row-major operands, and is right for any. The options after `target` pin
-    a choice, under the name that `report()` gives it; `kernel` may also be just a family: "sparse",
-    "direct" or "dense".
+    The plan is made for row-major operands with the leading axes `batch`, and is right for any.
+    `effort="measure"` times the model's best few candidates. `trace` lists them all in the report.
+    The options from `block_size` on pin a choice, under the name that `report()` gives it; `kernel`
+    may also be just a family: "sparse", "direct" or "dense".
     """
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
     matrix, n = as_matrix(a), count_of(n, "n", bits=41)
     by = matrix._left if side == "left" else matrix._right
     if dtype is not None:
-        by = by._replace(dtype=real_dtype(dtype))
+        by = by._replace(dtype=float_dtype(dtype))
+    items = math.prod(
+        count_of(i, "batch") for i in (batch if isinstance(batch, Sequence) else [batch])
+    )
     rows, columns = matrix.shape
     shapes = ((columns, n), (rows, n)) if side == "left" else ((n, rows), (n, columns))
-    size = by.dtype.itemsize
-    b, c = ((CODES[by.dtype], shape, (shape[1] * size, size)) for shape in shapes)
+    b, c = ((CODES[by.dtype], (count_of(items, "batch", bits=41), *shape)) for shape in shapes)
+    pins = (
+        pin(block_size, "block_size"),
+        pin(passes, "passes"),
+        pin(n_split, "n_split"),
+        pin(k_split, "k_split"),
+        pin(bands, "bands"),
+        pin(panel, "panel"),
+        pin(block_rows, "block_rows"),
+    )
     handle = _core.plan_matmul(
         matrix._handle,
         by.side,
         b,
         c,
+        0 if partials is None else CODES[float_dtype(partials, "partials")],
         open_target(target),
+        effort_code(effort),
+        proportion_of(memory_proportion),
+        reorder,
+        trace,
         kernel,
-        pin(n_split, "n_split"),
-        pin(bands, "bands"),
-        pin(panel, "panel"),
-        pin(block_rows, "block_rows"),
+        pins,
     )
     return MatmulPlan(handle, by)

@@ -1,4 +1,4 @@
-"""What every operation's plans share: targets, threads and reports."""
+"""What every operation's plans share: targets, threads, findings and reports."""
 
 import json
 import operator
@@ -26,6 +26,18 @@ def pin(value: int | None, name: str) -> int:
     return 0 if value is None else count_of(value, name, least=1)
 
 
+def effort_code(effort: str) -> int:
+    if effort not in ("estimate", "measure"):
+        raise ValueError(f'effort must be "estimate" or "measure", not {effort!r}')
+    return _core.MEASURE if effort == "measure" else _core.ESTIMATE
+
+
+def proportion_of(share: float | None) -> float:
+    if share is not None and not 0 < share <= 1:
+        raise ValueError(f"memory_proportion is {share}: give a share above 0 and at most 1")
+    return share or 0.0
+
+
 def set_num_threads(threads: int) -> None:
     """Sets how many threads run plans, and how many later plans are made for. 0: the default."""
     _core.set_num_threads(count_of(threads, "threads", bits=31))
@@ -42,6 +54,33 @@ def open_target(target: TargetLike) -> "_core.Target":
 def describe_target(target: TargetLike = "host") -> dict[str, Any]:
     """The tiles, instruction set and memory levels that plans for a target are made for."""
     return dict(json.loads(_core.describe_target(open_target(target))))
+
+
+def calibrate(path: str | os.PathLike[str], *, seconds: float = 30) -> None:
+    """Fits the host's costs to timings, and writes it as a target file."""
+    _core.write_text(os.fsencode(path), _core.describe_target(_core.calibrate(seconds)))
+
+
+def save_findings(path: str | os.PathLike[str]) -> None:
+    """Writes what `effort="measure"` has found in this process."""
+    _core.save_findings(os.fsencode(path))
+
+
+def load_findings(path: str | os.PathLike[str]) -> None:
+    """Adds a file's findings, for `effort="measure"` and `w @ b` to follow. A stale, foreign or
+    damaged file raises ValueError, and changes nothing."""
+    _core.load_findings(os.fsencode(path))
+
+
+def clear_findings() -> None:
+    _core.clear_findings()
+
+
+def planning_counts() -> dict[str, int]:
+    """The schedules that were searched for, reused and measured so far, and the findings held."""
+    return dict(
+        zip(("searched", "reused", "measured", "findings"), _core.planning_counts(), strict=True)
+    )
 
 
 def run_checked(run: Callable[[Array], Any], tile_bytes: int | None) -> tuple[Any, dict[str, int]]:
@@ -61,7 +100,7 @@ class Plan:
         return dict(json.loads(_core.describe_plan(self._handle, _core.JSON)))
 
     def svg(self) -> str:
-        """A picture of the tiles' load at each stage."""
+        """A picture of any pattern, and of the tiles' load at each stage."""
         return _core.describe_plan(self._handle, _core.SVG)
 
     def _repr_svg_(self) -> str:

@@ -1,13 +1,27 @@
-"""From what callers pass to what the library multiplies: types, batches and overlaps."""
+"""From what callers pass to what the library multiplies: types and overlaps."""
 
 import math
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _core
-from ._dense import CODES, Array, DType, as_input, as_number, as_output, empty, hand_back, is_tensor
+from ._dense import (
+    BF16,
+    CODES,
+    F32,
+    Array,
+    DType,
+    as_input,
+    as_number,
+    as_output,
+    empty,
+    for_numpy,
+    hand_back,
+    is_tensor,
+    name_of,
+    promote,
+)
 
 Activation: TypeAlias = str | tuple[float | None, float | None] | None
 Epilogue: TypeAlias = tuple[float, float, Any, float, float]  # alpha, beta, bias, min, max
@@ -52,58 +66,20 @@ def _product_shape(by: Multiplier, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _product_dtype(by: Multiplier, operands: list[tuple[str, Any, Array]]) -> DType:
     dtype = by.dtype
-    for name, given, array in operands:
-        if array.dtype == dtype:
-            continue
-        if any(is_tensor(other) for _, other, _ in operands) and array.dtype != by.dtype:
+    for name, _, array in operands:
+        dtype = promote(dtype, array.dtype)
+        if array.dtype != by.dtype and any(is_tensor(given) for _, given, _ in operands):
             raise TypeError(
-                f"{name} holds {getattr(given, 'dtype', array.dtype)} and the sparse matrix "
-                f"{by.dtype}, but PyTorch types do not mix: convert one of them"
+                f"{name} holds {name_of(array.dtype)} and the sparse matrix {name_of(by.dtype)}, "
+                "but PyTorch types do not mix: convert one of them"
             )
-        dtype = np.promote_types(dtype, array.dtype)
         if by.planned and dtype != by.dtype:
-            raise TypeError(f"{name} holds {array.dtype}, but the plan is for {by.dtype}")
+            raise TypeError(f"{name} holds {array.dtype}, but the plan is for {name_of(by.dtype)}")
     return dtype
 
 
-def _rows_merge(x: Array) -> bool:
-    """Whether all axes but the last can be viewed as one."""
-    axes = [(n, stride) for n, stride in zip(x.shape[:-1], x.strides, strict=False) if n != 1]
-    return all(outer == n * inner for (_, outer), (n, inner) in pairwise(axes))
-
-
-def _overlaps_itself(x: Array) -> bool:
-    span = x.itemsize
-    for stride, n in sorted(
-        (abs(stride), n) for stride, n in zip(x.strides, x.shape, strict=True) if n > 1
-    ):
-        if stride < span:
-            return x.size > 0
-        span += stride * (n - 1)
-    return False
-
-
-def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None) -> None:
-    if (
-        b.ndim > 2
-        and by.side == _core.RIGHT
-        and not by.planned
-        and _rows_merge(b)
-        and _rows_merge(c)
-    ):
-        rows = math.prod(b.shape[:-1])
-        b, c = b.reshape(rows, b.shape[-1]), c.reshape(rows, c.shape[-1])
-    if b.ndim > 2:
-        for one_b, one_c in zip(b, c, strict=True):
-            _run(by, one_b, one_c, epilogue)
-    elif not _core.multiply(by.handle, by.side, b, c, epilogue, by.counts):
-        if epilogue and epilogue[2] is not None:
-            epilogue = (*epilogue[:2], epilogue[2].copy(), *epilogue[3:])
-        done = _core.multiply(by.handle, by.side, b.copy("K"), c, epilogue, by.counts)
-        assert done, "only an overlap is left to refuse, and copies have none"
-
-
 def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
+    """Plain arrays of the matrix's type go straight to the library."""
     if out is not None:
         if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts):
             return out
@@ -111,10 +87,21 @@ def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) ->
         c = empty(_product_shape(by, dense.shape), by.dtype)
         if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts):
             return c
-    return _convert_and_multiply(by, dense, out, epilogue)
+    return convert_and_multiply(by, dense, out, epilogue)
 
 
-def _convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
+def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bool) -> bool:
+    def converted(x: Array) -> Array:
+        return (x if c.dtype == BF16 else for_numpy(x)).astype(c.dtype, copy=copy)
+
+    if epilogue and epilogue[2] is not None:
+        epilogue = (*epilogue[:2], converted(as_input(epilogue[2], "bias")), *epilogue[3:])
+    widened_in_packing = b.dtype in CODES and b.itemsize == 2 and c.dtype == F32
+    b = b if widened_in_packing and not (copy or by.planned) else converted(b)
+    return _core.multiply(by.handle, by.side, b, c, epilogue, by.counts)
+
+
+def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
     b = as_input(dense, "the dense operand")
     shape = _product_shape(by, b.shape)
     operands = [("the dense operand", dense, b)]
@@ -128,17 +115,9 @@ def _convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilog
     if out is None:
         c = empty(shape, dtype)
     elif c.dtype != dtype or c.dtype not in CODES:
-        raise TypeError(f"out holds {c.dtype}, but the product is in {dtype}")
+        raise TypeError(f"out holds {name_of(c.dtype)}, but the product is in {name_of(dtype)}")
     elif c.shape != shape:
         raise ValueError(f"out has shape {c.shape}, but the product has {shape}")
-    elif c.ndim > 2 and _overlaps_itself(c):
-        raise ValueError(f"out's elements overlap each other (strides {c.strides})")
-
-    def prepared(x: Array) -> Array:
-        # The library sees a batch one matrix at a time, and cannot see overlaps between them.
-        return x.astype(dtype, copy=b.ndim > 2 and np.may_share_memory(x, c))
-
-    if epilogue and epilogue[2] is not None:
-        epilogue = (*epilogue[:2], prepared(operands[1][2]), *epilogue[3:])
-    _run(by, prepared(b), c, epilogue)
+    done = _run(by, b, c, epilogue, copy=False) or _run(by, b, c, epilogue, copy=True)
+    assert done, "only an overlap is left to refuse, and copies have none"
     return hand_back(c, out, dense)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._dense import Array
+from ._dense import Array, name_of
 from ._plan import Plan, TargetLike, count_of, open_target, run_checked
 from ._reduction import (
     Axis,
@@ -16,10 +16,9 @@ from ._reduction import (
     bind,
     blank,
     op_code,
+    reduced_input,
     result_of,
     type_code,
-    type_name,
-    typed_input,
 )
 
 _ENDINGS = {None: 0, "destination": 1, "spread": 2}
@@ -34,15 +33,15 @@ def _listed(reductions: Iterable[Reduction]) -> list[Reduction]:
 
 def _bind_and_run(reductions: list[Reduction], run: Callable[[list[Bound]], None]) -> list[Any]:
     """If the library refuses the job, inputs that may overlap their own outputs are copied."""
-    job = [bind(r, typed_input(r.x)) for r in reductions]
+    job = [bind(r, reduced_input(r.x)) for r in reductions]
     try:
         run(job)
     except ValueError:
-        near = [i for i, b in enumerate(job) if np.may_share_memory(b.x[0], b.out[0])]
+        near = [i for i, b in enumerate(job) if np.may_share_memory(b.x, b.out)]
         if not near:
             raise
         for i in near:
-            job[i] = job[i]._replace(x=(job[i].x[0].copy("K"), job[i].x[1]))
+            job[i] = job[i]._replace(x=job[i].x.copy("K"))
         run(job)
     return list(map(result_of, reductions, job))
 
@@ -90,7 +89,7 @@ def reduce_many(reductions: Iterable[Reduction]) -> list[Any]:
 
 def _layouts(job: list[Bound]) -> list[Any]:
     return [
-        (array.shape, array.strides, code) for bound in job for array, code in (bound.x, bound.out)
+        (array.shape, array.strides, array.dtype) for bound in job for array in (bound.x, bound.out)
     ]
 
 
@@ -106,16 +105,13 @@ class ReducePlan(Plan):
         for r in _listed(reductions):
             if isinstance(r.x, tuple):
                 dtype = "f32" if r.dtype is None else r.dtype
-                x = (
-                    blank(tuple(count_of(n, "a length") for n in r.x), dtype),
-                    type_code(dtype, "dtype"),
-                )
+                x = blank(tuple(count_of(n, "a length") for n in r.x), dtype)
                 r = replace(r, dtype=None)
             else:
-                x = typed_input(r.x)
+                x = reduced_input(r.x)
             job.append(bound := bind(r, x, planning=True))
             if r.out is not None:
-                r = replace(r, dtype=type_name(bound.out[1]))
+                r = replace(r, dtype=bound.out.dtype)
             self._reductions.append(
                 replace(
                     r,
@@ -129,13 +125,13 @@ class ReducePlan(Plan):
         super().__init__(_core.plan_reduce(list(job), *options))
 
     def _run_bound(self, job: list[Bound], counts: Array | None) -> None:
-        for (shape, _, code), (planned_shape, _, planned_code) in zip(
+        for (shape, _, dtype), (planned_shape, _, planned) in zip(
             _layouts(job), self._layouts, strict=True
         ):
             if shape != planned_shape:
                 raise ValueError(f"x has shape {shape}, but the plan is for {planned_shape}")
-            if code != planned_code:
-                raise TypeError(f"the plan is for {type_name(planned_code)}, not {type_name(code)}")
+            if dtype != planned:
+                raise TypeError(f"the plan is for {name_of(planned)}, not {name_of(dtype)}")
         as_planned = _layouts(job) == self._layouts
         if counts is not None and not as_planned:
             raise ValueError("a checked run needs operands with the planned strides")

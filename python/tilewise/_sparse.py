@@ -1,5 +1,6 @@
 """The sparse matrix, and its files."""
 
+import functools
 import os
 from typing import Any, NoReturn
 
@@ -7,16 +8,30 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core, _formats
-from ._dense import CODES, DTYPES, F32, Array, DType, borrow, is_sparse, real_dtype
+from ._dense import (
+    BF16,
+    CODES,
+    DTYPES,
+    F16,
+    F32,
+    Array,
+    DType,
+    borrow,
+    float_dtype,
+    for_numpy,
+    is_sparse,
+    name_of,
+    promote,
+)
 from ._product import Multiplier, multiply
 
 
 class SparseMatrix:
-    """An immutable matrix of float32 or float64 values, in canonical CSR order.
+    """An immutable matrix of float values, in canonical CSR order.
 
     `a` is a SciPy or PyTorch sparse matrix, whose stored zeros are kept and whose duplicates are
     summed, or a dense one, whose zeros are dropped. It is copied. Integers and bools become float64
-    unless `dtype` says otherwise.
+    unless `dtype` says otherwise. NumPy has no bfloat16, so such values come out as float32.
 
     `w @ b` and `x @ w` are planned on first use, and the matrix keeps its latest plans.
     """
@@ -36,7 +51,7 @@ class SparseMatrix:
 
     def _adopt(self, handle: "_core.Sparse", dtype: DTypeLike | None) -> None:
         if dtype is not None:
-            handle = _core.cast(handle, CODES[real_dtype(dtype)])
+            handle = _core.cast(handle, CODES[float_dtype(dtype)])
         self._handle: _core.Sparse = handle
         shape, self._nnz, code = _core.measure(handle)
         self._left = Multiplier(handle, _core.LEFT, shape, DTYPES[code])
@@ -72,8 +87,9 @@ class SparseMatrix:
         return self._nnz
 
     @property
-    def dtype(self) -> DType:
-        return self._left.dtype
+    def dtype(self) -> DType | str:
+        """A NumPy dtype, or "bfloat16"."""
+        return name_of(BF16) if self._left.dtype == BF16 else self._left.dtype
 
     @property
     def T(self) -> "SparseMatrix":
@@ -93,33 +109,39 @@ class SparseMatrix:
 
     @property
     def values(self) -> Array:
-        return borrow(self._handle, _core.csr_addresses(self._handle)[2], self.nnz, self.dtype)
+        address = _core.csr_addresses(self._handle)[2]
+        values = for_numpy(borrow(self._handle, address, self.nnz, self._left.dtype))
+        values.flags.writeable = False
+        return values
 
     def with_values(self, values: Any) -> "SparseMatrix":
         """Other values, in the order of `.values`, on this pattern and with its schedules."""
         return _wrap(_core.with_values(self._handle, _formats.as_values(values, "values")))
 
     def astype(self, dtype: DTypeLike) -> "SparseMatrix":
-        return _wrap(self._handle, real_dtype(dtype))
+        return _wrap(self._handle, float_dtype(dtype))
 
     def to_arrays(
         self, format: str = "csr", *, blocksize: tuple[int, int] | None = None
     ) -> tuple[Array, Array, Array]:
         """New arrays, as `from_arrays` takes them. BSR blocks are completed with zeros."""
-        return _formats.export(self._handle, self.dtype, format, blocksize)[3:]
+        arrays = _formats.export(self._handle, self._left.dtype, format, blocksize)
+        return arrays.outer, arrays.inner, for_numpy(arrays.values)
 
     def to_scipy(self, format: str = "csr", *, blocksize: tuple[int, int] | None = None) -> Any:
-        """A copy as a SciPy sparse array: "csr", "csc", "coo" or "bsr"."""
+        """A copy as a SciPy sparse array: "csr", "csc", "coo" or "bsr". SciPy has no 16-bit
+        floats, which become float32."""
         import scipy.sparse
 
         outer, inner, values = self.to_arrays(format, blocksize=blocksize)
+        values = values.astype(F32) if values.dtype == F16 else values
         arrays = (values, (outer, inner)) if format == "coo" else (values, inner, outer)
         return getattr(scipy.sparse, f"{format}_array")(arrays, shape=self.shape)
 
     def to_dense(self) -> Array:
-        dense = np.empty(self.shape, self.dtype)
+        dense = np.empty(self.shape, self._left.dtype)
         _core.to_dense(self._handle, dense)
-        return dense
+        return for_numpy(dense)
 
     def __matmul__(self, b: Any) -> Any:
         if isinstance(b, SparseMatrix):
@@ -130,7 +152,8 @@ class SparseMatrix:
         return multiply(self._right, x, None, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SparseMatrix.from_arrays, ("csr", self.shape, *self.to_arrays())
+        build = functools.partial(SparseMatrix.from_arrays, dtype=str(self.dtype))
+        return build, ("csr", self.shape, *self.to_arrays())
 
     def __repr__(self) -> str:
         return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {self.dtype}>"
@@ -141,8 +164,12 @@ SparseMatrix.from_arrays.__module__ = "tilewise"  # pickles hold public names on
 
 def _import(arrays: _formats.Arrays, dtype: DTypeLike | None) -> "_core.Sparse":
     """Duplicates are summed in the wider of the two types."""
-    wider = np.promote_types(arrays.values.dtype, F32 if dtype is None else real_dtype(dtype))
-    return _core.from_arrays(arrays._replace(values=arrays.values.astype(wider, copy=False)))
+    wider = (
+        arrays.values.dtype if dtype is None else promote(arrays.values.dtype, float_dtype(dtype))
+    )
+    if wider != arrays.values.dtype:
+        arrays = arrays._replace(values=for_numpy(arrays.values).astype(wider))
+    return _core.from_arrays(arrays)
 
 
 def _wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix:

@@ -1,25 +1,9 @@
 #include "base/cache.h"
 
-#include <pthread.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/object.h"
-
-/* One lock serves every cache. It is held for a few comparisons, and it can be taken round a fork,
- * so that no child inherits it from a thread that does not exist there. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock(void) {
-    pthread_mutex_lock(&mutex);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&mutex);
-}
-
-__attribute__((constructor)) static void guard_forks(void) {
-    pthread_atfork(lock, unlock, unlock);
-}
 
 /* Overwrites slot `i` by moving the earlier ones down, and puts `slot` first. */
 static void put_first(tw_cache *cache, int i, struct tw_cache_slot slot) {
@@ -29,7 +13,7 @@ static void put_first(tw_cache *cache, int i, struct tw_cache_slot slot) {
 
 void *tw_cache_find(tw_cache *cache, const void *key, size_t key_bytes) {
     void *found = NULL;
-    lock();
+    tw_lock();
     for (int i = 0; !found && i < TW_CACHE_SLOTS && cache->slots[i].object; i++) {
         struct tw_cache_slot slot = cache->slots[i];
         if (slot.key_bytes == key_bytes && memcmp(slot.key, key, key_bytes) == 0) {
@@ -37,15 +21,15 @@ void *tw_cache_find(tw_cache *cache, const void *key, size_t key_bytes) {
             found = tw_retain(slot.object);
         }
     }
-    unlock();
+    tw_unlock();
     return found;
 }
 
 void tw_cache_add(tw_cache *cache, const void *key, size_t key_bytes, const void *object) {
-    lock();
+    tw_lock();
     void *forgotten = cache->slots[TW_CACHE_SLOTS - 1].object;
     put_first(cache, TW_CACHE_SLOTS - 1, (struct tw_cache_slot){key, key_bytes, tw_retain(object)});
-    unlock();
+    tw_unlock();
     tw_release(forgotten);
 }
 

@@ -1,8 +1,11 @@
 /* As text, an object is a line for each member, and a line for each item of a list of objects. */
 #include "base/document.h"
 
+#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
 
 enum { KEY_COLUMNS = 21, JSON_DIGITS = 15 };
 
@@ -91,6 +94,48 @@ tw_status tw_write_document(json_t *document, tw_notation notation, char **out) 
     free(json);
     json_decref(document);
     return status;
+}
+
+static tw_status parse(const char *text, size_t length, size_t most_bytes, json_t **document) {
+    if (length > most_bytes)
+        return TW_FAIL(TW_ERROR_LIMIT, "such a file has at most %zu bytes", most_bytes);
+    const size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t error;
+    *document = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
+    if (!*document)
+        return TW_FAIL(TW_ERROR_FORMAT, "line %d: not valid JSON in UTF-8: %s", error.line,
+                       error.text);
+    return TW_OK;
+}
+
+tw_status tw_read_document(const char *path, size_t most_bytes, json_t **document) {
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+    char *text = tw_allocate((int64_t)most_bytes + 1, 1);
+    const size_t length = text ? fread(text, 1, most_bytes + 1, file) : 0;
+    const int cause = errno;
+    tw_status status = !text          ? TW_ERROR_MEMORY
+                       : ferror(file) ? TW_FAIL(TW_ERROR_IO, "%s", strerror(cause))
+                                      : parse(text, length, most_bytes, document);
+    free(text);
+    fclose(file);
+    errno = cause;
+    return status == TW_OK ? TW_OK : TW_FAIL(status, "%s: %s", path, tw_last_error());
+}
+
+void tw_put(json_t **object, const char *key, json_t *value) {
+    if (json_object_set_new(*object, key, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+void tw_merge(json_t **object, json_t *more) {
+    if (json_object_update_new(*object, more) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
 }
 
 void tw_append(json_t **list, json_t *item) {

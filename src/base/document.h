@@ -15,6 +15,20 @@ tw_status tw_write_document(json_t *document, tw_notation notation, char **out);
 tw_status tw_write_string(void (*put)(FILE *text, const void *subject), const void *subject,
                           char **out);
 
+/* The JSON in a file of at most `most_bytes`. A failure's message names the file. */
+tw_status tw_read_document(const char *path, size_t most_bytes, json_t **document);
+
+/* Sets a member, and gives up `value`. If that fails the object is released, and becomes NULL. */
+void tw_put(json_t **object, const char *key, json_t *value);
+
+/* Likewise for all of `more`'s members. */
+void tw_merge(json_t **object, json_t *more);
+
+/* A modelled count, which may be absurd, as a JSON integer. */
+static inline json_int_t tw_whole(double count) {
+    return llround(fmin(count, 0x1p60));
+}
+
 /* Appends and gives up `item`. If that fails the list is released, and becomes NULL. */
 void tw_append(json_t **list, json_t *item);
 

@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 
-enum { PAGE_BYTES = 4096 };
-
 static void *checked(void *memory, int64_t count, size_t size) {
     if (!memory)
         tw_set_error("out of memory for %" PRId64 " items of %zu bytes", count, size);
@@ -73,7 +71,7 @@ void *tw_thread_scratch(size_t bytes) {
     if (scratch.memory && bytes <= scratch.bytes)
         return scratch.memory;
     free(scratch.memory);
-    scratch.memory = allocate_aligned((int64_t)bytes, 1, PAGE_BYTES);
+    scratch.memory = allocate_aligned((int64_t)bytes, 1, TW_PAGE);
     scratch.bytes = bytes;
     if (have_scratch_key)
         pthread_setspecific(scratch_key, scratch.memory);

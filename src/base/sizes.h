@@ -7,7 +7,7 @@
 
 #define TW_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-enum { TW_CACHE_LINE = 64 };
+enum { TW_CACHE_LINE = 64, TW_PAGE = 4096 };
 
 static inline int64_t tw_min(int64_t a, int64_t b) {
     return a < b ? a : b;

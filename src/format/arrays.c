@@ -19,7 +19,7 @@ tw_status tw_check_arrays(const tw_sparse_arrays *arrays, tw_grid *grid) {
     int64_t rows = arrays->rows, columns = arrays->columns, count = arrays->count;
     int64_t height = arrays->block_rows, width = arrays->block_columns;
     TW_TRY(tw_check_dimensions(rows, columns));
-    TW_TRY(tw_check_real(arrays->value_type, "value_type"));
+    TW_TRY(tw_check_float(arrays->value_type, "value_type"));
     if (arrays->index_type != TW_I32 && arrays->index_type != TW_I64)
         return TW_FAIL(TW_ERROR_TYPE, "index_type must be int32 or int64, not %s",
                        tw_dtype_name(arrays->index_type));

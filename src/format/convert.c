@@ -10,10 +10,10 @@ void tw_get_numbers(const char *from, tw_dtype dtype, int64_t stride, int64_t co
         to[i] = tw_get_number(from + i * stride, dtype);
 }
 
-/* To 16 bits with `fraction` bits of fraction. Adding a power of two whose ulp is the result's does
- * the rounding, and leaves the significand in the sum's last bits; a carry runs on into the
- * exponent. */
-static uint16_t round_to_half(double x, int fraction) {
+/* Adding a power of two whose ulp is the result's does the rounding, and leaves the significand in
+ * the sum's last bits; a carry runs on into the exponent. */
+uint16_t tw_round_to_half(double x, tw_dtype dtype) {
+    const int fraction = dtype == TW_F16 ? 10 : 7;
     const int64_t bias = (1 << (14 - fraction)) - 1, infinity = (2 * bias + 1) << fraction;
     union {
         double value;
@@ -28,17 +28,14 @@ static uint16_t round_to_half(double x, int fraction) {
 }
 
 void tw_set_numbers(char *to, tw_dtype dtype, int64_t stride, int64_t count, const double *from) {
-    for (int64_t i = 0; tw_is_real(dtype) && i < count; i++)
+    for (int64_t i = 0; i < count; i++)
         tw_set_real(to + i * stride, dtype, 0, from[i]);
-    for (int64_t i = 0; !tw_is_real(dtype) && i < count; i++)
-        memcpy(to + i * stride, &(uint16_t){round_to_half(from[i], dtype == TW_F16 ? 10 : 7)},
-               sizeof(uint16_t));
 }
 
 tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to) {
     TW_TRY(tw_check_input(from, "from"));
     TW_TRY(tw_check_output(to, "to"));
-    TW_TRY(tw_check_real(to->dtype, "to"));
+    TW_TRY(tw_check_float(to->dtype, "to"));
     if (from->rank != to->rank ||
         memcmp(from->shape, to->shape, (size_t)to->rank * sizeof(int64_t)) != 0)
         return TW_FAIL(TW_ERROR_VALUE, "cannot copy shape %s to shape %s",

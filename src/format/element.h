@@ -12,23 +12,9 @@ static inline bool tw_is_real(tw_dtype dtype) {
     return dtype == TW_F32 || dtype == TW_F64;
 }
 
-static inline double tw_get_real(const void *array, tw_dtype dtype, int64_t i) {
-    if (dtype == TW_F32) {
-        float value;
-        memcpy(&value, (const char *)array + i * (int64_t)sizeof value, sizeof value);
-        return value;
-    }
-    double value;
-    memcpy(&value, (const char *)array + i * (int64_t)sizeof value, sizeof value);
-    return value;
-}
-
-static inline void tw_set_real(void *array, tw_dtype dtype, int64_t i, double value) {
-    float rounded = (float)value;
-    if (dtype == TW_F32)
-        memcpy((char *)array + i * (int64_t)sizeof rounded, &rounded, sizeof rounded);
-    else
-        memcpy((char *)array + i * (int64_t)sizeof value, &value, sizeof value);
+/* Those, and the 16-bit types that are computed in f32. */
+static inline bool tw_is_float(tw_dtype dtype) {
+    return tw_is_real(dtype) || dtype == TW_F16 || dtype == TW_BF16;
 }
 
 /* Bools count. */
@@ -77,11 +63,32 @@ static inline float tw_get_float(const void *element, tw_dtype dtype) {
     return x.value;
 }
 
+/* The bits of the nearest f16 or bf16. */
+uint16_t tw_round_to_half(double x, tw_dtype dtype);
+
+/* Element i of an array of any float type. */
+static inline double tw_get_real(const void *array, tw_dtype dtype, int64_t i) {
+    double value;
+    if (dtype == TW_F64)
+        return *(double *)memcpy(&value, (const char *)array + 8 * i, sizeof value);
+    return dtype == TW_F32 ? tw_get_float((const char *)array + 4 * i, TW_F32)
+                           : tw_get_float((const char *)array + 2 * i, dtype);
+}
+
+static inline void tw_set_real(void *array, tw_dtype dtype, int64_t i, double value) {
+    if (dtype == TW_F64)
+        memcpy((char *)array + 8 * i, &value, sizeof value);
+    else if (dtype == TW_F32)
+        memcpy((char *)array + 4 * i, &(float){(float)value}, sizeof(float));
+    else
+        memcpy((char *)array + 2 * i, &(uint16_t){tw_round_to_half(value, dtype)}, 2);
+}
+
 /* An element of any type. */
 static inline double tw_get_number(const void *element, tw_dtype dtype) {
     if (tw_is_integer(dtype))
         return (double)tw_get_integer(element, dtype);
-    return dtype == TW_F64 ? tw_get_real(element, dtype, 0) : tw_get_float(element, dtype);
+    return tw_get_real(element, dtype, 0);
 }
 
 /* The same for `count` elements, `stride` bytes apart; and back to a float type, rounding to

@@ -98,13 +98,14 @@ static void merge_items(const item *items, const void *values, tw_csr *csr, int6
     tw_pattern *pattern = csr->pattern;
     int64_t entries = 0;
     for (int64_t row = 0, i = 0; row < pattern->rows; row++) {
+        double sum = 0;
         for (int64_t first = i; i < pattern->pointers[row + 1]; i++) {
-            double value = tw_get_real(values, csr->dtype, items[i].source);
-            if (i > first && items[i].column == items[i - 1].column)
-                value += tw_get_real(csr->values, csr->dtype, entries - 1);
-            else
+            const double value = tw_get_real(values, csr->dtype, items[i].source);
+            const bool again = i > first && items[i].column == items[i - 1].column;
+            sum = again ? sum + value : value;
+            if (!again)
                 pattern->indices[entries++] = items[i].column;
-            tw_set_real(csr->values, csr->dtype, entries - 1, value);
+            tw_set_real(csr->values, csr->dtype, entries - 1, sum);
             if (positions)
                 positions[items[i].source] = entries - 1;
         }
@@ -148,7 +149,7 @@ tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positio
 tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out) {
     TW_REQUIRE(out);
     TW_TRY(tw_check_input(dense, "dense"));
-    TW_TRY(tw_check_real(dense->dtype, "dense"));
+    TW_TRY(tw_check_float(dense->dtype, "dense"));
     if (dense->rank != 2)
         return TW_FAIL(TW_ERROR_VALUE, "a matrix has 2 dimensions, but dense has shape %s",
                        tw_show_shape(dense->rank, dense->shape).text);

@@ -1,5 +1,7 @@
 #include "format/pattern.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns) {
@@ -70,4 +72,43 @@ tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
         }
     }
     return tw_publish(&pattern->transpose, transpose);
+}
+
+/* Merges the rows of one block row. False once the mask would pass its room. */
+static bool add_block_row(const tw_pattern *pattern, int64_t side, int64_t line, tw_pattern *mask) {
+    const int64_t *pointers = pattern->pointers + line * side;
+    const int64_t height = tw_min(side, pattern->rows - line * side);
+    int64_t cursors[TW_MOST_SIDE], count = mask->pointers[line];
+    memcpy(cursors, pointers, (size_t)height * sizeof *cursors);
+    for (int64_t passed = 0;; passed = (mask->indices[count - 1] + INT64_C(1)) * side) {
+        int64_t least = INT64_MAX;
+        for (int64_t i = 0; i < height; i++) {
+            while (cursors[i] < pointers[i + 1] && pattern->indices[cursors[i]] < passed)
+                cursors[i]++;
+            if (cursors[i] < pointers[i + 1])
+                least = tw_min(least, pattern->indices[cursors[i]]);
+        }
+        mask->pointers[line + 1] = count;
+        if (least == INT64_MAX || count == mask->entries)
+            return least == INT64_MAX;
+        mask->indices[count++] = (int32_t)(least / side);
+    }
+}
+
+tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_pattern **out) {
+    tw_pattern *mask =
+        tw_pattern_create(tw_ceil_div(pattern->rows, side), tw_ceil_div(pattern->columns, side),
+                          tw_min(most, pattern->entries));
+    *out = NULL;
+    if (!mask)
+        return TW_ERROR_MEMORY;
+    for (int64_t line = 0; line < mask->rows; line++) {
+        if (!add_block_row(pattern, side, line, mask)) {
+            tw_release(mask);
+            return TW_OK;
+        }
+    }
+    mask->entries = mask->pointers[mask->rows];
+    *out = mask;
+    return TW_OK;
 }

@@ -25,6 +25,12 @@ tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries);
 /* Lends the transpose, which lives as long as `pattern`. NULL when memory runs out. */
 tw_pattern *tw_pattern_transpose(tw_pattern *pattern);
 
+enum { TW_MOST_SIDE = 16 };
+
+/* The pattern of the square blocks that hold an entry; those at the edges may be ragged. `*mask` is
+ * NULL if there are more than `most`. */
+tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_pattern **mask);
+
 /* The middle step of a counting sort. Before: pointers[i + 1] counts row i. After: it is where row
  * i starts, so that pointers[i + 1]++ deals out the row's places and ends as row i + 1's start. */
 void tw_counts_to_cursors(int64_t *pointers, int64_t rows);

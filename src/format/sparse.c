@@ -68,7 +68,7 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
     TW_REQUIRE(a);
     TW_REQUIRE(out);
     TW_TRY(tw_check_input(values, "values"));
-    TW_TRY(tw_check_real(values->dtype, "values"));
+    TW_TRY(tw_check_float(values->dtype, "values"));
     tw_pattern *pattern = a->csr->pattern;
     if (values->rank != 1 || values->shape[0] != pattern->entries)
         return TW_FAIL(TW_ERROR_VALUE,
@@ -88,7 +88,7 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
 tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out) {
     TW_REQUIRE(a);
     TW_REQUIRE(out);
-    TW_TRY(tw_check_real(dtype, "dtype"));
+    TW_TRY(tw_check_float(dtype, "dtype"));
     const tw_csr *from = a->csr;
     if (from->dtype == dtype)
         return tw_sparse_adopt(tw_retain(from), a->transposed, out);

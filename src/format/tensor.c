@@ -110,9 +110,10 @@ tw_shape_text tw_show_shape(int rank, const int64_t *shape) {
     return shown;
 }
 
-tw_status tw_check_real(tw_dtype dtype, const char *name) {
-    if (!tw_is_real(dtype))
-        return TW_FAIL(TW_ERROR_TYPE, "%s must be f32 or f64, not %s", name, tw_dtype_name(dtype));
+tw_status tw_check_float(tw_dtype dtype, const char *name) {
+    if (!tw_is_float(dtype))
+        return TW_FAIL(TW_ERROR_TYPE, "%s must be f32, f64, f16 or bf16, not %s", name,
+                       tw_dtype_name(dtype));
     return TW_OK;
 }
 

@@ -26,7 +26,7 @@ tw_span tw_span_of(const tw_tensor *tensor);
 tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const tw_tensor *input,
                          const char *input_name);
 
-tw_status tw_check_real(tw_dtype dtype, const char *name);
+tw_status tw_check_float(tw_dtype dtype, const char *name);
 
 /* Of a checked tensor. */
 int64_t tw_tensor_elements(const tw_tensor *tensor);

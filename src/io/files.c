@@ -52,7 +52,7 @@ static tw_status want_sparse(const tw_source *source, tw_contents *contents) {
     if (dense->rank == 1)
         *dense = tw_matrix_view(dense->data, dense->dtype, dense->shape[0], 1);
     TW_TRY(tw_check_empty_rows(source, dense->shape[0], tw_tensor_elements(dense)));
-    if (tw_is_real(dense->dtype))
+    if (tw_is_float(dense->dtype))
         return tw_sparse_from_dense(dense, &contents->sparse);
     tw_tensor real;
     TW_TRY(tw_tensor_create(TW_F64, 2, dense->shape, &real));

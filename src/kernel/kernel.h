@@ -12,13 +12,16 @@
  *   sparse   one a row, 16 bits        b + index * index_unit; B is packed
  *   dense    one for all, 16 bits      likewise
  *   direct   one a row, 32 bits        b + index * b_row; B is packed, or read where it lies
+ *   window   a byte a row, then the    b + (start + byte) * index_unit; B is packed in strips of
+ *            window's start, 16 bits   one column
  *
  * A `sharing` kernel is a sparse one for pairs of rows. A pair's first steps are *shared*: both
  * rows have the same index there, and one load of B serves both.
  *
  * Rows with no entry for a step are padded with the value -0.0, which no entry has (a stored zero
- * is +0.0). Sparse padding points at a row of zeros. Dense padding meets real data, so a band with
- * Inf or NaN in it goes to the `careful` kernel, which skips padding. Direct streams have none.
+ * is +0.0). Sparse padding points at a row of zeros. Dense and window padding meets real data, so a
+ * band with Inf or NaN in it goes to the `careful` kernel, which skips padding. Direct streams have
+ * none.
  *
  * The panel is cut into *strips* of at most `unit * units` columns, as many as registers hold.
  */
@@ -33,6 +36,10 @@ enum { TW_NO_ROW = UINT16_MAX };
 /* Scratch has this many spare bytes after each packed strip and after the sums, so that whole
  * vectors may be moved where rows are narrower than a vector. */
 enum { TW_SLACK = 64 };
+
+/* The widest window: that many bytes of zeros follow a packed strip of one column. A window kernel
+ * takes several such strips at once. */
+enum { TW_WINDOW_BYTES = 256, TW_WINDOW_COLUMNS = 4 };
 
 /* How many steps ahead a direct kernel prefetches B. That many valid indices follow a stream. */
 enum { TW_STEPS_AHEAD = 8 };
@@ -52,6 +59,14 @@ typedef struct {
     const char *bias; /* of row 0, or NULL */
     int64_t bias_stride;
 } tw_finish;
+
+/* The same, for the rows from `row` on. */
+static inline tw_finish tw_finish_from(const tw_finish *finish, int64_t row) {
+    tw_finish later = *finish;
+    if (later.bias)
+        later.bias += row * later.bias_stride;
+    return later;
+}
 
 typedef struct {
     tw_stream stream;
@@ -73,6 +88,7 @@ typedef struct {
  * are. */
 typedef struct {
     const char *b;
+    tw_dtype dtype; /* B's */
     int64_t b_row, b_column, b_rows;
     const int32_t *rows; /* ascending */
     int64_t count, columns, strip;
@@ -85,11 +101,12 @@ typedef struct {
     const char *sums;
     int64_t sums_row, rows, columns;
     char *c;
+    tw_dtype dtype; /* of C and the bias */
     int64_t c_row, c_column;
     const tw_finish *finish; /* NULL: a plain copy */
 } tw_storing;
 
-typedef enum { TW_SPARSE, TW_DENSE, TW_DIRECT, TW_FAMILY_COUNT } tw_family;
+typedef enum { TW_SPARSE, TW_DENSE, TW_DIRECT, TW_WINDOW, TW_FAMILY_COUNT } tw_family;
 
 typedef struct tw_kernel tw_kernel;
 
@@ -101,7 +118,7 @@ typedef struct {
     void (*pack)(const tw_packing *packing);
     bool (*all_finite)(const void *packed, int64_t count);
     void (*store)(const tw_storing *storing);
-    /* Any kernel's sweep, slowly, with the same rounding: any strides of B, no `finish`. */
+    /* Any kernel's sweep, slowly: any strides of B, no `finish`. */
     void (*careful)(const tw_kernel *kernel, const tw_sweep *sweep);
     const tw_fold_kernel *const *folds; /* ends with NULL */
 } tw_kernel_set;
@@ -114,6 +131,8 @@ struct tw_kernel {
     int index_unit;
     bool narrow; /* its vectors run down the rows, not along the strip */
     bool sharing;
+    int window; /* the rows of B that one step of a window kernel can reach */
+    int side;   /* not 0: it is worth trying only on blocks of at least this side */
     void (*sweep)(const tw_sweep *sweep);
 };
 
@@ -126,24 +145,35 @@ typedef struct {
 } tw_kernel_name;
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel);
 
-const char *tw_family_name(tw_family family);
-
-static inline int tw_indices_per_step(const tw_kernel *kernel) {
-    return kernel->family == TW_DENSE ? 1 : kernel->rows;
+static inline bool tw_padding_meets_data(const tw_kernel *kernel) {
+    return kernel->family == TW_DENSE || kernel->family == TW_WINDOW;
 }
 
-static inline int tw_index_bytes(const tw_kernel *kernel) {
-    return kernel->family == TW_DIRECT ? 4 : 2;
+/* What a stream takes for each step's indices, for the whole step, and for each group besides. */
+static inline int64_t tw_index_bytes(const tw_kernel *kernel) {
+    return kernel->family == TW_DENSE    ? 2
+           : kernel->family == TW_WINDOW ? kernel->rows + 2
+           : kernel->family == TW_DIRECT ? 4 * kernel->rows
+                                         : 2 * kernel->rows;
 }
 
-/* What a stream takes for each step, and for each group besides. */
 static inline int64_t tw_step_bytes(const tw_kernel *kernel) {
-    return kernel->rows * (kernel->set->dtype == TW_F32 ? 4 : 8) +
-           tw_indices_per_step(kernel) * tw_index_bytes(kernel);
+    return kernel->rows * (kernel->set->dtype == TW_F32 ? 4 : 8) + tw_index_bytes(kernel);
 }
 
 static inline int64_t tw_group_bytes(const tw_kernel *kernel) {
     return 4 + 2 * (kernel->rows + kernel->sharing);
+}
+
+/* The index that row r of a group has at one of a stream's steps. */
+static inline int64_t tw_index_at(const tw_kernel *kernel, const tw_stream *stream, int64_t step,
+                                  int64_t r) {
+    const void *at = (const char *)stream->indices + step * tw_index_bytes(kernel);
+    switch (kernel->family) {
+    case TW_DIRECT: return ((const uint32_t *)at)[r];
+    case TW_WINDOW: return ((const uint16_t *)at)[kernel->rows / 2] + ((const uint8_t *)at)[r];
+    default: return ((const uint16_t *)at)[kernel->family == TW_DENSE ? 0 : r];
+    }
 }
 
 #endif

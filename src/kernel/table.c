@@ -41,15 +41,12 @@ const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_
     return NULL;
 }
 
-const char *tw_family_name(tw_family family) {
-    static const char *const names[TW_FAMILY_COUNT] = {"sparse", "dense", "direct"};
-    return names[family];
-}
-
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
+    static const char *const families[TW_FAMILY_COUNT] = {"sparse", "dense", "direct", "window"};
     tw_kernel_name name;
-    snprintf(name.text, sizeof name.text, "%s%s-%dx%d-%s", tw_family_name(kernel->family),
-             kernel->narrow ? "-narrow" : "", kernel->rows, kernel->unit * kernel->units,
+    snprintf(name.text, sizeof name.text, "%s%s-%dx%d-%s", families[kernel->family],
+             kernel->narrow && !kernel->window ? "-narrow" : "", kernel->rows,
+             kernel->window ? kernel->window : kernel->unit * kernel->units,
              tw_isa_name(kernel->set->isa));
     return name;
 }

@@ -6,12 +6,18 @@
 
 #include "base/memory.h"
 #include "format/sparse.h"
-#include "matmul/choice.h"
-#include "matmul/profile.h"
+#include "matmul/meeting.h"
 
 /* Each list ends with one more item, which says where the last one ends. */
 typedef struct {
-    int64_t first_row, first_sweep;
+    int64_t first_block;
+    int64_t first_column, used; /* the columns that it packs; if B is read in place, their count */
+    tw_hand hand;
+} tw_part;
+
+/* A block's rows are the deal's pieces. Unless parts straddle, those are A's rows. */
+typedef struct {
+    int64_t first_piece, first_sweep;
 } tw_block;
 
 typedef struct {
@@ -20,14 +26,19 @@ typedef struct {
 
 typedef struct {
     tw_choice choice;
-    int64_t used, widest_band;
-    int32_t *columns;      /* the used ones, if B is packed */
-    int64_t *first_blocks; /* of each part */
-    tw_array blocks, sweeps, steps, rows, shared, indices;
+    int64_t entries, widest_band;
+    tw_part *parts;
+    tw_meeting meeting;
+    tw_array columns, blocks, sweeps, steps, rows, shared, indices;
+    void *places; /* of each entry, among the values */
+    tw_dtype place_type;
 } tw_layout;
 
-/* `layout` starts from zeros. Clear it whether or not this fails. */
-tw_status tw_lay_out(const tw_profile *profile, const tw_choice *choice, tw_layout *layout);
+/* `layout` starts from zeros. Clear it whether or not this fails. With `close_gaps`, a part packs a
+ * few rows of B that it does not need, so that the others are one run. It fails with
+ * TW_ERROR_LIMIT where a band is too wide for the kernel's indices. */
+tw_status tw_lay_out(const tw_survey *survey, const tw_choice *choice, bool close_gaps,
+                     tw_layout *layout);
 void tw_clear_layout(tw_layout *layout);
 
 /* What the layout takes, and what values in its order take. */
@@ -35,7 +46,7 @@ int64_t tw_layout_bytes(const tw_layout *layout);
 int64_t tw_layout_value_bytes(const tw_layout *layout);
 
 /* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. */
-tw_status tw_pack_values(const tw_layout *layout, const tw_csr *csr, void *values);
+void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype, void *values);
 
 static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block) {
     return (const tw_block *)layout->blocks.items + block;
@@ -43,6 +54,10 @@ static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block
 
 static inline const tw_band_sweep *tw_sweep_at(const tw_layout *layout, int64_t sweep) {
     return (const tw_band_sweep *)layout->sweeps.items + sweep;
+}
+
+static inline const int32_t *tw_columns_of(const tw_layout *layout, const tw_part *part) {
+    return (const int32_t *)layout->columns.items + part->first_column;
 }
 
 static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_sweep *sweep,
@@ -53,8 +68,7 @@ static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_swee
         (const uint32_t *)layout->steps.items + sweep->first_group,
         (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
         kernel->sharing ? (const uint16_t *)layout->shared.items + sweep->first_group : NULL,
-        (const char *)layout->indices.items +
-            sweep->first_step * tw_indices_per_step(kernel) * tw_index_bytes(kernel),
+        (const char *)layout->indices.items + sweep->first_step * tw_index_bytes(kernel),
         values + sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)};
 }
 

@@ -2,57 +2,44 @@
 #include "base/threads.h"
 #include "format/tensor.h"
 #include "matmul/planner.h"
-#include "plan/executor.h"
+#include "plan/findings.h"
 
 /* What tw_matmul finds a matrix's plans by: the host changes only in its number of tiles. */
 typedef struct {
     tw_matmul_problem problem;
-    int64_t tiles;
+    int64_t tiles, epoch;
 } call_key;
 
 typedef struct {
     tw_plan plan;
     call_key key;
+    int64_t free_length; /* of the planned operand's matrices */
 } matmul_plan;
 
 static tw_status make_plan(const tw_csr *csr, const tw_matmul_key *key, matmul_plan **out) {
     tw_matmul_schedule *s;
     TW_TRY(tw_schedule_matmul(csr->pattern, key, &s));
-    matmul_plan *plan =
-        tw_plan_create(sizeof *plan, &s->schedule, tw_layout_value_bytes(&s->layout));
-    tw_status status = plan ? tw_pack_values(&s->layout, csr, plan->plan.values) : TW_ERROR_MEMORY;
+    *out = tw_plan_create(sizeof **out, &s->schedule, tw_layout_value_bytes(&s->layout));
+    if (*out)
+        tw_pack_values(&s->layout, csr->values, csr->dtype, (*out)->plan.values);
     tw_release(s);
-    if (status == TW_OK)
-        *out = plan;
-    else
-        tw_release(plan);
-    return status;
+    return *out ? TW_OK : TW_ERROR_MEMORY;
 }
 
-static tw_status execute(const tw_plan *plan, const tw_matmul_problem *problem,
-                         tw_matmul_call *call, const tw_run_options *run) {
+static tw_status execute(const tw_plan *plan, tw_matmul_call *call, const tw_run_options *run) {
     call->values = plan->values;
-    if (!problem->k)
-        call->b = call->c; /* an empty B may be NULL, which takes no offset */
-    return problem->m && problem->n ? tw_execute(plan->schedule, call, run) : TW_OK;
-}
-
-/* Widths that would be cut alike share a plan: wide ones agree in their four leading bits. */
-static int64_t planned_width(int64_t n) {
-    enum { EXACT = 64, LEADING_BITS = 4, WIDEST = 1 << 16 };
-    if (n <= EXACT || n >= WIDEST)
-        return tw_min(n, WIDEST);
-    return tw_round_up(n, 1 << (64 - __builtin_clzll((uint64_t)n) - LEADING_BITS));
+    return tw_run_product(tw_as_matmul(plan->schedule), call, run);
 }
 
 static tw_status cached_plan(tw_csr *csr, const tw_matmul_problem *problem, matmul_plan **plan) {
-    call_key key = {*problem, tw_get_num_threads()};
-    key.problem.n = planned_width(problem->n);
+    call_key key = {*problem, tw_get_num_threads(), tw_findings_epoch()};
+    key.problem.n = tw_planned_width(problem->n);
+    key.problem.batch = tw_planned_width(problem->batch);
     key.problem.side = TW_LEFT;
     *plan = tw_cache_find(&csr->plans, &key, sizeof key);
     if (*plan)
         return TW_OK;
-    tw_matmul_key whole = {.problem = key.problem};
+    tw_matmul_key whole = {.problem = key.problem, .findings = TW_USE_FINDINGS, .epoch = key.epoch};
     TW_TRY(tw_host_target(&whole.target));
     TW_TRY(make_plan(csr, &whole, plan));
     (*plan)->key = key;
@@ -66,17 +53,33 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     tw_matmul_problem problem;
     tw_matmul_call call;
     TW_TRY(tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
-    TW_TRY(tw_bind_matmul(&problem, b, c, epilogue, &call));
-    if (!problem.m || !problem.n)
+    TW_TRY(tw_bind_matmul(&problem, epilogue, &call));
+    if (!problem.m || !problem.n || !problem.batch)
         return TW_OK;
     tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
     if (!csr)
         return TW_ERROR_MEMORY;
     matmul_plan *plan;
     TW_TRY(cached_plan(csr, &problem, &plan));
-    tw_status status = execute(&plan->plan, &problem, &call, run);
+    tw_status status = execute(&plan->plan, &call, run);
     tw_release(plan);
     return status;
+}
+
+static tw_status take_effort(tw_effort effort, tw_matmul_key *key) {
+    if (effort != TW_ESTIMATE && effort != TW_MEASURE)
+        return TW_FAIL(TW_ERROR_VALUE, "effort: %d is no tw_effort", (int)effort);
+    if (effort == TW_ESTIMATE)
+        return TW_OK;
+    const tw_target *target = &key->target;
+    if (!tw_is_core(target) || !tw_has_caches(target) || target->tiles > tw_get_num_threads())
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "cannot measure plans for %s on this machine's %d threads: its times are "
+                       "modelled, so the effort must be \"estimate\"",
+                       target->name, tw_get_num_threads());
+    key->findings = TW_MAKE_FINDINGS;
+    key->epoch = tw_findings_epoch();
+    return TW_OK;
 }
 
 tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
@@ -85,22 +88,24 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
     TW_REQUIRE(out);
     tw_matmul_options given = TW_MATMUL_OPTIONS_INIT;
     TW_TRY(tw_take_options(&given, options, "options"));
-    tw_matmul_key key;
+    tw_matmul_key key = {.trace = given.trace != 0};
     tw_matmul_call call;
     TW_TRY(
         tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &key.problem, &call));
-    if (key.problem.n > TW_MAX_PLANNED_WIDTH)
-        return TW_FAIL(TW_ERROR_LIMIT, "n is %" PRId64 ", past a plan's limit of 2^40",
-                       key.problem.n);
-    TW_TRY(tw_take_pins(&given, &key.problem, &key.pins));
+    if ((double)call.n * (double)call.batch > (double)TW_MAX_PLANNED_WIDTH)
+        return TW_FAIL(TW_ERROR_LIMIT,
+                       "n is %.0f over the whole batch, past a plan's limit of 2^40",
+                       (double)call.n * (double)call.batch);
     TW_TRY(tw_take_target(given.target, &key.target));
-    TW_TRY(tw_check_target_type(&key.target, key.problem.dtype));
     key.target.isa = tw_runnable_isa(key.target.isa);
+    TW_TRY(tw_take_pins(&given, &key.target, &key.problem, &key.pins));
+    TW_TRY(take_effort(given.effort, &key));
     const tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
     if (!csr)
         return TW_ERROR_MEMORY;
     matmul_plan *plan;
     TW_TRY(make_plan(csr, &key, &plan));
+    plan->free_length = tw_free_length(b, side);
     *out = &plan->plan;
     return TW_OK;
 }
@@ -108,19 +113,22 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
 tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                         const tw_epilogue *epilogue, const tw_run_options *run) {
     TW_TRY(tw_check_plan(plan, &tw_matmul_operation));
-    const tw_matmul_problem *planned = &((const tw_matmul_schedule *)plan->schedule)->key.problem;
+    const tw_matmul_problem *planned = &tw_as_matmul(plan->schedule)->key.problem;
+    const int64_t free_length = ((const matmul_plan *)plan)->free_length;
     const bool left = planned->side == TW_LEFT;
     tw_matmul_problem problem;
     tw_matmul_call call;
     TW_TRY(tw_pose_matmul(left ? planned->m : planned->k, left ? planned->k : planned->m,
                           planned->side, b, c, &problem, &call));
-    if (problem.dtype != planned->dtype)
-        return TW_FAIL(TW_ERROR_TYPE, "the dense operand holds %s, but the plan is for %s",
-                       tw_dtype_name(problem.dtype), tw_dtype_name(planned->dtype));
-    if (problem.n != planned->n)
+    if (problem.input != planned->input || problem.output != planned->output)
+        return TW_FAIL(TW_ERROR_TYPE,
+                       "the dense operands hold %s and %s, but the plan is for %s and %s",
+                       tw_dtype_name(problem.input), tw_dtype_name(problem.output),
+                       tw_dtype_name(planned->input), tw_dtype_name(planned->output));
+    if (tw_free_length(b, planned->side) != free_length)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the dense operand has shape %s, but the plan is for n = %" PRId64,
-                       tw_show_shape(b->rank, b->shape).text, planned->n);
-    TW_TRY(tw_bind_matmul(&problem, b, c, epilogue, &call));
-    return execute(plan, &problem, &call, run);
+                       tw_show_shape(b->rank, b->shape).text, free_length);
+    TW_TRY(tw_bind_matmul(&problem, epilogue, &call));
+    return execute(plan, &call, run);
 }

@@ -12,7 +12,7 @@
 typedef struct {
     int64_t begin;
     uint32_t count;
-    uint16_t row;
+    uint16_t row;    /* in its block */
     uint16_t shared; /* in the first row of a pair */
 } tw_segment;
 

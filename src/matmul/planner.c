@@ -1,103 +1,179 @@
-/* A product is one stage, with a task for each part and slice. */
+/* Estimates make a shortlist, and exact counts, or timings, choose from it. */
 #include "matmul/planner.h"
 
-#include "matmul/task.h"
+#include "matmul/measure.h"
+#include "plan/findings.h"
 #include "plan/load.h"
 
-static const tw_matmul_schedule *as_matmul(const tw_schedule *schedule) {
-    return (const tw_matmul_schedule *)schedule;
+enum {
+    SMALL_PLAN_BYTES = 4096, /* always allowed */
+    UNCACHED_SHORTLIST = 6,  /* estimates take no note of the busiest tile, which decides there */
+    MOST_DRAFTS = 32         /* before a product is said not to fit */
+};
+
+/* How much dearer than the best a candidate may be, and still be drafted. */
+static const double WORTH_DRAFTING = 4;
+
+typedef struct {
+    const tw_matmul_key *key;
+    tw_search search;
+    tw_array candidates;
+    tw_matmul_schedule *best; /* or the nearest to fitting */
+    int best_kernel;
+} planning;
+
+static double cycles_of(const tw_matmul_schedule *s) {
+    return tw_total(tw_cycles_of(&s->cost));
 }
 
-static void run(tw_tile *tile, int64_t task) {
-    const tw_layout *layout = &as_matmul(tile->schedule)->layout;
-    tw_multiply_part(tile, layout, task / layout->choice.n_split, task % layout->choice.n_split);
+static bool fits(const tw_matmul_schedule *s) {
+    return s && s->overfill <= 1;
 }
 
-static json_t *describe(const tw_schedule *schedule) {
-    const tw_matmul_problem *problem = &as_matmul(schedule)->key.problem;
-    const tw_choice *choice = &as_matmul(schedule)->layout.choice;
-    /* clang-format off */
-    return json_pack("{sI sI sI sI ss ss sb sI sI sI si sI sI sI}",
-                     "m", (json_int_t)problem->m,
-                     "k", (json_int_t)problem->k,
-                     "n", (json_int_t)problem->n,
-                     "entries", (json_int_t)as_matmul(schedule)->entries,
-                     "dtype", tw_dtype_name(problem->dtype),
-                     "kernel", tw_name_kernel(choice->kernel).text,
-                     "packed", choice->packed,
-                     "n_split", (json_int_t)choice->n_split,
-                     "row_split", (json_int_t)choice->parts,
-                     "bands", (json_int_t)choice->bands,
-                     "passes", 1,
-                     "panel", (json_int_t)choice->panel,
-                     "strip", (json_int_t)choice->strip,
-                     "block_rows", (json_int_t)choice->block_rows);
-    /* clang-format on */
+static tw_status try_draft(planning *p, tw_candidate *candidate, bool reordered, bool *fitted) {
+    tw_choice choice = candidate->choice;
+    choice.reordered = reordered;
+    tw_matmul_schedule *s;
+    TW_TRY(tw_draft_product(p->search.model, p->key, &choice, &s));
+    *fitted |= fits(s);
+    if (fits(s) && (candidate->counted_cycles == 0 || cycles_of(s) < candidate->counted_cycles))
+        candidate->counted_cycles = cycles_of(s);
+    const bool better =
+        s && (!p->best || (fits(s) && fits(p->best) ? cycles_of(s) < cycles_of(p->best)
+                                                    : s->overfill < p->best->overfill));
+    tw_release(better ? p->best : s);
+    p->best = better ? s : p->best;
+    p->best_kernel = better ? candidate->kernel : p->best_kernel;
+    return TW_OK;
 }
 
-static void clear(tw_schedule *schedule) {
-    tw_clear_layout(&((tw_matmul_schedule *)schedule)->layout);
-}
-
-const tw_operation tw_matmul_operation = {"matmul", run, describe, clear};
-
-static tw_status add_tasks(const tw_matmul_model *model, tw_matmul_schedule *s) {
-    const tw_choice *choice = &s->layout.choice;
-    const int64_t n = model->problem->n, tasks = choice->parts * choice->n_split;
-    const int64_t tiles = tw_min(tasks, model->target->tiles);
-    s->schedule.at_half_peak = model->target->flops_f32 > 0;
-    s->schedule.own_bytes = tw_layout_bytes(&s->layout);
-    TW_TRY(tw_add_stage(&s->schedule, "multiply"));
-    for (int64_t part = 0; part < choice->parts; part++) {
-        const tw_work work = tw_count_work(&s->layout, part);
-        for (int64_t slice = 0; slice < choice->n_split; slice++) {
-            int64_t columns =
-                tw_slice_begin(choice, n, slice + 1) - tw_slice_begin(choice, n, slice);
-            tw_task task = {
-                .tile = (int)((part * choice->n_split + slice) * tiles / tasks),
-                .cycles = tw_price_work(model, choice, &work, columns, INFINITY),
-                .exchange_bytes = (int64_t)fmin(
-                    work.packed_rows * (double)columns * (double)tw_element_bytes(choice), 0x1p48),
-                .held_bytes = columns ? (int64_t)tw_stream_bytes(choice, &work) : 0,
-                .scratch_bytes = tw_scratch_size(tw_scratch_bytes(choice, s->layout.widest_band))};
-            TW_TRY(tw_add_task(&s->schedule, task));
-        }
+/* Reordering changes what is dealt, which only exact counts show. */
+static tw_status draft_shortlist(planning *p) {
+    const int shortlist = tw_has_caches(&p->key->target) ? 1 : UNCACHED_SHORTLIST;
+    tw_candidate *candidates = p->candidates.items;
+    for (int64_t i = 0, found = 0;
+         i < tw_min(p->candidates.count, MOST_DRAFTS) && found < shortlist; i++) {
+        bool fitted = false, light = false;
+        if (candidates[i].choice.straddle && !p->key->pins.keep_order)
+            TW_TRY(tw_has_light_lines(p->search.model->survey, &light));
+        if (light)
+            TW_TRY(try_draft(p, &candidates[i], true, &fitted));
+        TW_TRY(try_draft(p, &candidates[i], false, &fitted));
+        found += fitted;
+        /* Those that follow are further still from fitting. */
+        if (candidates[i].overfill > 2)
+            break;
     }
-    return tw_check_fit(&s->schedule);
+    return TW_OK;
 }
 
-static tw_status plan(const tw_pattern *pattern, tw_matmul_schedule *s) {
-    tw_profile profile = {0};
+/* A kernel whose padding makes the plan too large is struck out. The direct family has none. */
+static tw_status estimate(planning *p, double most_plan_bytes) {
+    for (;;) {
+        p->candidates.count = 0;
+        TW_TRY(tw_find_candidates(&p->search, &p->candidates));
+        TW_TRY(draft_shortlist(p));
+        if (!p->best)
+            return tw_refuse_pins(&p->key->pins);
+        if (!fits(p->best))
+            return tw_refuse_size(&p->key->pins, &p->key->target,
+                                  (double)tw_schedule_load(&p->best->schedule).peak_bytes);
+        const tw_layout *layout = &p->best->layout;
+        if (layout->choice.kernel->family == TW_DIRECT ||
+            (double)(tw_layout_bytes(layout) + tw_layout_value_bytes(layout)) <= most_plan_bytes) {
+            p->best->chosen_by = "estimate";
+            return TW_OK;
+        }
+        p->search.banned |= 1ULL << p->best_kernel;
+        tw_release(p->best);
+        p->best = NULL;
+    }
+}
+
+/* Twice the matrix in CSR form with 32-bit indices, unless the caller insists on how it is cut. */
+static double most_plan_bytes(const tw_pattern *pattern, const tw_matmul_key *key) {
+    const tw_pins *pins = &key->pins;
+    const double value = (double)tw_dtype_size(tw_working_type(&key->problem));
+    const double csr_bytes =
+        (double)pattern->entries * (4 + value) + 4 * (double)(pattern->rows + 1);
+    const bool bounded = tw_has_caches(&key->target) && !*pins->kernel.text && pins->bands <= 1 &&
+                         pins->k_split <= 1 && !pins->n_split;
+    return bounded ? fmax(2 * csr_bytes, SMALL_PLAN_BYTES) : INFINITY;
+}
+
+/* The report lists every candidate of a trace, and otherwise those that were timed. */
+static void hand_over_candidates(planning *p) {
+    tw_candidate *candidates = p->candidates.items;
+    int64_t count = 0;
+    for (int64_t i = 0; i < p->candidates.count; i++)
+        if (p->key->trace || candidates[i].seconds > 0)
+            candidates[count++] = candidates[i];
+    if (!count)
+        return;
+    p->candidates.count = count;
+    tw_array_trim(&p->candidates, sizeof *candidates);
+    p->best->candidates = p->candidates;
+    p->candidates = (tw_array){0};
+}
+
+static tw_status choose(planning *p, const tw_pattern *pattern) {
+    const tw_matmul_key *key = p->key;
+    const double most_bytes = most_plan_bytes(pattern, key);
+    tw_finding finding = {0};
+    const bool consult =
+        key->findings == TW_MAKE_FINDINGS || (key->findings && tw_count_findings());
+    const bool known = consult && tw_recall_product(pattern, key, &finding);
+    const bool timed = key->findings == TW_MAKE_FINDINGS;
+    p->search.most_plan_bytes = most_bytes - 4 * (double)pattern->entries; /* their places */
+    p->search.slack = key->trace || known           ? INFINITY
+                      : timed                       ? TW_WORTH_TIMING
+                      : tw_has_caches(&key->target) ? 1
+                                                    : WORTH_DRAFTING;
+    TW_TRY(estimate(p, most_bytes));
+    if (known)
+        TW_TRY(tw_follow_finding(p->search.model, &p->candidates, &finding, &p->best));
+    else if (timed)
+        TW_TRY(tw_measure_product(p->search.model, &p->candidates, most_bytes, &finding, &p->best));
+    hand_over_candidates(p);
+    return TW_OK;
+}
+
+tw_status tw_survey_for(const tw_pattern *pattern, const tw_matmul_key *key, tw_survey *survey) {
+    TW_TRY(tw_find_blocks(pattern, key->pins.side, survey));
     const tw_kernel *kernel;
-    for (int i = 0; (kernel = tw_kernel_at(s->key.target.isa, s->key.problem.dtype, i)); i++)
-        if (kernel->family == TW_DENSE || kernel->sharing)
-            tw_want_unions(&profile, kernel->rows);
-    const tw_matmul_model model = {&s->key.problem, &profile, &s->key.target};
-    tw_status status = tw_take_profile(pattern, &profile);
+    for (int i = 0; (kernel = tw_kernel_at(key->target.isa, tw_working_type(&key->problem), i));
+         i++)
+        if ((kernel->family == TW_DENSE || kernel->sharing) &&
+            tw_is_eligible(&key->pins, &key->target, survey->side, kernel))
+            tw_want_unions(&survey->entries, kernel->rows);
+    return tw_take_profile(pattern, &survey->entries);
+}
+
+static tw_status plan(const tw_pattern *pattern, const tw_matmul_key *key,
+                      tw_matmul_schedule **out) {
+    tw_survey survey = {0};
+    const tw_matmul_model model = {&key->problem, &survey, &key->target,
+                                   tw_most_bytes(&key->pins, &key->target)};
+    planning p = {.key = key, .search = {.model = &model, .pins = &key->pins}};
+    tw_status status = tw_survey_for(pattern, key, &survey);
     if (status == TW_OK)
-        status = tw_search(&model, &s->key.pins, &s->layout);
+        status = choose(&p, pattern);
+    tw_clear_survey(&survey);
+    free(p.candidates.items);
     if (status == TW_OK)
-        status = add_tasks(&model, s);
-    tw_clear_profile(&profile);
+        *out = p.best;
+    else
+        tw_release(p.best);
     return status;
 }
 
 tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key,
                              tw_matmul_schedule **out) {
-    tw_matmul_schedule *s = tw_cache_find(&pattern->schedules, key, sizeof *key);
-    if (!s) {
-        s = tw_schedule_create(sizeof *s, &tw_matmul_operation, &key->target);
-        if (!s)
-            return TW_ERROR_MEMORY;
-        s->key = *key;
-        s->entries = pattern->entries;
-        tw_status status = plan(pattern, s);
-        if (status != TW_OK) {
-            tw_release(s);
-            return status;
-        }
-        tw_cache_add(&pattern->schedules, &s->key, sizeof s->key, s);
-    }
-    *out = s;
+    *out = tw_cache_find(&pattern->schedules, key, sizeof *key);
+    tw_count_planning(*out ? TW_REUSED : TW_SEARCHED);
+    if (*out)
+        return TW_OK;
+    TW_TRY(plan(pattern, key, out));
+    tw_cache_add(&pattern->schedules, &(*out)->key, sizeof *key, *out);
     return TW_OK;
 }

@@ -9,15 +9,51 @@ static tw_order order_of(int64_t row, int64_t column, int64_t element) {
 static tw_status check_types(const tw_tensor *b, const tw_tensor *c) {
     TW_TRY(tw_check_layout(b, "b"));
     TW_TRY(tw_check_layout(c, "c"));
-    TW_TRY(tw_check_real(b->dtype, "the dense operand"));
-    if (c->dtype != b->dtype)
+    TW_TRY(tw_check_float(b->dtype, "the dense operand"));
+    if (c->dtype != b->dtype && (c->dtype != TW_F32 || b->dtype == TW_F64))
         return TW_FAIL(TW_ERROR_TYPE, "the output holds %s, but the product is in %s",
                        tw_dtype_name(c->dtype), tw_dtype_name(b->dtype));
-    if (b->rank != 1 && b->rank != 2)
+    if (b->rank == 0)
         return TW_FAIL(TW_ERROR_VALUE,
-                       "the dense operand must be a matrix or a vector, not of shape %s",
-                       tw_show_shape(b->rank, b->shape).text);
+                       "the dense operand has shape (), and is no vector or matrix");
     return TW_OK;
+}
+
+static tw_status check_shapes(int64_t rows, int64_t columns, bool left, int summed,
+                              const tw_tensor *b, const tw_tensor *c) {
+    if (b->shape[summed] != (left ? columns : rows)) {
+        tw_shape_text sparse = tw_show_shape(2, (int64_t[]){rows, columns});
+        tw_shape_text dense = tw_show_shape(b->rank, b->shape);
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "cannot multiply shape %s by shape %s: the inner lengths differ",
+                       left ? sparse.text : dense.text, left ? dense.text : sparse.text);
+    }
+    int64_t shape[TW_MAX_RANK];
+    bool fits = c->rank == b->rank;
+    for (int axis = 0; axis < b->rank; axis++) {
+        shape[axis] = axis != summed ? b->shape[axis] : left ? rows : columns;
+        fits = fits && c->shape[axis] == shape[axis];
+    }
+    if (!fits)
+        return TW_FAIL(TW_ERROR_VALUE, "the output has shape %s, but the product has %s",
+                       tw_show_shape(c->rank, c->shape).text, tw_show_shape(b->rank, shape).text);
+    return TW_OK;
+}
+
+/* Takes an axis into the call's columns, if it goes on where they end. */
+static bool merge_axis(tw_matmul_call *call, int axis) {
+    const int64_t length = call->b->shape[axis];
+    const int64_t b_stride = call->b->strides[axis], c_stride = call->c->strides[axis];
+    int64_t b_end, c_end;
+    if (length > 1 && call->n == 1) {
+        call->b_column = b_stride;
+        call->c_column = c_stride;
+    } else if (length > 1 && !(tw_multiply(call->n, call->b_column, &b_end) && b_end == b_stride &&
+                               tw_multiply(call->n, call->c_column, &c_end) && c_end == c_stride)) {
+        return false;
+    }
+    call->n *= length;
+    return true;
 }
 
 tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
@@ -25,47 +61,46 @@ tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_t
     if (side != TW_LEFT && side != TW_RIGHT)
         return TW_FAIL(TW_ERROR_VALUE, "side: %d is no tw_side", (int)side);
     TW_TRY(check_types(b, c));
-    const bool left = side == TW_LEFT, matrix = b->rank == 2;
-    const int summed = matrix && !left, kept = !summed;
-    const int64_t m = left ? rows : columns, k = left ? columns : rows;
-    const int64_t n = matrix ? b->shape[kept] : 1, element = (int64_t)tw_dtype_size(b->dtype);
-    if (b->shape[summed] != k) {
-        tw_shape_text sparse = tw_show_shape(2, (int64_t[]){rows, columns});
-        tw_shape_text dense = tw_show_shape(b->rank, b->shape);
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "cannot multiply shape %s by shape %s: the inner lengths differ",
-                       left ? sparse.text : dense.text, left ? dense.text : sparse.text);
-    }
-    int64_t shape[2];
-    shape[summed] = m;
-    shape[kept] = n;
-    if (c->rank != b->rank || c->shape[summed] != m || (matrix && c->shape[kept] != n))
-        return TW_FAIL(TW_ERROR_VALUE, "the output has shape %s, but the product has %s",
-                       tw_show_shape(c->rank, c->shape).text, tw_show_shape(b->rank, shape).text);
+    const bool left = side == TW_LEFT, matrix = b->rank > 1;
+    const int summed = b->rank - 1 - (matrix && left);
+    TW_TRY(check_shapes(rows, columns, left, summed, b, c));
+    const int64_t m = c->shape[summed], k = b->shape[summed];
+    const int64_t in = (int64_t)tw_dtype_size(b->dtype), out = (int64_t)tw_dtype_size(c->dtype);
 
-    *call = (tw_matmul_call){.n = n,
-                             .b = b->data,
-                             .c = c->data,
-                             .b_row = k > 1 ? b->strides[summed] : element,
-                             .c_row = m > 1 ? c->strides[summed] : element,
-                             .b_column = n > 1 ? b->strides[kept] : element,
-                             .c_column = n > 1 ? c->strides[kept] : element};
-    *problem = (tw_matmul_problem){m,
-                                   k,
-                                   n,
-                                   b->dtype,
-                                   side,
-                                   order_of(call->b_row, call->b_column, element),
-                                   order_of(call->c_row, call->c_column, element)};
+    *call = (tw_matmul_call){.n = 1,
+                             .batch = 1,
+                             .b = b,
+                             .c = c,
+                             .batch_rank = matrix ? b->rank - 2 : 0,
+                             .b_row = k > 1 ? b->strides[summed] : in,
+                             .c_row = m > 1 ? c->strides[summed] : out,
+                             .b_column = in,
+                             .c_column = out};
+    if (matrix)
+        merge_axis(call, left ? summed + 1 : summed - 1);
+    while (call->batch_rank > 0 && merge_axis(call, call->batch_rank - 1))
+        call->batch_rank--;
+    for (int axis = 0; axis < call->batch_rank; axis++)
+        call->batch *= b->shape[axis];
+    *problem = (tw_matmul_problem){.m = m,
+                                   .k = k,
+                                   .n = call->n,
+                                   .batch = call->batch,
+                                   .input = b->dtype,
+                                   .output = c->dtype,
+                                   .partials = b->dtype == TW_F64 ? TW_F64 : TW_F32,
+                                   .side = side,
+                                   .b_order = order_of(call->b_row, call->b_column, in),
+                                   .c_order = order_of(call->c_row, call->c_column, out)};
     return TW_OK;
 }
 
 static tw_status check_bias(const tw_matmul_problem *problem, const tw_tensor *bias,
                             const tw_tensor *c) {
     TW_TRY(tw_check_input(bias, "bias"));
-    if (bias->dtype != problem->dtype)
+    if (bias->dtype != problem->output)
         return TW_FAIL(TW_ERROR_TYPE, "bias holds %s, but the product is in %s",
-                       tw_dtype_name(bias->dtype), tw_dtype_name(problem->dtype));
+                       tw_dtype_name(bias->dtype), tw_dtype_name(problem->output));
     if (bias->rank != 1 || bias->shape[0] != problem->m)
         return TW_FAIL(TW_ERROR_VALUE,
                        "bias has shape %s, but the sparse operand gives %" PRId64 " outputs",
@@ -73,8 +108,9 @@ static tw_status check_bias(const tw_matmul_problem *problem, const tw_tensor *b
     return tw_check_apart(c, "the output", bias, "bias");
 }
 
-tw_status tw_bind_matmul(const tw_matmul_problem *problem, const tw_tensor *b, const tw_tensor *c,
-                         const tw_epilogue *epilogue, tw_matmul_call *call) {
+tw_status tw_bind_matmul(const tw_matmul_problem *problem, const tw_epilogue *epilogue,
+                         tw_matmul_call *call) {
+    const tw_tensor *b = call->b, *c = call->c;
     TW_TRY(tw_check_input(b, "the dense operand"));
     TW_TRY(tw_check_output(c, "the output"));
     TW_TRY(tw_check_apart(c, "the output", b, "the dense operand"));

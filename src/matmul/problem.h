@@ -1,29 +1,45 @@
-/* Every product is brought to the form C[m, n] = A[m, k] B[k, n]: with the sparse operand on the
- * right it is the transposed problem, and a vector is one column. */
+/* Every product is brought to the form C[m, n] = A[m, k] B[k, n], for each item of a batch: with
+ * the sparse operand on the right it is the transposed problem, and a vector is one column. */
 #ifndef TW_MATMUL_PROBLEM_H
 #define TW_MATMUL_PROBLEM_H
 
+#include "base/sizes.h"
 #include "kernel/kernel.h"
 
 typedef enum { TW_BY_ROWS, TW_BY_COLUMNS, TW_SCATTERED } tw_order;
 
 /* With A's pattern, all that a plan depends on. It has no padding. */
 typedef struct {
-    int64_t m, k, n;
-    tw_dtype dtype;
+    int64_t m, k, n, batch;
+    tw_dtype input, output;
+    tw_dtype partials; /* what passes between tiles */
     tw_side side;
     tw_order b_order, c_order;
 } tw_matmul_problem;
 
-/* What one run works on. */
+/* The kernels' type. */
+static inline tw_dtype tw_working_type(const tw_matmul_problem *problem) {
+    return problem->input == TW_F64 || problem->partials == TW_F64 ? TW_F64 : TW_F32;
+}
+
+/* Widths that would be cut alike share a plan: wide ones agree in their four leading bits. */
+static inline int64_t tw_planned_width(int64_t n) {
+    enum { EXACT = 64, LEADING_BITS = 4, WIDEST = 1 << 16 };
+    if (n <= EXACT || n >= WIDEST)
+        return tw_min(n, WIDEST);
+    return tw_round_up(n, 1 << (64 - __builtin_clzll((uint64_t)n) - LEADING_BITS));
+}
+
+/* What one run works on. Axes of the batch that go on where the columns end count as columns. */
 typedef struct {
-    int64_t n;
-    const char *b;
-    char *c;
+    int64_t n, batch;
+    const tw_tensor *b, *c;
+    int batch_rank;
     int64_t b_row, b_column, c_row, c_column;
     tw_finish finish;
-    bool plain;         /* the epilogue changes nothing */
-    const char *values; /* A's, packed */
+    bool plain;             /* the epilogue changes nothing */
+    const char *values;     /* A's, packed */
+    int64_t first, columns; /* those of the batch that this run takes: see panels.h */
 } tw_matmul_call;
 
 /* Checks the types and shapes of B and C against a sparse operand of `rows` x `columns`, and fills
@@ -31,8 +47,13 @@ typedef struct {
 tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
                          const tw_tensor *c, tw_matmul_problem *problem, tw_matmul_call *call);
 
+/* The length of one matrix of a posed B along the dimension that is not summed. */
+static inline int64_t tw_free_length(const tw_tensor *b, tw_side side) {
+    return b->rank < 2 ? 1 : b->shape[b->rank - (side == TW_LEFT ? 1 : 2)];
+}
+
 /* Checks the memory of a posed problem's operands, and fills in the call's epilogue. */
-tw_status tw_bind_matmul(const tw_matmul_problem *problem, const tw_tensor *b, const tw_tensor *c,
-                         const tw_epilogue *epilogue, tw_matmul_call *call);
+tw_status tw_bind_matmul(const tw_matmul_problem *problem, const tw_epilogue *epilogue,
+                         tw_matmul_call *call);
 
 #endif

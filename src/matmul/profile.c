@@ -106,7 +106,21 @@ double tw_expected_segments(const tw_profile *profile, double band) {
     return segments;
 }
 
-/* In t accesses the cache takes in the sum over u < t of P(reuse time > u) distinct rows. It
+/* t entries name the sum over u < t of P(reuse time > u) distinct columns. */
+double tw_expected_columns(const tw_profile *profile, double entries) {
+    double longer = 1, time = 0, named = 0;
+    for (int octave = 0; profile->pattern->entries >> octave && time < entries; octave++) {
+        if (!profile->reuses[octave])
+            continue;
+        const double mean = (double)profile->reuse_sums[octave] / (double)profile->reuses[octave];
+        named += longer * (fmin(mean, entries) - time);
+        time = mean;
+        longer -= (double)profile->reuses[octave] / (double)profile->pattern->entries;
+    }
+    return fmin(named + longer * fmax(entries - time, 0), (double)profile->used);
+}
+
+/* A cache takes in rows at that rate. It
  * forgets a row at the t where that reaches its capacity, and longer reuse times miss. An octave's
  * reuses are taken to come evenly between the means of the octaves before it and of itself. */
 double tw_expected_misses(const tw_profile *profile, double capacity) {

@@ -6,7 +6,7 @@
 
 #include "format/pattern.h"
 
-enum { TW_OCTAVES = 48, TW_MOST_HEIGHTS = 4 };
+enum { TW_OCTAVES = 48, TW_MOST_HEIGHTS = 8 };
 
 typedef struct {
     const tw_pattern *pattern;
@@ -34,6 +34,9 @@ void tw_clear_profile(tw_profile *profile);
 
 /* How many (row, band) pairs hold entries, with bands of `band` ranks. */
 double tw_expected_segments(const tw_profile *profile, double band);
+
+/* How many columns a run of `entries` names. */
+double tw_expected_columns(const tw_profile *profile, double entries);
 
 /* The share of the entries that miss a least-recently-used cache of `capacity` rows of B. */
 double tw_expected_misses(const tw_profile *profile, double capacity);

@@ -1,229 +1,274 @@
 /* Every kernel meets every split over the tiles, and then panels, bands and blocks in geometric
- * steps. An estimate takes constant time, so only the winner is laid out. */
+ * steps. An estimate takes constant time. A tile without caches has no use for the last three: it
+ * holds its whole share, in as few passes as fit. */
 #include "matmul/search.h"
 
-#include <stdio.h>
 #include <string.h>
+
+#include "matmul/panels.h"
+#include "matmul/room.h"
 
 enum {
     WIDEST_PANEL_BYTES = 2048, /* bounds the scratch, whatever n is */
     FEWEST_BAND_ROWS = 32,
     BLOCK_HALVINGS = 2,
     LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
-    SMALL_PLAN_BYTES = 4096   /* always allowed */
+    UNCACHED_BLOCK_ROWS = 4096,
+    MOST_K_SPLIT = 256
 };
 
 /* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
 static const double HOPELESS = 1.1;
 
-/* Of a tile without caches: estimates are rough, and the operands lie there too. */
-static const double MEMORY_PROPORTION = 0.6;
-
 typedef struct {
-    const tw_matmul_model *model;
-    const tw_pins *pins;
-    double most_bytes;
-    tw_choice best;
+    tw_search given;
+    const tw_matmul_problem *problem;
+    const tw_target *target;
+    bool cached;
+    bool in_turn; /* whether a tile may take several bands */
+    int kernel;   /* at hand */
+    tw_array *candidates;
     double least_cycles;
+    bool out_of_memory;
 } search;
 
-static int64_t widest_slice(const search *s, const tw_choice *choice) {
-    return choice->strip * tw_ceil_div(tw_ceil_div(tw_max(s->model->problem->n, 1), choice->strip),
-                                       choice->n_split);
-}
-
-static bool fits_a_tile(const search *s, const tw_choice *choice, const tw_work *work) {
-    const tw_target *target = s->model->target;
-    const int64_t band = tw_widest_band(s->model->profile->used, choice->bands);
-    return tw_has_caches(target) ||
-           tw_stream_bytes(choice, work) + (double)tw_scratch_bytes(choice, band) <=
-               MEMORY_PROPORTION * (double)tw_tile_bytes(target);
+static void keep(search *s, tw_candidate candidate, const tw_work *work) {
+    candidate.peak_bytes = tw_peak_bytes(s->given.model, &candidate.choice, work);
+    candidate.choice.prefetch = tw_prefetching_pays(s->given.model, &candidate.choice);
+    candidate.kernel = s->kernel;
+    tw_candidate *kept = tw_array_extend(s->candidates, 1, sizeof *kept);
+    if (kept)
+        *kept = candidate;
+    s->out_of_memory |= !kept;
 }
 
 /* False if the instructions alone are hopeless, as they then are with more bands. */
-static bool consider(search *s, const tw_choice *choice) {
-    const tw_target *target = s->model->target;
-    const tw_work work = tw_estimate_work(s->model->profile, choice);
-    if (tw_stream_bytes(choice, &work) * (double)choice->parts > s->most_bytes &&
-        choice->kernel->family != TW_DIRECT)
+static bool consider(search *s, tw_choice choice) {
+    const tw_matmul_model *model = s->given.model;
+    const tw_work work = tw_estimate_work(model->survey, &choice);
+    if (tw_stream_bytes(&choice, &work) * (double)choice.parts > s->given.most_plan_bytes &&
+        choice.kernel->family != TW_DIRECT)
         return true;
-    const int64_t tasks = choice->n_split * choice->parts;
-    if (!fits_a_tile(s, choice, &work))
-        return true;
-    const double turns = (double)tw_ceil_div(tasks, target->tiles);
-    const double barrier = tasks > 1 && target->tiles > 1 ? target->barrier_cycles : 0;
-    const double limit = HOPELESS * (s->least_cycles - barrier) / turns;
-    const tw_cycles price = tw_price_work(s->model, choice, &work, widest_slice(s, choice), limit);
-    const double cycles = tw_total(price) * turns + barrier;
-    if (cycles < s->least_cycles) {
-        s->best = *choice;
-        s->least_cycles = cycles;
+    if (!s->given.pins->passes)
+        tw_fit_passes(model, &choice, &work);
+    const int64_t tasks = choice.n_split * choice.parts;
+    const double turns = (double)tw_ceil_div(tasks, s->target->tiles),
+                 passes = (double)choice.passes;
+    const tw_matmul_task task = {&choice, &work, tw_widest_slice(&choice, s->problem), true};
+
+    tw_candidate c = {.choice = choice, .overfill = tw_overfill(model, &choice, &work)};
+    if (tasks > 1 && s->target->tiles > 1)
+        c.cost.barriers = passes * (1 + choice.straddle) * s->target->barrier_cycles;
+    if (choice.straddle) {
+        const tw_breakdown adding = tw_price_adding(model, &task);
+        tw_add_cost(&c.cost, &adding, passes * turns);
     }
-    return price.compute <= limit || price.exchange > 0;
+    const double most = s->given.slack * s->least_cycles;
+    const double limit = HOPELESS * (most - tw_total(tw_cycles_of(&c.cost))) / (passes * turns);
+    tw_breakdown multiplying = tw_price_multiplying(model, &task, limit);
+    multiplying.fetch_values /= s->cached ? 1 : passes;
+    tw_add_cost(&c.cost, &multiplying, passes * turns);
+    c.cycles = tw_total(tw_cycles_of(&c.cost));
+    if (c.cycles <= most)
+        keep(s, c, &work);
+    if (c.overfill <= 1)
+        s->least_cycles = fmin(s->least_cycles, c.cycles);
+    return multiplying.kernel <= limit || multiplying.place > 0;
 }
 
 /* Between bands, sums wait in the second level, beside the band and the stream. */
 static bool try_blocks(search *s, tw_choice choice) {
-    const tw_target *target = s->model->target;
-    const int64_t m = tw_max(s->model->problem->m, 1),
-                  panel_bytes = choice.panel * tw_element_bytes(&choice);
-    int64_t rows =
-        tw_min((tw_has_caches(target) ? target->level[1].bytes / 2 : tw_tile_bytes(target) / 4) /
-                   panel_bytes,
-               TW_MOST_BLOCK_ROWS);
-    choice.sorted = tw_sorting_pays(s->model, &choice);
+    const int64_t pinned = s->given.pins->block_rows, m = tw_max(s->problem->m, 1);
+    int64_t rows = UNCACHED_BLOCK_ROWS;
+    if (s->cached)
+        rows = tw_min(s->target->level[1].bytes / 2 / (choice.panel * tw_element_bytes(&choice)),
+                      TW_MOST_BLOCK_ROWS);
+    choice.sorted = tw_sorting_pays(s->given.model, &choice);
     if (choice.bands == 1 && choice.sorted)
         rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * choice.kernel->rows);
-    choice.block_rows = s->pins->block_rows ? s->pins->block_rows
-                                            : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
-    if (!consider(s, &choice))
+    choice.block_rows = pinned ? pinned : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
+    if (!consider(s, choice))
         return false;
-    for (int i = 0; i < BLOCK_HALVINGS && choice.bands > 1 && !s->pins->block_rows; i++) {
+    for (int i = 0; i < BLOCK_HALVINGS && choice.bands > 1 && s->cached && !pinned; i++) {
         rows /= 2;
         choice.block_rows = tw_round_up(tw_max(rows, 1), TW_GRAIN);
-        if (choice.block_rows < m / choice.parts)
-            consider(s, &choice);
+        if (choice.block_rows < m * choice.k_split / choice.parts)
+            consider(s, choice);
     }
     return true;
 }
 
 static void try_bands(search *s, tw_choice choice) {
-    const int64_t used = s->model->profile->used, pinned = s->pins->bands;
-    if (choice.kernel->family == TW_DIRECT) {
+    const int64_t pinned = s->given.pins->bands / choice.k_split;
+    const int64_t used = tw_ceil_div(s->given.model->survey->entries.used, choice.k_split);
+    const bool direct = choice.kernel->family == TW_DIRECT;
+    if (direct && s->cached && pinned <= 1 && s->problem->b_order == TW_BY_ROWS &&
+        s->problem->input == choice.kernel->set->dtype) {
         choice.bands = 1;
-        choice.packed =
-            s->model->problem->b_order != TW_BY_ROWS || !tw_has_caches(s->model->target);
-        if (pinned <= 1)
-            try_blocks(s, choice);
-        return;
+        try_blocks(s, choice);
     }
-    /* The row of zeros after a band needs an index too. */
-    const int64_t most_rows = UINT16_MAX / tw_index_step(&choice);
+    const int64_t most_rows = tw_most_band_rows(&choice);
+    const bool more = !pinned && s->in_turn && !(direct && s->cached);
     choice.packed = true;
     choice.bands = pinned ? pinned : tw_max(1, used / most_rows);
     do {
+        if (choice.bands > 1 && !s->in_turn)
+            return;
         if (tw_widest_band(used, choice.bands) <= most_rows && !try_blocks(s, choice))
             return;
         choice.bands += tw_ceil_div(choice.bands, 4);
-    } while (!pinned && used / choice.bands >= FEWEST_BAND_ROWS);
+    } while (more && used / choice.bands >= FEWEST_BAND_ROWS);
 }
 
 /* Strips are as wide as registers allow, and then narrowed to divide a slice evenly. */
 static void try_panels(search *s, tw_choice choice) {
     const tw_kernel *kernel = choice.kernel;
-    const int64_t units = tw_ceil_div(tw_max(s->model->problem->n, 1), kernel->unit);
-    if (choice.n_split > units)
+    const int64_t n = tw_max(s->problem->n, 1), batch = tw_max(s->problem->batch, 1);
+    const int64_t slices = choice.n_split * choice.passes, pinned = s->given.pins->panel;
+    choice.grain = s->cached ? kernel->unit
+                             : s->target->slice_bytes / (int64_t)tw_dtype_size(s->problem->input);
+    const int64_t grains = batch * tw_ceil_div(n, choice.grain);
+    if (slices > grains || choice.passes * choice.n_split * choice.parts > TW_MOST_TASKS)
         return;
-    int64_t across = tw_ceil_div(units, choice.n_split);
-    if (s->pins->panel)
-        across = tw_min(across, tw_ceil_div(s->pins->panel, kernel->unit));
+    int64_t across =
+        tw_ceil_div(tw_min(n, tw_ceil_div(grains, slices) * choice.grain), kernel->unit);
+    if (pinned)
+        across = tw_min(across, tw_ceil_div(pinned, kernel->unit));
     const int64_t strips = tw_ceil_div(across, kernel->units);
     choice.strip = tw_ceil_div(across, strips) * kernel->unit;
-    if (s->pins->panel) {
-        choice.panel = strips * choice.strip;
-        try_bands(s, choice);
-        return;
-    }
+    if (s->cached && slices <= batch * tw_ceil_div(n, choice.strip))
+        choice.grain = choice.strip;
     const int64_t most =
-        tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
-    for (int64_t wide = 1; wide < 2 * most; wide *= 2) {
+        pinned ? strips
+               : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
+    const int64_t least = pinned || !s->cached ? most : kernel->window ? TW_WINDOW_COLUMNS : 1;
+    for (int64_t wide = tw_min(least, most); wide < 2 * most; wide *= 2) {
         choice.panel = tw_min(wide, most) * choice.strip;
         try_bands(s, choice);
     }
 }
 
+static int64_t next_k_split(const search *s, int64_t k_split) {
+    return s->given.pins->k_split ? INT64_MAX
+           : s->given.pins->bands ? k_split + 1
+           : s->cached            ? 2 * k_split
+                                  : k_split + tw_ceil_div(k_split, 8);
+}
+
+/* The ways to deal A to the `tiles` of a slice. */
+static void try_deals(search *s, tw_choice choice, int64_t tiles, bool straddle) {
+    const tw_pins *pins = s->given.pins;
+    const tw_profile *blocks = tw_blocks_of(s->given.model->survey);
+    const int64_t bus = s->target->bus_tiles;
+    tiles = tiles < bus ? tw_max(tiles, 1) : tiles / bus * bus;
+    if (!straddle) {
+        choice.k_split = 1;
+        choice.parts = tw_max(1, tw_min(tiles, blocks->pattern->rows));
+        if (pins->k_split <= 1)
+            try_panels(s, choice);
+        return;
+    }
+    const int64_t most = pins->k_split ? pins->k_split
+                         : pins->bands ? pins->bands
+                                       : tw_min(MOST_K_SPLIT, blocks->used);
+    choice.straddle = true;
+    for (choice.k_split = tw_max(pins->k_split, 1); choice.k_split <= tw_min(most, tiles);
+         choice.k_split = next_k_split(s, choice.k_split)) {
+        choice.parts = tw_max(choice.k_split, tw_min(tiles, blocks->pattern->entries));
+        /* On a core, it is worth cutting rows only where one is much of a part. */
+        const bool heavy = 4 * blocks->longest_row > blocks->pattern->entries / choice.parts;
+        if (choice.parts > 1 && pins->bands % choice.k_split == 0 &&
+            (choice.k_split > 1 || heavy || !s->cached))
+            try_panels(s, choice);
+    }
+}
+
 /* On all the tiles, on half of them and so on, since a small job is done before a team wakes. */
-static void try_splits(search *s, const tw_kernel *kernel) {
-    const int64_t pinned = s->pins->n_split;
-    for (int64_t tiles = s->model->target->tiles; tiles > 0; tiles /= 2) {
-        for (int64_t slices = pinned ? pinned : 1; slices <= (pinned ? pinned : tiles); slices++) {
-            int64_t parts = tw_max(1, tw_min(tiles / slices, s->model->problem->m));
-            if (pinned || tiles / (tiles / slices) == slices)
-                try_panels(s, (tw_choice){.kernel = kernel, .n_split = slices, .parts = parts});
+static void try_splits(search *s, const tw_kernel *kernel, bool straddle) {
+    const int64_t pinned = s->given.pins->n_split;
+    tw_choice choice = {.kernel = kernel, .passes = tw_max(s->given.pins->passes, 1)};
+    for (int64_t tiles = s->target->tiles; tiles > 0; tiles /= 2) {
+        if (pinned) {
+            choice.n_split = pinned;
+            try_deals(s, choice, tiles / pinned, straddle);
+        }
+        /* The most slices for each number of tiles a slice. */
+        for (int64_t slices = 1; !pinned && slices <= tiles; slices = choice.n_split + 1) {
+            choice.n_split = tiles / (tiles / slices);
+            try_deals(s, choice, tiles / slices, straddle);
         }
     }
 }
 
-/* To its name, or to its first words. */
-static bool answers_to(const tw_kernel *kernel, const tw_kernel_name *name) {
-    const tw_kernel_name own = tw_name_kernel(kernel);
-    const size_t length = strlen(name->text);
-    return !length || (strncmp(own.text, name->text, length) == 0 && strchr("-", own.text[length]));
+/* Where the target's own figures price the work, any kernel may stand in for the tile's. */
+bool tw_is_eligible(const tw_pins *pins, const tw_target *target, int64_t side,
+                    const tw_kernel *kernel) {
+    if (*pins->kernel.text)
+        return tw_is_pinned_kernel(pins, kernel);
+    if (!tw_is_core(target))
+        return kernel->family == TW_DIRECT && kernel->set->isa == target->isa;
+    return kernel->side <= side;
 }
 
-static tw_status refuse_pins(const search *s) {
-    const tw_pins *pins = s->pins;
+static void try_kernels(search *s) {
     const tw_kernel *kernel;
-    char names[TW_MESSAGE_BYTES / 2] = "";
-    for (int i = 0; (kernel = tw_kernel_at(s->model->target->isa, s->model->problem->dtype, i));
-         i++) {
-        if (answers_to(kernel, &pins->kernel) && !tw_has_caches(s->model->target))
-            return TW_FAIL(TW_ERROR_VALUE,
-                           "no plan has the options given and fits the %" PRId64
-                           " bytes of a tile of %s: "
-                           "pin less, or raise the target's memory or tiles",
-                           tw_tile_bytes(s->model->target), s->model->target->name);
-        if (answers_to(kernel, &pins->kernel))
-            return TW_FAIL(TW_ERROR_VALUE,
-                           "no plan has kernel=%s, n_split=%" PRId64 " and bands=%" PRId64
-                           " (0 is any): a slice needs a whole vector, a packed band of B at most "
-                           "512 KiB, and the direct kernel one band",
-                           *pins->kernel.text ? pins->kernel.text : "any", pins->n_split,
-                           pins->bands);
-        size_t length = strlen(names);
-        snprintf(names + length, sizeof names - length, ", %s", tw_name_kernel(kernel).text);
-    }
-    return TW_FAIL(TW_ERROR_VALUE, "there is no kernel \"%s\": use sparse, direct, dense%s",
-                   pins->kernel.text, names);
+    const tw_dtype dtype = tw_working_type(s->problem);
+    for (int straddle = 0; straddle < 2; straddle++)
+        for (s->kernel = 0; (kernel = tw_kernel_at(s->target->isa, dtype, s->kernel)); s->kernel++)
+            if (!(s->given.banned >> s->kernel & 1) &&
+                tw_is_eligible(s->given.pins, s->target, s->given.model->survey->side, kernel))
+                try_splits(s, kernel, straddle);
 }
 
-tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout *layout) {
-    /* Twice the matrix in CSR form with 32-bit indices, unless the caller insists on a kernel. */
-    const tw_pattern *pattern = model->profile->pattern;
-    const double csr_bytes =
-        (double)pattern->entries * (double)(4 + tw_dtype_size(model->problem->dtype)) +
-        4 * (double)(pattern->rows + 1);
-    const bool bounded =
-        tw_has_caches(model->target) && !*pins->kernel.text && pins->bands <= 1 && !pins->n_split;
-    const double most_bytes = bounded ? fmax(2 * csr_bytes, SMALL_PLAN_BYTES) : INFINITY;
-
-    for (uint64_t too_large = 0;;) {
-        search s = {model, pins, most_bytes, {0}, INFINITY};
-        const tw_kernel *kernel;
-        int winner = 0;
-        for (int i = 0; (kernel = tw_kernel_at(model->target->isa, model->problem->dtype, i));
-             i++) {
-            if (!(too_large >> i & 1) && answers_to(kernel, &pins->kernel))
-                try_splits(&s, kernel);
-            winner = s.best.kernel == kernel ? i : winner;
-        }
-        if (!s.best.kernel)
-            return refuse_pins(&s);
-        s.best.prefetch = tw_prefetching_pays(model, &s.best);
-        TW_TRY(tw_lay_out(model->profile, &s.best, layout));
-        /* The direct family has no padding, and is the last resort. */
-        if (s.best.kernel->family == TW_DIRECT ||
-            (double)(tw_layout_bytes(layout) + tw_layout_value_bytes(layout)) <= most_bytes)
-            return TW_OK;
-        tw_clear_layout(layout);
-        too_large |= 1ULL << winner;
+/* Equal costs go by tiles, and then by the rest of the choice, so that repeats come together. */
+static int by_merit(const void *first, const void *second) {
+    double keys[2][9];
+    for (int i = 0; i < 2; i++) {
+        const tw_candidate *c = i ? second : first;
+        const tw_choice *x = &c->choice;
+        const double key[] = {fmax(c->overfill, 1),
+                              c->cycles,
+                              (double)(x->n_split * x->parts),
+                              (double)x->n_split,
+                              (double)x->k_split + x->straddle,
+                              (double)x->bands + x->packed / 2.0,
+                              (double)x->panel,
+                              (double)x->block_rows,
+                              (double)c->kernel};
+        memcpy(keys[i], key, sizeof key);
     }
+    for (int i = 0; i < TW_COUNT_OF(keys[0]); i++)
+        if (keys[0][i] != keys[1][i])
+            return keys[0][i] < keys[1][i] ? -1 : 1;
+    return 0;
 }
 
-static tw_status check_pin(const char *name, int64_t value, int64_t most) {
-    if (value < 0 || value > tw_max(most, 1))
-        return TW_FAIL(TW_ERROR_VALUE, "%s is %" PRId64 ", but this product allows 1 to %" PRId64,
-                       name, value, tw_max(most, 1));
+/* Different numbers of tiles give the same cut of a small matrix. */
+static void sort_without_repeats(tw_array *candidates) {
+    tw_candidate *list = candidates->items;
+    qsort(list, (size_t)candidates->count, sizeof *list, by_merit);
+    int64_t kept = 1;
+    for (int64_t i = 1; i < candidates->count; i++)
+        if (by_merit(&list[kept - 1], &list[i]))
+            list[kept++] = list[i];
+    candidates->count = kept;
+}
+
+tw_status tw_find_candidates(const tw_search *given, tw_array *candidates) {
+    const tw_target *target = given->model->target;
+    const bool cached = tw_has_caches(target);
+    search s = {*given, given->model->problem, target, cached, cached, 0, candidates, INFINITY,
+                false};
+    try_kernels(&s);
+    /* Without caches each band has its own tiles, unless there are too few for that. */
+    if (!cached && isinf(s.least_cycles)) {
+        s.in_turn = true;
+        candidates->count = 0;
+        try_kernels(&s);
+    }
+    if (s.out_of_memory)
+        return TW_ERROR_MEMORY;
+    if (candidates->count)
+        sort_without_repeats(candidates);
     return TW_OK;
-}
-
-tw_status tw_take_pins(const tw_matmul_options *options, const tw_matmul_problem *problem,
-                       tw_pins *pins) {
-    *pins = (tw_pins){{""}, options->n_split, options->bands, options->panel, options->block_rows};
-    if (options->kernel)
-        snprintf(pins->kernel.text, sizeof pins->kernel.text, "%s", options->kernel);
-    TW_TRY(check_pin("n_split", pins->n_split, tw_min(problem->n, UINT16_MAX)));
-    TW_TRY(check_pin("bands", pins->bands, problem->k));
-    TW_TRY(check_pin("panel", pins->panel, UINT16_MAX));
-    return check_pin("block_rows", pins->block_rows, TW_MOST_BLOCK_ROWS);
 }

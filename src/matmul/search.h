@@ -1,20 +1,31 @@
-/* The search for the cheapest way to cut a product. */
+/* The ways to cut a product, each with its estimated cost. */
 #ifndef TW_MATMUL_SEARCH_H
 #define TW_MATMUL_SEARCH_H
 
 #include "matmul/cost.h"
+#include "matmul/pins.h"
 
-/* What the caller has fixed; zeros leave the choice open. It has no padding. */
 typedef struct {
-    tw_kernel_name kernel;
-    int64_t n_split, bands, panel, block_rows;
-} tw_pins;
+    tw_choice choice;
+    tw_breakdown cost;
+    double cycles, peak_bytes, overfill;
+    int kernel;                     /* its place in the table */
+    double counted_cycles, seconds; /* 0 until it is drafted, and timed */
+} tw_candidate;
 
-tw_status tw_take_pins(const tw_matmul_options *options, const tw_matmul_problem *problem,
-                       tw_pins *pins);
+typedef struct {
+    const tw_matmul_model *model;
+    const tw_pins *pins;
+    double most_plan_bytes;
+    uint64_t banned; /* bit i: kernel i of the table */
+    double slack; /* candidates that cost this many times the best so far are not worth keeping */
+} tw_search;
 
-/* Lays out the cheapest choice that fits the pins and the bound on a plan's size. `layout` starts
- * from zeros. Clear it whether or not this fails. */
-tw_status tw_search(const tw_matmul_model *model, const tw_pins *pins, tw_layout *layout);
+/* Appends the candidates: those that fit, cheapest first, and then the others, nearest first. */
+tw_status tw_find_candidates(const tw_search *search, tw_array *candidates);
+
+/* Whether such kernels are considered at all. */
+bool tw_is_eligible(const tw_pins *pins, const tw_target *target, int64_t side,
+                    const tw_kernel *kernel);
 
 #endif

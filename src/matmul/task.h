@@ -2,15 +2,19 @@
 #ifndef TW_MATMUL_TASK_H
 #define TW_MATMUL_TASK_H
 
-#include "matmul/layout.h"
-#include "matmul/problem.h"
-#include "plan/tile.h"
+#include "matmul/draft.h"
+#include "matmul/panels.h"
 
-/* Slices are cut as the task runs, so one layout serves any n. */
-static inline int64_t tw_slice_begin(const tw_choice *choice, int64_t n, int64_t slice) {
-    return tw_cut(n, choice->strip, choice->n_split, slice);
-}
+typedef struct {
+    const tw_matmul_schedule *s;
+    int64_t part, slice;
+    char *slots; /* the slice's */
+} tw_share_of_product;
 
-void tw_multiply_part(tw_tile *tile, const tw_layout *layout, int64_t part, int64_t slice);
+void tw_multiply_part(tw_tile *tile, const tw_share_of_product *share);
+
+/* Finishes rows of sums into the panel's columns of C, from `row` on. */
+void tw_store_rows(const tw_kernel_set *set, const tw_matmul_call *call, const tw_panel *panel,
+                   const char *sums, int64_t sums_row, int64_t row, int64_t rows);
 
 #endif

@@ -1,4 +1,4 @@
-/* How much there is to do under a choice: estimated from a pattern's profile while searching, and
+/* How much there is to do under a choice: estimated from a pattern's survey while searching, and
  * counted from the layout afterwards. */
 #ifndef TW_MATMUL_WORK_H
 #define TW_MATMUL_WORK_H
@@ -8,11 +8,14 @@
 /* What one part does for each panel. */
 typedef struct {
     double rows, sweeps, groups, steps, shared_steps;
-    double packed_rows; /* of B */
+    double block_rows, blocks;       /* square ones */
+    double range, used, packed_rows; /* of B: in its range, named, and packed */
+    double slots;                    /* its rows that are partial */
+    double sums, terms, foreign;     /* in the second stage */
 } tw_work;
 
-/* Of the average part. */
-tw_work tw_estimate_work(const tw_profile *profile, const tw_choice *choice);
+/* Of a busy part. */
+tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice);
 
 tw_work tw_count_work(const tw_layout *layout, int64_t part);
 

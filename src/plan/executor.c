@@ -5,17 +5,15 @@
 
 #include "base/threads.h"
 
-/* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
-enum { PAGE_BYTES = 4096 };
-
 typedef struct {
     const tw_schedule *schedule;
     const void *call;
     char *workspace;
 } job;
 
+/* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
 static int64_t scratch_stride(const tw_schedule *schedule) {
-    return tw_round_up(schedule->scratch_bytes, PAGE_BYTES);
+    return tw_round_up(schedule->scratch_bytes, TW_PAGE);
 }
 
 /* The stage's first task on `tile` or a later one. */
@@ -33,7 +31,7 @@ static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stag
 
 /* The workspace holds the shared bytes, and then each thread's scratch. */
 static char *scratch_of(const job *j, int thread) {
-    return j->workspace + tw_round_up(j->schedule->shared_bytes, PAGE_BYTES) +
+    return j->workspace + tw_round_up(j->schedule->shared_bytes, TW_PAGE) +
            thread * scratch_stride(j->schedule);
 }
 
@@ -97,8 +95,8 @@ static int team_for(const tw_schedule *schedule, int limit) {
 }
 
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {
-    return (size_t)(tw_round_up(schedule->shared_bytes, PAGE_BYTES) +
-                    team * scratch_stride(schedule) + PAGE_BYTES);
+    return (size_t)(tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
+                    TW_PAGE);
 }
 
 size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads) {
@@ -119,7 +117,7 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
     char *workspace = options.workspace ? options.workspace : tw_thread_scratch(bytes);
     if (!workspace)
         return TW_ERROR_MEMORY;
-    workspace += -(uintptr_t)workspace % PAGE_BYTES;
+    workspace += -(uintptr_t)workspace % TW_PAGE;
     if (options.check)
         return run_checked(&(job){schedule, call, workspace}, options.check);
     tw_team_run(team, work, &(job){schedule, call, workspace});

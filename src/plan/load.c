@@ -49,11 +49,12 @@ tw_load tw_schedule_load(const tw_schedule *schedule) {
 
 tw_status tw_check_fit(const tw_schedule *schedule) {
     const tw_target *target = &schedule->target;
-    const int64_t peak = tw_has_caches(target) ? 0 : tw_schedule_load(schedule).peak_bytes;
-    if (peak > tw_tile_bytes(target))
+    const tw_load load = tw_schedule_load(schedule);
+    if (tw_excess_bytes(target, &load))
         return TW_FAIL(TW_ERROR_LIMIT,
                        "this %s needs %" PRId64 " bytes on one tile, but those of %s have %" PRId64
                        ": raise the target's memory or tiles, or cut the problem",
-                       schedule->operation->name, peak, target->name, tw_tile_bytes(target));
+                       schedule->operation->name, load.peak_bytes, target->name,
+                       tw_tile_bytes(target));
     return TW_OK;
 }

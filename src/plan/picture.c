@@ -5,8 +5,10 @@
 
 enum {
     MARGIN = 20,
-    WIDTH = 736,
-    HEADING = 64,
+    WIDTH = TW_FIGURE_WIDTH,
+    MOST_PANELS = 8,
+    HEADING = 40,
+    LEGEND = 24,
     PANEL = 150,
     BARS = 96,
     MOST_BARS = WIDTH / 2,
@@ -40,7 +42,7 @@ static void draw_bar(FILE *svg, int left, int width, int bottom, tw_cycles cycle
 }
 
 /* Where there are more tiles than room, a bar shows the slowest of some neighbours. */
-static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index) {
+static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index, int top) {
     const tw_stage *stage = tw_stage_at(schedule, index);
     const int64_t tiles = schedule->target.tiles, count = tw_min(tiles, MOST_BARS);
     tw_cycles bars[MOST_BARS] = {0};
@@ -52,7 +54,7 @@ static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index) {
         tallest = fmax(tallest, tw_total(cycles));
     }
     const tw_load load = tw_stage_load(schedule, stage);
-    const int top = HEADING + PANEL * (int)index, bottom = top + 24 + BARS;
+    const int bottom = top + 24 + BARS;
     fprintf(svg,
             "<text x=\"%d\" y=\"%d\">%s: %" PRId64 " busy, the slowest for %.0f cycles; %" PRId64
             " bytes exchanged</text>\n",
@@ -69,24 +71,34 @@ static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index) {
             MARGIN, bottom, WIDTH, MARGIN, bottom + 14, MARGIN + WIDTH, bottom + 14, tiles - 1);
 }
 
-void tw_draw_schedule(FILE *svg, const void *drawn) {
-    const tw_schedule *schedule = drawn;
+void tw_draw_plan(FILE *svg, const void *plan) {
+    const tw_schedule *schedule = ((const tw_plan *)plan)->schedule;
+    const int panels = (int)tw_min(schedule->stages.count, MOST_PANELS);
+    const int legend = HEADING + (schedule->operation->draw ? TW_FIGURE_HEIGHT : 0);
     fprintf(svg,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%" PRId64
-            "\" font-family=\"sans-serif\" font-size=\"13\">\n"
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
+            "font-family=\"sans-serif\" font-size=\"13\">\n"
             "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
             "<text x=\"%d\" y=\"26\" font-weight=\"bold\">%s on ",
-            WIDTH + 2 * MARGIN, HEADING + PANEL * schedule->stages.count, MARGIN,
+            WIDTH + 2 * MARGIN, legend + LEGEND + PANEL * panels, MARGIN,
             schedule->operation->name);
     put_escaped(svg, schedule->target.name);
     fprintf(svg, ": %.0f cycles, modelled</text>\n", tw_total(tw_schedule_load(schedule).cycles));
+    if (schedule->operation->draw) {
+        fprintf(svg, "<g transform=\"translate(%d %d)\">\n", MARGIN, HEADING);
+        schedule->operation->draw(svg, plan);
+        fputs("</g>\n", svg);
+    }
     for (int kind = 0; kind < KINDS; kind++)
         fprintf(svg,
-                "<rect x=\"%d\" y=\"38\" width=\"12\" height=\"12\" fill=\"%s\"/><text x=\"%d\" "
-                "y=\"49\">%s</text>\n",
-                MARGIN + 100 * kind, kinds[kind].colour, MARGIN + 100 * kind + 18,
-                kinds[kind].name);
-    for (int64_t stage = 0; stage < schedule->stages.count; stage++)
-        draw_stage(svg, schedule, stage);
+                "<rect x=\"%d\" y=\"%d\" width=\"12\" height=\"12\" fill=\"%s\"/><text x=\"%d\" "
+                "y=\"%d\">%s</text>\n",
+                MARGIN + 100 * kind, legend, kinds[kind].colour, MARGIN + 100 * kind + 18,
+                legend + 11, kinds[kind].name);
+    if (panels < schedule->stages.count)
+        fprintf(svg, "<text x=\"%d\" y=\"%d\">The first %d of %" PRId64 " stages.</text>\n",
+                MARGIN + 100 * KINDS, legend + 11, panels, schedule->stages.count);
+    for (int stage = 0; stage < panels; stage++)
+        draw_stage(svg, schedule, stage, legend + LEGEND + PANEL * stage);
     fputs("</svg>\n", svg);
 }

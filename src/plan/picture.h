@@ -1,4 +1,5 @@
-/* A schedule as SVG: a panel for each stage, with a bar for each tile's cycles. */
+/* A plan as SVG: the operation's own figure, and a panel for each stage, with a bar for each tile's
+ * cycles. */
 #ifndef TW_PLAN_PICTURE_H
 #define TW_PLAN_PICTURE_H
 
@@ -6,6 +7,9 @@
 
 #include "plan/schedule.h"
 
-void tw_draw_schedule(FILE *svg, const void *schedule);
+/* The room that an operation's figure has, from (0, 0). */
+enum { TW_FIGURE_WIDTH = 768, TW_FIGURE_HEIGHT = 296 };
+
+void tw_draw_plan(FILE *svg, const void *plan);
 
 #endif

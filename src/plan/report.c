@@ -4,8 +4,8 @@
 #include "plan/picture.h"
 
 static json_t *describe_cycles(tw_cycles cycles) {
-    json_int_t exchange = llround(cycles.exchange), compute = llround(cycles.compute);
-    json_int_t reduce = llround(cycles.reduce);
+    json_int_t exchange = tw_whole(cycles.exchange), compute = tw_whole(cycles.compute);
+    json_int_t reduce = tw_whole(cycles.reduce);
     return json_pack("{sI sI sI sI}", "exchange", exchange, "compute", compute, "reduce", reduce,
                      "total", exchange + compute + reduce);
 }
@@ -40,13 +40,16 @@ tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out
     TW_REQUIRE(plan);
     const tw_schedule *schedule = plan->schedule;
     if (notation == TW_SVG)
-        return tw_write_string(tw_draw_schedule, schedule, out);
+        return tw_write_string(tw_draw_plan, plan, out);
     json_t *report = json_pack("{ss ss}", "operation", schedule->operation->name, "target",
                                schedule->target.name);
-    if (json_object_update_new(report, schedule->operation->describe(schedule)) != 0 ||
-        json_object_update_new(report, describe_cost(plan)) != 0) {
-        json_decref(report);
-        report = NULL;
-    }
+    json_t *own = schedule->operation->describe(schedule);
+    json_t *candidates =
+        json_incref(json_object_get(own, "candidates")); /* a long list goes last */
+    json_object_del(own, "candidates");
+    tw_merge(&report, own);
+    tw_merge(&report, describe_cost(plan));
+    if (candidates)
+        tw_put(&report, "candidates", candidates);
     return tw_write_document(report, notation, out);
 }

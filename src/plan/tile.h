@@ -34,6 +34,11 @@ static inline char *tw_take_scratch(tw_tile *tile, int64_t bytes) {
     return memory;
 }
 
+/* A task that lays out `scratch` by itself says how much of it the target's tile would need. */
+static inline void tw_note_scratch(tw_tile *tile, int64_t bytes) {
+    tile->taken = bytes;
+}
+
 /* The task works on data that stays on its tile for the stage. */
 static inline void tw_note_held(const tw_tile *tile, int64_t bytes) {
     if (tile->ledger)

@@ -8,7 +8,7 @@ static double term_weight(tw_reduce_op op) {
 }
 
 bool tw_has_figures(const tw_target *target, tw_reduce_op op, tw_dtype dtype) {
-    return target->flops_f32 == 0 ||
+    return tw_is_core(target) ||
            ((op == TW_SUM || op == TW_MEAN) && (dtype == TW_F32 || dtype == TW_F16));
 }
 

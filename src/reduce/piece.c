@@ -102,8 +102,7 @@ static void store_partials(const tw_tile *tile, const context *c, const tw_tree 
         if (dtype == c->problem->working)
             memcpy(to, state->top + plane * state->plane, (size_t)(count * size));
         for (int64_t i = 0; dtype != c->problem->working && i < count; i++)
-            tw_set_numbers(to + i * size, dtype, size, 1,
-                           &(double){tw_get_real(state->top, TW_F32, i)});
+            tw_set_real(to, dtype, i, tw_get_real(state->top, TW_F32, i));
         tw_note_written(tile, to, count * size);
     }
 }

@@ -58,7 +58,7 @@ static void clear(tw_schedule *schedule) {
     free(s->pieces.items);
 }
 
-const tw_operation tw_reduce_operation = {"reduce", run, describe, clear};
+const tw_operation tw_reduce_operation = {"reduce", run, describe, NULL, clear};
 
 static void clear_job(void *self) {
     tw_clear_job(&((tw_shared_job *)self)->job);
@@ -98,9 +98,7 @@ static tw_status add_stages(tw_draft *draft, tw_reduce_schedule *s, int middle_s
 static void keep_if_best(search *state, tw_reduce_schedule *s) {
     static const double CYCLES_A_BYTE_TOO_MANY = 1e15;
     const tw_load load = tw_schedule_load(&s->schedule);
-    const int64_t excess = tw_has_caches(&state->target)
-                               ? 0
-                               : tw_max(0, load.peak_bytes - tw_tile_bytes(&state->target));
+    const int64_t excess = tw_excess_bytes(&state->target, &load);
     const double cycles = tw_total(load.cycles) + CYCLES_A_BYTE_TOO_MANY * (double)excess;
     if (!state->best || cycles < state->least_cycles) {
         tw_release(state->best);

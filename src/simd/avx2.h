@@ -51,6 +51,17 @@ TW_INLINE void vec_store_part(void *p, int count, vec x) {
         memcpy(to, &(float){_mm_cvtss_f32(rest)}, 4);
 }
 
+#if TW_REAL_BITS == 32
+#define VECTOR_HAS_F16
+TW_INLINE vec vec_load_f16(const void *p) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(p));
+}
+
+TW_INLINE void vec_store_f16(void *p, vec x) {
+    _mm_storeu_si128(p, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+
 TW_INLINE __m256 load_halves(const char *low, const char *high) {
     __m128 first, second;
     memcpy(&first, low, sizeof first);

@@ -33,6 +33,30 @@ TW_INLINE void vec_store_part(void *p, int count, vec x) {
     OP(mask_storeu)(p, (lane_mask)((1U << count) - 1), x);
 }
 
+#if TW_REAL_BITS == 32
+#define VECTOR_HAS_F16
+TW_INLINE vec vec_load_f16(const void *p) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(p));
+}
+
+TW_INLINE void vec_store_f16(void *p, vec x) {
+    _mm256_storeu_si256(p, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+
+#define VECTOR_HAS_PICK
+TW_INLINE vec vec_pick(const char *window, int vectors, const void *bytes) {
+    const __m512i places = TW_BY_TYPE(_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes)),
+                                      _mm512_cvtepu8_epi64(_mm_loadu_si64(bytes)));
+    const vec low = OP(permutex2var)(OP(loadu)(window), places, OP(loadu)(window + 64));
+    if (vectors == 2)
+        return low;
+    const vec high = OP(permutex2var)(OP(loadu)(window + 128), places, OP(loadu)(window + 192));
+    return OP(mask_blend)(TW_BY_TYPE(_mm512_test_epi32_mask(places, _mm512_set1_epi32(2 * LANES)),
+                                     _mm512_test_epi64_mask(places, _mm512_set1_epi64(2 * LANES))),
+                          low, high);
+}
+
 TW_INLINE __m512 load_halves(const char *low, const char *high) {
     __m256d first, second;
     memcpy(&first, low, sizeof first);

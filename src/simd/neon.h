@@ -25,6 +25,20 @@ TW_INLINE vec vec_min(vec limit, vec x) {
     return OP(vminq)(limit, x);
 }
 
+#if TW_REAL_BITS == 32
+#define VECTOR_HAS_F16
+TW_INLINE vec vec_load_f16(const void *p) {
+    float16x4_t halves;
+    memcpy(&halves, p, sizeof halves);
+    return vcvt_f32_f16(halves);
+}
+
+TW_INLINE void vec_store_f16(void *p, vec x) {
+    const float16x4_t halves = vcvt_f16_f32(x);
+    memcpy(p, &halves, sizeof halves);
+}
+#endif
+
 TW_INLINE void vec_load_transposed(const char *const rows[LANES], int64_t at, vec t[LANES]) {
     vec r[LANES];
     TW_UNROLLED_FOR (i, LANES)

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/document.h"
 #include "base/memory.h"
@@ -30,10 +31,25 @@ static const field fields[] = {{"tiles", AT(tiles), WHOLE, 1, TW_MAX_TILES},
                                {"sum_vector_cycles_f16", AT(sum.vector_f16), OPTIONAL, 0, 1e3},
                                {"flops_f32", AT(flops_f32), OPTIONAL, 0, 1e9},
                                {"flops_f16", AT(flops_f16), OPTIONAL, 0, 1e9},
+                               {"bus_tiles", AT(bus_tiles), WHOLE | OPTIONAL, 1, 64},
+                               {"slice_bytes", AT(slice_bytes), WHOLE | OPTIONAL, 8, 4096},
                                {0}};
 static const field level_fields[] = {{"bytes", offsetof(tw_level, bytes), WHOLE, 1024, 0x1p50},
                                      {"rate", offsetof(tw_level, rate), 0, 1e-3, 1e6},
                                      {0}};
+
+#define FIGURE(member) #member, offsetof(tw_kernel_figures, member)
+static const field kernel_fields[] = {{FIGURE(side), WHOLE, 1, 16},
+                                      {FIGURE(setup), 0, 0, 1e6},
+                                      {FIGURE(row), 0, 0, 1e6},
+                                      {FIGURE(row_column), 0, 0, 1e6},
+                                      {FIGURE(block), 0, 0, 1e6},
+                                      {FIGURE(block_column), 0, 0, 1e6},
+                                      {FIGURE(clear), OPTIONAL, 0, 1e6},
+                                      {FIGURE(reach), WHOLE | OPTIONAL, 1024, 0x1p50},
+                                      {0}};
+#define CORE_FIELD(NAME, key, typical) {key, TW_##NAME * sizeof(double), OPTIONAL, 0, 1e6},
+static const field core_fields[] = {TW_EACH_CORE_COST(CORE_FIELD){0}};
 
 /* Gives NULL, and releases the object, when memory runs out. */
 static json_t *with_numbers(json_t *object, const field *table, const void *from) {
@@ -41,10 +57,7 @@ static json_t *with_numbers(json_t *object, const field *table, const void *from
         const void *member = (const char *)from + f->offset;
         json_t *value = f->traits & WHOLE ? json_integer(*(const int64_t *)member)
                                           : json_real(*(const double *)member);
-        if (json_object_set_new(object, f->key, value) != 0) {
-            json_decref(object);
-            return NULL;
-        }
+        tw_put(&object, f->key, value);
     }
     return object;
 }
@@ -56,7 +69,19 @@ tw_status tw_target_describe(const tw_target *target, tw_notation notation, char
         tw_append(&levels, with_numbers(json_object(), level_fields, &target->level[i]));
     json_t *document = json_pack("{si ss ss so}", "version", FORMAT_VERSION, "name", target->name,
                                  "isa", tw_isa_name(target->isa), "memory", levels);
-    return tw_write_document(with_numbers(document, fields, target), notation, out);
+    json_t *kernels = json_array();
+    for (int i = 0; i < TW_MOST_FIGURES && target->kernels[i].side; i++) {
+        json_t *type =
+            json_pack("{ss}", "dtype", tw_dtype_name((tw_dtype)target->kernels[i].dtype));
+        tw_append(&kernels, with_numbers(type, kernel_fields, &target->kernels[i]));
+    }
+    document = with_numbers(document, fields, target);
+    if (target->kernels[0].side)
+        tw_put(&document, "kernels", json_incref(kernels));
+    if (tw_is_core(target))
+        tw_put(&document, "core", with_numbers(json_object(), core_fields, target->core));
+    json_decref(kernels);
+    return tw_write_document(document, notation, out);
 }
 
 static tw_status take_number(const json_t *value, const field *f, const char *within, void *into) {
@@ -115,6 +140,38 @@ static tw_status take_levels(const json_t *list, tw_target *target) {
     return TW_OK;
 }
 
+static tw_status take_kernels(json_t *list, tw_target *target) {
+    if (list && (!json_is_array(list) || json_array_size(list) > TW_MOST_FIGURES))
+        return TW_FAIL(TW_ERROR_FORMAT, "the field \"kernels\" must be a list of at most %d",
+                       TW_MOST_FIGURES);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        char within[32];
+        snprintf(within, sizeof within, "kernels[%d].", (int)i);
+        json_t *item = json_array_get(list, i);
+        const char *name = json_string_value(json_object_get(item, "dtype"));
+        tw_kernel_figures figures = {.dtype = TW_F32, .reach = INT64_C(1) << 50};
+        while (name && figures.dtype <= TW_BF16 &&
+               strcasecmp(name, tw_dtype_name((tw_dtype)figures.dtype)) != 0)
+            figures.dtype++;
+        if (!name || figures.dtype > TW_BF16)
+            return TW_FAIL(TW_ERROR_FORMAT, "the field \"%sdtype\" must be f32, f64, f16 or bf16",
+                           within);
+        json_object_del(item, "dtype");
+        TW_TRY(take_numbers(item, kernel_fields, within, &figures));
+        if (tw_find_figures(target, figures.side, (tw_dtype)figures.dtype))
+            return TW_FAIL(TW_ERROR_FORMAT, "the field \"%sside\" repeats an earlier kernel's",
+                           within);
+        target->kernels[i] = figures;
+    }
+    return TW_OK;
+}
+
+static tw_status take_core(json_t *object, tw_target *target) {
+    if (object && !json_is_object(object))
+        return TW_FAIL(TW_ERROR_FORMAT, "the field \"core\" must be an object of costs");
+    return take_numbers(object, core_fields, "core.", target->core);
+}
+
 /* XML has no place for control characters, U+FFFE or U+FFFF. */
 static tw_status take_name(const char *name, tw_target *target) {
     bool printable =
@@ -130,7 +187,7 @@ static tw_status take_name(const char *name, tw_target *target) {
 }
 
 static tw_status take_document(json_t *document, tw_target *target) {
-    static const char *const others[] = {"version", "isa", "name", "memory"};
+    static const char *const others[] = {"version", "isa", "name", "memory", "kernels", "core"};
     if (!json_is_object(document))
         return TW_FAIL(TW_ERROR_FORMAT,
                        "a target is a JSON object, as 'tilewise info --json' writes");
@@ -144,6 +201,8 @@ static tw_status take_document(json_t *document, tw_target *target) {
     *target = tw_cpu_target(isa);
     TW_TRY(take_name(json_string_value(json_object_get(document, "name")), target));
     TW_TRY(take_levels(json_object_get(document, "memory"), target));
+    TW_TRY(take_kernels(json_object_get(document, "kernels"), target));
+    TW_TRY(take_core(json_object_get(document, "core"), target));
     for (int i = 0; i < TW_COUNT_OF(others); i++)
         json_object_del(document, others[i]);
     TW_TRY(take_numbers(document, fields, "", target));
@@ -155,35 +214,14 @@ static tw_status take_document(json_t *document, tw_target *target) {
     return TW_OK;
 }
 
-static tw_status parse(const char *text, size_t length, tw_target *target) {
-    if (length > MOST_FILE_BYTES)
-        return TW_FAIL(TW_ERROR_LIMIT, "a target's file has at most %d bytes", MOST_FILE_BYTES);
-    const size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t error;
-    json_t *document = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
-    if (!document)
-        return TW_FAIL(TW_ERROR_FORMAT, "line %d: not valid JSON in UTF-8: %s", error.line,
-                       error.text);
-    tw_status status = take_document(document, target);
-    json_decref(document);
-    return status;
-}
-
 tw_status tw_read_target(const char *path, tw_target *target) {
-    FILE *file = fopen(path, "rbe");
-    if (!file && errno == ENOENT && !strpbrk(path, "./"))
+    json_t *document;
+    tw_status status = tw_read_document(path, MOST_FILE_BYTES, &document);
+    if (status == TW_ERROR_IO && errno == ENOENT && !strpbrk(path, "./"))
         return TW_FAIL(TW_ERROR_VALUE,
                        "there is no target \"%s\": use host, ipu-mk2 or a JSON file", path);
-    if (!file)
-        return TW_FAIL(TW_ERROR_IO, "cannot read the target %s: %s", path, strerror(errno));
-    char *text = tw_allocate(MOST_FILE_BYTES + 1, 1);
-    const size_t length = text ? fread(text, 1, MOST_FILE_BYTES + 1, file) : 0;
-    const int cause = errno;
-    tw_status status = !text          ? TW_ERROR_MEMORY
-                       : ferror(file) ? TW_FAIL(TW_ERROR_IO, "%s", strerror(cause))
-                                      : parse(text, length, target);
-    free(text);
-    fclose(file);
-    errno = cause;
+    TW_TRY(status);
+    status = take_document(document, target);
+    json_decref(document);
     return status == TW_OK ? TW_OK : TW_FAIL(status, "%s: %s", path, tw_last_error());
 }

@@ -2,6 +2,8 @@
  * hypervisor. Where the system does not tell, a typical core's stand. */
 #include <hwloc.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -9,6 +11,7 @@
 #include "target/target.h"
 
 static tw_level levels[TW_MOST_LEVELS];
+static char processor[96] = "a processor";
 
 static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t bytes,
                       tw_level *level) {
@@ -34,6 +37,10 @@ static void read_topology(void) {
             if (cache)
                 share_out(topology, cache, cache->attr->cache.size, &levels[i]);
         }
+        hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+        const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+        if (model)
+            snprintf(processor, sizeof processor, "%s", model);
         hwloc_obj_t machine = hwloc_get_root_obj(topology);
         share_out(topology, machine, machine->total_memory, &levels[3]);
     }
@@ -42,15 +49,64 @@ static void read_topology(void) {
         levels[i].bytes = tw_max(levels[i].bytes, levels[i - 1].bytes);
 }
 
-tw_status tw_host_target(tw_target *target) {
+static struct {
+    tw_status status;
+    tw_target target; /* no levels: there is none */
+    char message[TW_MESSAGE_BYTES];
+} calibration;
+
+static void look_around(void) {
+    read_topology();
+    const char *path = getenv("TILEWISE_CALIBRATION");
+    if (path && *path)
+        calibration.status = tw_read_target(path, &calibration.target);
+    if (calibration.status != TW_OK)
+        snprintf(calibration.message, sizeof calibration.message, "%s", tw_last_error());
+}
+
+/* Only costs are taken: sizes and the count of tiles stay this machine's. */
+static tw_status take_calibration(tw_target *host) {
+    const tw_target *fitted = &calibration.target;
+    if (calibration.status != TW_OK)
+        return TW_FAIL(TW_ERROR_VALUE, "TILEWISE_CALIBRATION: %s", calibration.message);
+    if (!fitted->levels)
+        return TW_OK;
+    if (fitted->isa != host->isa || fitted->levels != host->levels || !tw_is_core(fitted))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "TILEWISE_CALIBRATION describes another machine than this %s one: run "
+                       "'tilewise calibrate' here",
+                       tw_isa_name(host->isa));
+    host->hertz = fitted->hertz;
+    host->exchange_rate = fitted->exchange_rate;
+    host->barrier_cycles = fitted->barrier_cycles;
+    memcpy(host->core, fitted->core, sizeof host->core);
+    for (int i = 0; i < host->levels; i++)
+        host->level[i].rate = fitted->level[i].rate;
+    return TW_OK;
+}
+
+tw_status tw_detect_host(tw_target *target) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     TW_TRY(tw_check_thread_settings());
-    pthread_once(&once, read_topology);
+    pthread_once(&once, look_around);
     tw_isa isa;
     TW_TRY(tw_host_isa(&isa));
     *target = tw_cpu_target(isa);
     memcpy(target->name, "host", sizeof "host");
     memcpy(target->level, levels, sizeof levels);
     target->tiles = tw_get_num_threads();
+    return TW_OK;
+}
+
+tw_status tw_host_target(tw_target *target) {
+    TW_TRY(tw_detect_host(target));
+    return take_calibration(target);
+}
+
+tw_status tw_name_host(tw_machine_name *name) {
+    tw_target host;
+    TW_TRY(tw_detect_host(&host));
+    snprintf(name->text, sizeof name->text, "%s, %s, caches of %" PRId64 " and %" PRId64 " bytes",
+             processor, tw_isa_name(host.isa), levels[0].bytes, levels[1].bytes);
     return TW_OK;
 }

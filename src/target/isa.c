@@ -18,7 +18,7 @@ int tw_isa_vector_bytes(tw_isa isa) {
 
 static bool runs_here(tw_isa isa) {
 #if defined(__x86_64__)
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); /* and so F16C */
     if (isa == TW_ISA_avx512)
         return avx2 && __builtin_cpu_supports("avx512f");
     if (isa == TW_ISA_avx2)

@@ -7,21 +7,35 @@
 #include "base/memory.h"
 
 /* Graphcore's Mk2 IPU, which is modelled and never run on. Its memory, exchange rate and barrier
- * are second-hand figures, and the costs of a sum are linearised from PopLibs' estimates. */
-static const tw_target ipu_mk2 = {.name = "ipu-mk2",
-                                  .isa = TW_ISA_portable,
-                                  .tiles = 1472,
-                                  .workers = 6,
-                                  .vector_bytes = 16,
-                                  .widest_type = 4,
-                                  .hertz = 1.85e9,
-                                  .levels = 1,
-                                  .level = {{624 << 10, 8}},
-                                  .exchange_rate = 4,
-                                  .barrier_cycles = 130,
-                                  .sum = {.setup = 16, .term = 1, .vector = 10, .vector_f16 = 13},
-                                  .flops_f32 = 32,
-                                  .flops_f16 = 128};
+ * are second-hand figures, and the costs of sums and kernels are linearised from PopLibs'
+ * estimates. */
+static const tw_target ipu_mk2 = {
+    .name = "ipu-mk2",
+    .isa = TW_ISA_portable,
+    .tiles = 1472,
+    .workers = 6,
+    .vector_bytes = 16,
+    .widest_type = 4,
+    .hertz = 1.85e9,
+    .levels = 1,
+    .level = {{624 << 10, 8}},
+    .exchange_rate = 4,
+    .barrier_cycles = 130,
+    .sum = {.setup = 16, .term = 1, .vector = 10, .vector_f16 = 13},
+    .flops_f32 = 32,
+    .flops_f16 = 128,
+    .bus_tiles = 2,
+    .slice_bytes = 8,
+    /* Offsets have 16 bits, and count bytes at side 1 and 8 * side bytes otherwise. */
+    .kernels = {{1, TW_F16, 198, 11, 1.375, 0, 0.375, 0, 1 << 16},
+                {1, TW_F32, 186, 12, 1.75, 0, 0.75, 0, 1 << 16},
+                {4, TW_F16, 132, 23, 0, 98, 1, 0, 32 << 16},
+                {4, TW_F32, 108, 23, 0, 72, 4, 0, 32 << 16},
+                {8, TW_F16, 108, 23, 0, 104, 2, 0, 64 << 16},
+                {8, TW_F32, 108, 41, 0, 114, 8, 12, 64 << 16},
+                {16, TW_F16, 108, 23, 0, 170, 4, 0, 128 << 16},
+                {16, TW_F32, 126, 41, 0, 492, 16, 12, 128 << 16}},
+    .core = {TW_EACH_CORE_COST(TW_TYPICAL_COST)}};
 
 /* Rates are those of server cores; plans depend on their ratios, which differ little by make. */
 tw_target tw_cpu_target(tw_isa isa) {
@@ -34,7 +48,10 @@ tw_target tw_cpu_target(tw_isa isa) {
                        .level = {{32 << 10, 128}, {512 << 10, 44}, {2 << 20, 12}, {1 << 30, 6}},
                        .exchange_rate = 12,
                        .barrier_cycles = 4000, /* waking a spinning team, and waiting for it */
-                       .sum = {.setup = 300, .term = 1, .vector = 4, .vector_f16 = 8}};
+                       .sum = {.setup = 300, .term = 1, .vector = 4, .vector_f16 = 8},
+                       .bus_tiles = 1,
+                       .slice_bytes = 8,
+                       .core = {TW_EACH_CORE_COST(TW_TYPICAL_COST)}};
 }
 
 tw_status tw_take_target(const tw_target *given, tw_target *target) {
@@ -52,16 +69,27 @@ tw_status tw_target_open(const char *name, tw_target **out) {
         TW_TRY(tw_host_target(&target));
     else if (strcasecmp(name, ipu_mk2.name) != 0)
         TW_TRY(tw_read_target(name, &target));
+    return tw_give_target(&target, out);
+}
+
+tw_status tw_give_target(const tw_target *target, tw_target **out) {
     tw_target *copy = tw_allocate(1, sizeof *copy);
     if (!copy)
         return TW_ERROR_MEMORY;
-    *copy = target;
+    *copy = *target;
     *out = copy;
     return TW_OK;
 }
 
 void tw_target_free(tw_target *target) {
     free(target);
+}
+
+const tw_kernel_figures *tw_find_figures(const tw_target *target, int64_t side, tw_dtype dtype) {
+    for (int i = 0; i < TW_MOST_FIGURES && target->kernels[i].side; i++)
+        if (target->kernels[i].side == side && target->kernels[i].dtype == dtype)
+            return &target->kernels[i];
+    return NULL;
 }
 
 tw_status tw_check_target_type(const tw_target *target, tw_dtype dtype) {

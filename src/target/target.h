@@ -3,9 +3,10 @@
 #ifndef TW_TARGET_TARGET_H
 #define TW_TARGET_TARGET_H
 
+#include "target/core.h"
 #include "target/isa.h"
 
-enum { TW_MOST_LEVELS = 4, TW_TARGET_NAME_BYTES = 64 };
+enum { TW_MOST_LEVELS = 4, TW_MOST_FIGURES = 12, TW_TARGET_NAME_BYTES = 64 };
 
 typedef struct {
     int64_t bytes; /* one tile's share */
@@ -16,6 +17,16 @@ typedef struct {
 typedef struct {
     double setup, term, vector, vector_f16;
 } tw_sum_costs;
+
+/* A tile's kernel for square blocks. r block rows, z blocks and w columns take
+ * setup + r (row + w row_column) + z (block + w block_column) cycles. */
+typedef struct {
+    int64_t side;  /* 0 ends the list */
+    int64_t dtype; /* a tw_dtype: the operands' */
+    double setup, row, row_column, block, block_column;
+    double clear;  /* a worker's cycles to start clearing partials; 0: they need none */
+    int64_t reach; /* the bytes of B that its offsets can address */
+} tw_kernel_figures;
 
 struct tw_target {
     char name[TW_TARGET_NAME_BYTES];
@@ -33,24 +44,47 @@ struct tw_target {
     /* A tile's peak in a cycle, half of which prices kernels that have no figures. 0: the tile is a
      * processor core, and runs this library's kernels. */
     double flops_f32, flops_f16;
+    int64_t bus_tiles;   /* neighbours that can receive the same data for the price of one */
+    int64_t slice_bytes; /* without caches: the vector in which a row of B is cut */
+    tw_kernel_figures kernels[TW_MOST_FIGURES];
+    double core[TW_CORE_COSTS];
 };
 
 /* A processor core's figures, but for its name, count and cache sizes. */
 tw_target tw_cpu_target(tw_isa isa);
 
-/* This machine, with a tile for each thread that tw_get_num_threads() counts. */
+/* This machine, with a tile for each thread that tw_get_num_threads() counts: with typical costs,
+ * and with those in the file that TILEWISE_CALIBRATION names, if any. */
+tw_status tw_detect_host(tw_target *target);
 tw_status tw_host_target(tw_target *target);
+
+/* Enough of this machine to tell whether timings from another hold here. */
+typedef struct {
+    char text[192];
+} tw_machine_name;
+tw_status tw_name_host(tw_machine_name *name);
 
 /* A copy of `given`, or the host if that is NULL. */
 tw_status tw_take_target(const tw_target *given, tw_target *target);
 
 tw_status tw_read_target(const char *path, tw_target *target);
 
+/* A handle for the caller. */
+tw_status tw_give_target(const tw_target *target, tw_target **out);
+
+/* NULL if the target has none for such blocks. */
+const tw_kernel_figures *tw_find_figures(const tw_target *target, int64_t side, tw_dtype dtype);
+
 tw_status tw_check_target_type(const tw_target *target, tw_dtype dtype);
 
 /* With one level, a tile must hold all that it works on. With more, the near ones are caches. */
 static inline bool tw_has_caches(const tw_target *target) {
     return target->levels > 1;
+}
+
+/* Whether its tiles run this library's kernels, so that `core` prices them. */
+static inline bool tw_is_core(const tw_target *target) {
+    return target->flops_f32 == 0;
 }
 
 static inline int64_t tw_tile_bytes(const tw_target *target) {

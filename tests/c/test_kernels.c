@@ -32,15 +32,11 @@ static void check_shape(const tw_kernel *kernel, tw_matmul_options options, cons
     free_matrix(&bias);
 }
 
-static int64_t some_bands(const tw_kernel *kernel, int64_t most) {
-    return kernel->family == TW_DIRECT ? 1 : 1 + random_below(most);
-}
-
 static void check_widths(const tw_kernel *kernel, tw_matmul_options options) {
     tw_sparse *a = random_sparse(19, 21, 0.4, UNIFORM);
     for (int64_t n = 1; n <= (int64_t)kernel->unit * (kernel->units + 1) + 17; n++) {
         for (layout how = BY_ROWS; how <= PADDED; how++) {
-            options.bands = some_bands(kernel, 3);
+            options.bands = 1 + random_below(3);
             check_shape(kernel, options, a, n, how, false);
             check_shape(kernel, options, a, n, how, true);
         }
@@ -57,7 +53,7 @@ static void check_heights(const tw_kernel *kernel, tw_matmul_options options) {
         const int64_t k = 1 + m * 7 % 40;
         tw_sparse *a = random_sparse(m, k, 0.6, m % 2 ? UNIFORM : HOLES);
         for (layout how = BY_ROWS; how < LAYOUTS; how++) {
-            options.bands = some_bands(kernel, tw_min(k, 3));
+            options.bands = 1 + random_below(tw_min(k, 3));
             check_shape(kernel, options, a, 1 + random_below(20), how, random_below(2));
         }
         tw_sparse_free(a);
@@ -76,7 +72,7 @@ static void check_non_finite(const tw_kernel *kernel, tw_matmul_options options)
         matrix b = random_matrix(kernel->set->dtype, k, n, (layout)(trial % LAYOUTS));
         matrix c = random_matrix(kernel->set->dtype, m, n, (layout)(trial % 3));
         put(&b.tensor, trial < 4 ? 0 : random_below(k), random_below(n), poisons[trial % 3]);
-        options.bands = some_bands(kernel, 3);
+        options.bands = 1 + random_below(3);
         assert_true(check_product(a, TW_LEFT, &b.tensor, &c.tensor, NULL, &options));
         free_matrix(&b);
         free_matrix(&c);

@@ -77,13 +77,12 @@ TEST(random_problems) {
                                random_below(2) ? NULL : &vector,
                                random_below(2) ? -INFINITY : 0,
                                random_below(4) ? INFINITY : 0.5};
-        const tw_matmul_options options = {sizeof options,
-                                           NULL,
-                                           kernels[random_below(5)],
-                                           maybe_pinned(tw_min(n, 4)),
-                                           maybe_pinned(tw_min(k, 9)),
-                                           maybe_pinned(100),
-                                           maybe_pinned(100)};
+        tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
+        options.kernel = kernels[random_below(5)];
+        options.n_split = maybe_pinned(tw_min(n, 4));
+        options.bands = maybe_pinned(tw_min(k, 9));
+        options.panel = maybe_pinned(100);
+        options.block_rows = maybe_pinned(100);
         OK(tw_set_num_threads(1 + (int)random_below(5)));
         planned += check_product(a, random_below(2) ? TW_LEFT : TW_RIGHT, &b.tensor, &c.tensor,
                                  random_below(2) ? &e : NULL, &options);

@@ -22,7 +22,7 @@ def a(folder, rng):
 
 
 @pytest.mark.parametrize(
-    "given, computed", [("f4", "f4"), ("f8", "f8"), ("f2", "f4"), ("i4", "f8")]
+    "given, computed", [("f4", "f4"), ("f8", "f8"), ("f2", "f2"), ("i4", "f8")]
 )
 @pytest.mark.parametrize("shape", [(40,), (40, 7)])
 def test_mul_computes_in_the_dense_type(a, rng, given, computed, shape):

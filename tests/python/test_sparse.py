@@ -66,7 +66,7 @@ def test_stored_zeros_stay_and_dense_zeros_go():
 
 @pytest.mark.parametrize(
     "given, held",
-    [("i1", "f8"), ("u8", "f8"), ("?", "f8"), ("f2", "f4"), (">f4", "f4"), (">f8", "f8")],
+    [("i1", "f8"), ("u8", "f8"), ("?", "f8"), ("f2", "f2"), (">f4", "f4"), (">f8", "f8")],
 )
 def test_value_types(given, held):
     assert tw.SparseMatrix(np.eye(2, dtype=given)).dtype == held

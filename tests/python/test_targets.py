@@ -110,7 +110,7 @@ def test_every_plan_explains_itself_and_a_name_stays_text(small_target):
     name = '<script>&"é\\'
     target = small_target(name=name)
     for plan in (
-        tw.plan_matmul(np.eye(90, dtype="f4"), 64, target=target),
+        tw.plan_matmul(np.eye(90), 64, dtype="bf16", target=target),
         tw.plan_reduce((10**6,), "max", target=target),
     ):
         report = plan.report()

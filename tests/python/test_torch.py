@@ -31,7 +31,7 @@ def test_uncoalesced_and_short_values():
         [[1, 0, 1], [0, 1, 0]], torch.tensor([1, 2, 4], dtype=torch.bfloat16)
     )
     w = tw.SparseMatrix(a)
-    assert w.dtype == np.float32 and w.to_dense().tolist() == [[0, 2], [5, 0]]
+    assert w.dtype == "bfloat16" and w.to_dense().tolist() == [[0, 2], [5, 0]]
 
 
 def test_a_linear_layer(weight):

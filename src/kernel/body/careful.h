@@ -1,5 +1,5 @@
 /* Any kernel's sweep, an entry at a time. It skips padding, so that an absent entry never meets Inf
- * or NaN, and it takes any strides of B. Terms are added in the fast kernels' order. */
+ * or NaN, and it takes any strides of B. */
 #ifndef TW_KERNEL_BODY_CAREFUL_H
 #define TW_KERNEL_BODY_CAREFUL_H
 
@@ -33,12 +33,8 @@ static void careful_sweep(const tw_kernel *kernel, const tw_sweep *s) {
                 real value = ((const real *)stream->values)[step * height + r];
                 if (value == 0 && signbit(value))
                     continue;
-                int64_t at = kernel->family == TW_DENSE ? step : step * height + r;
-                int64_t offset =
-                    kernel->family == TW_DIRECT
-                        ? ((const uint32_t *)stream->indices)[at] * s->b_row
-                        : ((const uint16_t *)stream->indices)[at] * (int64_t)kernel->index_unit;
-                careful_entry(s, value, s->b + offset, sums);
+                const int64_t unit = kernel->family == TW_DIRECT ? s->b_row : kernel->index_unit;
+                careful_entry(s, value, s->b + tw_index_at(kernel, stream, step, r) * unit, sums);
             }
         }
     }

@@ -5,12 +5,7 @@
 #include "kernel/body/fold.h"
 #include "kernel/body/widen.h"
 
-#define REAL TW_BY_TYPE(TW_F32, TW_F64)
 #define WHOLE TW_BY_TYPE(TW_BOOL, TW_I64)
-
-static void widen_real(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to) {
-    widen(from, dtype, stride, count, REAL, to);
-}
 
 static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to) {
     widen(from, dtype, stride, count, WHOLE, to);
@@ -40,9 +35,9 @@ static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_
                                         merge_##name,                                              \
                                         halve_##name,                                              \
                                         runs_##name,                                               \
-                                        (dtype) == REAL ? widen_real : widen_whole}
+                                        (dtype) == REAL_DTYPE ? widen_to_reals : widen_whole}
 
-#define REAL_FOLD(name, op, neutral) FOLD(name, REAL, op, TW_BY_TYPE(f32, f64), neutral)
+#define REAL_FOLD(name, op, neutral) FOLD(name, REAL_DTYPE, op, TW_BY_TYPE(f32, f64), neutral)
 REAL_FOLD(real_sum, TW_SUM, -0.0F);
 REAL_FOLD(real_squares, TW_SUM_SQUARES, 0);
 REAL_FOLD(real_prod, TW_PROD, 1);

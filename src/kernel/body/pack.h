@@ -6,8 +6,9 @@
 #ifndef TW_KERNEL_BODY_PACK_H
 #define TW_KERNEL_BODY_PACK_H
 
+#include "base/sizes.h"
+#include "kernel/body/widen.h"
 #include "kernel/kernel.h"
-#include "simd/simd.h"
 
 /* One strip of a tw_packing: `columns` is at most `strip`. */
 TW_INLINE void pack_rows(const tw_packing p, int64_t b_column) {
@@ -76,6 +77,37 @@ static void pack_strip(tw_packing p) {
     }
 }
 
+/* B of another type. Where its columns are contiguous, tiles are widened as they lie and turned. */
+static void pack_widened(const tw_packing p) {
+    enum { STAGED_ROWS = 128 };
+    const int64_t row_bytes = p.strip * REAL_BYTES, size = (int64_t)tw_dtype_size(p.dtype);
+    if (p.b_row != size) {
+        for (int64_t i = 0; i < p.count; i++) {
+            if (p.columns < p.strip)
+                memset(p.to + i * row_bytes, 0, (size_t)row_bytes);
+            widen_to_reals(p.b + p.rows[i] * p.b_row, p.dtype, p.b_column, p.columns,
+                           p.to + i * row_bytes);
+        }
+        return;
+    }
+    for (int64_t i = 0, count; i < p.count; i += count) {
+        _Alignas(VECTOR_BYTES) real staged[LANES][STAGED_ROWS];
+        int32_t rows[STAGED_ROWS];
+        for (count = 0; i + count < p.count && p.rows[i + count] - p.rows[i] < STAGED_ROWS; count++)
+            rows[count] = p.rows[i + count] - p.rows[i];
+        const int64_t height = p.rows[i + count - 1] - p.rows[i] + 1;
+        for (int64_t j = (p.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
+            const int64_t width = tw_min(LANES, p.columns - j);
+            for (int64_t l = 0; l < width; l++)
+                widen_to_reals(p.b + p.rows[i] * size + (j + l) * p.b_column, p.dtype, size, height,
+                               (char *)staged[l]);
+            pack_strip((tw_packing){(char *)staged, REAL_DTYPE, REAL_BYTES, sizeof staged[0],
+                                    height, rows, count, width, p.strip,
+                                    p.to + i * row_bytes + j * REAL_BYTES, 0});
+        }
+    }
+}
+
 static void pack(const tw_packing *packing) {
     tw_packing p = *packing;
     for (int64_t left = packing->columns; left > 0; left -= p.strip, p.to += p.to_strip) {
@@ -84,8 +116,9 @@ static void pack(const tw_packing *packing) {
         if (p.columns + LANES <= p.strip)
             memset(p.to, 0, (size_t)(p.count * p.strip * REAL_BYTES));
         if (p.count > 0)
-            pack_strip(p);
-        memset(p.to + p.count * p.strip * REAL_BYTES, 0, (size_t)(p.strip * REAL_BYTES));
+            (p.dtype == REAL_DTYPE ? pack_strip : pack_widened)(p);
+        memset(p.to + p.count * p.strip * REAL_BYTES, 0,
+               (size_t)(p.strip == 1 ? TW_WINDOW_BYTES : p.strip * REAL_BYTES));
     }
 }
 

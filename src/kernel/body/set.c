@@ -6,6 +6,7 @@
 #include "kernel/body/pack.h"
 #include "kernel/body/store.h"
 #include "kernel/body/wide.h"
+#include "kernel/body/window.h"
 
 extern const tw_kernel_set TW_SYMBOL(tw_set);
 
@@ -24,7 +25,7 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
             wide_groups(s, stream, (wide_shape){family, rows, vectors, ragged});                   \
     }
 #define LISTED(vectors, name, most) (vectors) <= (most) ? name##_##vectors : NULL,
-#define WIDE(name, family, rows, most)                                                             \
+#define WIDE(name, family, rows, most, side)                                                       \
     EACH_WIDTH(BODY, name, family, rows, most, false)                                              \
     EACH_WIDTH(BODY, name##_ragged, family, rows, (family) == TW_DIRECT ? (most) : 0, true)        \
     static void sweep_##name(const tw_sweep *sweep) {                                              \
@@ -34,23 +35,28 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
         wide_sweep(sweep, bodies);                                                                 \
     }                                                                                              \
     static const tw_kernel name = {                                                                \
-        &TW_SYMBOL(tw_set),        family,      rows, LANES, most, WIDE_INDEX_UNIT, false,         \
-        WIDE_SHARES(family, rows), sweep_##name}
+        &TW_SYMBOL(tw_set),        family, rows, LANES,       most, WIDE_INDEX_UNIT, false,        \
+        WIDE_SHARES(family, rows), 0,      side, sweep_##name}
 
 /* Eight sums in flight cover the latency of two FMA pipes. The fewer the rows, the fewer loads go
  * to indices and values; the narrower the strip, the more of its rows fit in L1. */
-WIDE(sparse_1, TW_SPARSE, 1, 8);
-WIDE(sparse_2, TW_SPARSE, 2, 4);
-WIDE(sparse_2_wide, TW_SPARSE, 2, VECTOR_REGISTERS < 32 ? 6 : 8);
-WIDE(sparse_4, TW_SPARSE, 4, 2);
-WIDE(sparse_8, TW_SPARSE, 8, 1);
-WIDE(direct, TW_DIRECT, 1, VECTOR_REGISTERS / 2);
+WIDE(sparse_1, TW_SPARSE, 1, 8, 0);
+WIDE(sparse_2, TW_SPARSE, 2, 4, 0);
+WIDE(sparse_2_wide, TW_SPARSE, 2, VECTOR_REGISTERS < 32 ? 6 : 8, 0);
+WIDE(sparse_4, TW_SPARSE, 4, 2, 0);
+WIDE(sparse_8, TW_SPARSE, 8, 1, 0);
+WIDE(direct, TW_DIRECT, 1, VECTOR_REGISTERS / 2, 0);
 
 /* Three quarters of the registers hold sums, which leaves a row of B and a value. */
-WIDE(dense, TW_DENSE, 6, VECTOR_REGISTERS / 8);
+WIDE(dense, TW_DENSE, 6, VECTOR_REGISTERS / 8, 0);
+WIDE(blocks_4, TW_DENSE, 4, VECTOR_REGISTERS * 3 / 16, 4);
+#if VECTOR_REGISTERS >= 32
+WIDE(blocks_8, TW_DENSE, 8, 3, 8);
+#endif
 
-static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE, TALL_ROWS, 1,         TALL_COLUMNS,
-                               sizeof(real),       true,     false,     tall_sweep};
+static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE, TALL_ROWS, 1, TALL_COLUMNS,
+                               sizeof(real),       true,     false,     0, 0,
+                               tall_sweep};
 
 #if VECTOR_BYTES <= 32
 /* A kernel for panels of `width` columns, which put several rows in a vector. */
@@ -58,8 +64,9 @@ static const tw_kernel tall = {&TW_SYMBOL(tw_set), TW_DENSE, TALL_ROWS, 1,      
     static void sweep_##name(const tw_sweep *sweep) {                                              \
         piece_sweep(sweep, width);                                                                 \
     }                                                                                              \
-    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE, PIECE_ROWS, width,       1,      \
-                                   sizeof(real),       true,      false,      sweep_##name}
+    static const tw_kernel name = {&TW_SYMBOL(tw_set), TW_SPARSE, PIECE_ROWS, width, 1,            \
+                                   sizeof(real),       true,      false,      0,     0,            \
+                                   sweep_##name}
 
 PIECES(pieces_1, 1);
 #if LANES > 2
@@ -70,19 +77,37 @@ PIECES(pieces_4, 4);
 #endif
 #endif
 
-static const tw_kernel *const kernels[] = {&sparse_1, &sparse_2, &sparse_2_wide, &sparse_4,
-                                           &sparse_8, &direct,   &dense,         &tall,
+#ifdef VECTOR_HAS_PICK
+#define WINDOW(name, vectors)                                                                      \
+    static void sweep_##name(const tw_sweep *sweep) {                                              \
+        window_sweep(sweep, vectors);                                                              \
+    }                                                                                              \
+    static const tw_kernel name = {                                                                \
+        &TW_SYMBOL(tw_set), TW_WINDOW, LANES,       1, 1, sizeof(real), true, false,               \
+        (vectors)*LANES,    0,         sweep_##name}
+
+WINDOW(window_2, 2);
+WINDOW(window_4, 4);
+#endif
+
+static const tw_kernel *const kernels[] = {
+    &sparse_1, &sparse_2, &sparse_2_wide, &sparse_4, &sparse_8, &direct, &dense, &tall, &blocks_4,
+#if VECTOR_REGISTERS >= 32
+    &blocks_8,
+#endif
+#ifdef VECTOR_HAS_PICK
+    &window_2, &window_4,
+#endif
 #if VECTOR_BYTES <= 32
-                                           &pieces_1,
+    &pieces_1,
 #if LANES > 2
-                                           &pieces_2,
+    &pieces_2,
 #endif
 #if LANES > 4
-                                           &pieces_4,
+    &pieces_4,
 #endif
 #endif
-                                           NULL};
+    NULL};
 
-const tw_kernel_set TW_SYMBOL(tw_set) = {
-    TW_SIMD_ISA, TW_BY_TYPE(TW_F32, TW_F64), kernels, pack, all_finite, store, careful_sweep,
-    folds};
+const tw_kernel_set TW_SYMBOL(tw_set) = {TW_SIMD_ISA, REAL_DTYPE, kernels,       pack,
+                                         all_finite,  store,      careful_sweep, folds};

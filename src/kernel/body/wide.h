@@ -49,7 +49,7 @@ TW_INLINE void wide_prefetch(const char *row, int vectors) {
 TW_INLINE void wide_start(const wide_strip *s, wide_shape shape, const uint16_t *rows,
                           wide_tile sums) {
     TW_UNROLLED_FOR (r, shape.rows) {
-        if (shape.family != TW_DIRECT && s->from && (r == 0 || rows[r] != TW_NO_ROW)) {
+        if (s->from && (r == 0 || rows[r] != TW_NO_ROW)) {
             const char *from = s->from + rows[r] * s->from_row;
             TW_SETTLE(from);
             TW_UNROLLED_FOR (v, shape.vectors)

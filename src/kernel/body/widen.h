@@ -1,5 +1,5 @@
-/* Elements of any type and stride, as a contiguous row of terms. The compiler vectorises these
- * loops. */
+/* Elements of any type and stride to a contiguous row of terms, and a row of sums back to any float
+ * type. The compiler vectorises these loops. */
 #ifndef TW_KERNEL_BODY_WIDEN_H
 #define TW_KERNEL_BODY_WIDEN_H
 
@@ -38,8 +38,15 @@ TW_INLINE void widen_from(const char *from, tw_dtype given, int64_t size, int64_
         widen_each(from, given, stride, count, wanted, to);
 }
 
+#define REAL_DTYPE TW_BY_TYPE(TW_F32, TW_F64)
+
 TW_INLINE void widen(const char *from, tw_dtype given, int64_t stride, int64_t count,
                      tw_dtype wanted, char *to) {
+#ifdef VECTOR_HAS_F16
+    for (; given == TW_F16 && wanted == TW_F32 && stride == 2 && count >= LANES;
+         count -= LANES, from += VECTOR_BYTES / 2, to += VECTOR_BYTES)
+        vec_store(to, vec_load_f16(from));
+#endif
     switch (given) {
     case TW_F32: widen_from(from, TW_F32, 4, stride, count, wanted, to); break;
     case TW_F64: widen_from(from, TW_F64, 8, stride, count, wanted, to); break;
@@ -49,6 +56,36 @@ TW_INLINE void widen(const char *from, tw_dtype given, int64_t stride, int64_t c
     case TW_I64: widen_from(from, TW_I64, 8, stride, count, wanted, to); break;
     case TW_BOOL: widen_from(from, TW_BOOL, 1, stride, count, wanted, to); break;
     }
+}
+
+static void widen_to_reals(const char *from, tw_dtype given, int64_t stride, int64_t count,
+                           char *to) {
+    widen(from, given, stride, count, REAL_DTYPE, to);
+}
+
+/* To nearest, and to even on a tie. A NaN keeps a bit of its fraction. */
+TW_INLINE uint16_t bf16_of(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (uint16_t)((x == x ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) >> 16);
+}
+
+static void round_reals(const char *restrict from, int64_t count, char *restrict to,
+                        tw_dtype wanted, int64_t stride) {
+    const real *x = (const real *)from;
+    int64_t i = 0;
+#ifdef VECTOR_HAS_F16
+    for (; wanted == TW_F16 && stride == 2 && i + LANES <= count; i += LANES)
+        vec_store_f16(to + 2 * i, vec_load(&x[i]));
+#endif
+    if (REAL_DTYPE == TW_F32 && wanted == TW_BF16 && stride == 2)
+        for (; i < count; i++)
+            memcpy(to + 2 * i, &(uint16_t){bf16_of((float)x[i])}, 2);
+    else if (wanted == REAL_DTYPE && stride == REAL_BYTES)
+        memcpy(to, from, (size_t)(count * REAL_BYTES));
+    else
+        for (; i < count; i++)
+            tw_set_real(to + i * stride, wanted, 0, x[i]);
 }
 
 #endif

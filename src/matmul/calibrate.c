@@ -1,0 +1,231 @@
+/* Fits the host's costs to the clock. Generated layers, graphs and meshes are each cut in several
+ * ways and timed. The costs are then moved, one at a time and in ever smaller steps, towards the
+ * least error in the logarithm of the time. A weak pull keeps each near its typical value, since
+ * the samples say little about some.
+ *
+ * A machine's speed drifts, but one trial's plans are timed together. So most of the error that a
+ * trial's plans share is forgiven: it is their ranking that steers the search. */
+#include "base/clock.h"
+#include "matmul/measure.h"
+#include "matmul/panels.h"
+#include "matmul/planner.h"
+
+enum { PLANS_A_TRIAL = 8, FEWEST_TRIALS = 2, MOST_PARAMETERS = TW_CORE_COSTS + TW_MOST_LEVELS + 1 };
+
+static const double SLACK = 1.8; /* dearer candidates are never chosen, and need no fit */
+static const double SHARED_ERROR_WEIGHT = 0.25, PULL = 0.08;
+static const double FIRST_STEP = 0.5, LAST_STEP = 0.02; /* in a cost's logarithm */
+static const double TIMING_SHARE = 0.8;
+
+typedef struct {
+    tw_choice choice;
+    tw_work work; /* of its slowest part */
+    double seconds;
+} sample;
+
+typedef struct {
+    tw_pattern *pattern;
+    tw_survey survey;
+    tw_matmul_problem problem;
+    int count;
+    sample samples[PLANS_A_TRIAL];
+} trial;
+
+typedef unsigned short generator[3];
+
+static double between(generator random, double least, double most) {
+    return least * pow(most / least, erand48(random));
+}
+
+/* Each row names columns at random within `reach` of the diagonal. */
+static tw_pattern *generate(generator random, int64_t rows, int64_t columns, double length,
+                            int64_t reach) {
+    tw_pattern *pattern = tw_pattern_create(rows, columns, (int64_t)(2 * length * (double)rows));
+    int64_t count = 0;
+    for (int64_t row = 0; pattern && row < rows; row++) {
+        const int64_t middle = row * columns / rows, first = tw_max(0, middle - reach);
+        const int64_t end = tw_min(columns, middle + reach);
+        const double density =
+            fmin(0.99, length * between(random, 0.6, 1.6) / (double)(end - first));
+        for (int64_t column = first - 1;;) {
+            column += 1 + (int64_t)(log1p(-erand48(random)) / log1p(-density));
+            if (column >= end || count == pattern->entries)
+                break;
+            pattern->indices[count++] = (int32_t)column;
+        }
+        pattern->pointers[row + 1] = count;
+    }
+    if (pattern)
+        pattern->entries = count;
+    return pattern;
+}
+
+/* Three layers for each graph or mesh. */
+static tw_status pose(generator random, int64_t number, trial *t) {
+    static const int64_t widths[] = {256, 128, 1, 256, 4, 128, 13, 49, 256},
+                         graph_widths[] = {128, 32, 64, 256};
+    const bool graph = number % 4 == 3;
+    const int64_t m = (int64_t)(graph ? between(random, 2e3, 3e4) : between(random, 64, 3000));
+    const int64_t k = graph ? m : (int64_t)between(random, 128, fmin(4608, 2e6 / (double)m));
+    const double length =
+        graph ? between(random, 4, 6e5 / (double)m) : (double)k * between(random, 0.015, 0.6);
+    const int64_t n = graph ? graph_widths[number / 4 % 4] : widths[number % TW_COUNT_OF(widths)];
+    const tw_dtype dtype = n == 32 ? TW_F64 : TW_F32;
+    const tw_order order = !graph && n == 128 ? TW_BY_COLUMNS : TW_BY_ROWS;
+    t->problem = (tw_matmul_problem){m, k, n, 1, dtype, dtype, dtype, TW_LEFT, order, order};
+    t->pattern = generate(random, m, k, length,
+                          graph && number % 3 ? (int64_t)between(random, length, 3e3) : k);
+    return t->pattern ? TW_OK : TW_ERROR_MEMORY;
+}
+
+static double cycles_of(const tw_matmul_model *model, const tw_choice *choice,
+                        const tw_work *work) {
+    const tw_matmul_task task = {choice, work, tw_widest_slice(choice, model->problem), true};
+    const tw_breakdown multiplying = tw_price_multiplying(model, &task, INFINITY);
+    const tw_breakdown adding = tw_price_adding(model, &task);
+    const double barriers = choice->n_split * choice->parts > 1 ? 1 + choice->straddle : 0;
+    return (double)choice->passes *
+           (tw_total(tw_cycles_of(&multiplying)) + tw_total(tw_cycles_of(&adding)) +
+            barriers * model->target->barrier_cycles);
+}
+
+static sample sample_of(const tw_matmul_model *model, const tw_layout *layout, double seconds) {
+    sample s = {layout->choice, tw_count_work(layout, 0), seconds};
+    for (int64_t part = 1; part < layout->choice.parts; part++) {
+        const tw_work work = tw_count_work(layout, part);
+        if (cycles_of(model, &s.choice, &work) > cycles_of(model, &s.choice, &s.work))
+            s.work = work;
+    }
+    return s;
+}
+
+/* The model's best, and others at random, with a leaning to the cheap. */
+static tw_status time_candidates(generator random, const tw_matmul_model *model,
+                                 const tw_matmul_key *key, const tw_array *candidates, trial *t) {
+    const tw_candidate *list = candidates->items;
+    int64_t worthy = 0;
+    while (worthy < candidates->count && list[worthy].cycles <= SLACK * list[0].cycles)
+        worthy++;
+    tw_matmul_schedule *schedules[PLANS_A_TRIAL];
+    double seconds[PLANS_A_TRIAL];
+    tw_status status = TW_OK;
+    for (int i = 0; status == TW_OK && i < tw_min(PLANS_A_TRIAL, worthy); i++) {
+        const int64_t pick = i ? (int64_t)((double)worthy * pow(erand48(random), 1.5)) : 0;
+        status = tw_draft_product(model, key, &list[pick].choice, &schedules[t->count]);
+        t->count += schedules[t->count] != NULL;
+    }
+    if (status == TW_OK && t->count)
+        status = tw_time_products(schedules, t->count, seconds);
+    for (int i = 0; i < t->count; i++) {
+        if (status == TW_OK)
+            t->samples[i] = sample_of(model, &schedules[i]->layout, seconds[i]);
+        tw_release(schedules[i]);
+    }
+    return status;
+}
+
+static tw_status run_trial(generator random, int64_t number, const tw_target *host, trial *t) {
+    TW_TRY(pose(random, number, t));
+    const tw_matmul_key key = {.problem = t->problem, .target = *host};
+    TW_TRY(tw_survey_for(t->pattern, &key, &t->survey));
+    const tw_matmul_model model = {&t->problem, &t->survey, host, INFINITY};
+    tw_array candidates = {0};
+    tw_status status =
+        tw_find_candidates(&(tw_search){&model, &key.pins, INFINITY, 0, SLACK}, &candidates);
+    if (status == TW_OK)
+        status = time_candidates(random, &model, &key, &candidates, t);
+    free(candidates.items);
+    return status;
+}
+
+/* Prices need only the counts, and many trials would fill the memory. */
+static void drop_arrays(trial *t) {
+    tw_clear_survey(&t->survey);
+    t->survey.mask = NULL;
+    if (t->pattern) {
+        free(t->pattern->indices);
+        t->pattern->indices = NULL;
+    }
+}
+
+static tw_status add_trial(generator random, const tw_target *host, tw_array *trials) {
+    trial *t = tw_array_extend(trials, 1, sizeof *t);
+    if (!t)
+        return TW_ERROR_MEMORY;
+    *t = (trial){0};
+    const tw_status status = run_trial(random, trials->count - 1, host, t);
+    drop_arrays(t);
+    return status;
+}
+
+/* Squares for small errors, and less for the outliers that a busy machine makes. */
+static double penalty(double error) {
+    return 0.04 * log1p(error * error / 0.04);
+}
+
+static double misfit(const tw_target *target, const tw_array *trials) {
+    double sum = 0;
+    for (const trial *t = trials->items; t < (const trial *)trials->items + trials->count; t++) {
+        const tw_matmul_model model = {&t->problem, &t->survey, target, INFINITY};
+        double errors[PLANS_A_TRIAL], mean = 0;
+        for (int i = 0; i < t->count; i++) {
+            const sample *s = &t->samples[i];
+            errors[i] = log(cycles_of(&model, &s->choice, &s->work) / target->hertz / s->seconds);
+            mean += errors[i] / t->count;
+        }
+        for (int i = 0; i < t->count; i++)
+            sum += penalty(errors[i] - mean) + SHARED_ERROR_WEIGHT * penalty(mean);
+    }
+    for (int l = 1; l < target->levels; l++)
+        if (target->level[l].rate > target->level[l - 1].rate)
+            return INFINITY;
+    return sum;
+}
+
+static void fit(tw_target *target, const tw_array *trials) {
+    double *parameters[MOST_PARAMETERS] = {&target->hertz, &target->barrier_cycles};
+    double moved[MOST_PARAMETERS] = {0}, least = misfit(target, trials);
+    int count = 2;
+    for (int l = 1; l < target->levels; l++)
+        parameters[count++] = &target->level[l].rate;
+    for (int i = 0; i < TW_CORE_COSTS; i++)
+        parameters[count++] = &target->core[i];
+    for (double step = FIRST_STEP; step > LAST_STEP;) {
+        int moves = 0;
+        for (int i = 0; i < 2 * count; i++) {
+            const double before = *parameters[i / 2], move = i % 2 ? -step : step;
+            const double pull = i < 2 ? 0 : PULL * move * (2 * moved[i / 2] + move);
+            *parameters[i / 2] *= exp(move);
+            const double now = misfit(target, trials);
+            if (now + pull < least - 1e-3) {
+                least = now;
+                moved[i / 2] += move;
+                moves++;
+            } else {
+                *parameters[i / 2] = before;
+            }
+        }
+        step /= moves > 1 ? 1 : 2;
+    }
+}
+
+tw_status tw_calibrate(double seconds, tw_target **out) {
+    TW_REQUIRE(out);
+    if (!(seconds >= 0 && seconds <= TW_MAX_CALIBRATION_SECONDS))
+        return TW_FAIL(TW_ERROR_VALUE, "seconds is %g, outside 0 to %d", seconds,
+                       TW_MAX_CALIBRATION_SECONDS);
+    tw_target target;
+    TW_TRY(tw_detect_host(&target));
+    generator random = {1, 2, 3};
+    tw_array trials = {0};
+    tw_status status = TW_OK;
+    for (const double end = tw_seconds() + TIMING_SHARE * seconds;
+         status == TW_OK && (trials.count < FEWEST_TRIALS || tw_seconds() < end);)
+        status = add_trial(random, &target, &trials);
+    if (status == TW_OK)
+        fit(&target, &trials);
+    for (trial *t = trials.items; t < (trial *)trials.items + trials.count; t++)
+        tw_release(t->pattern);
+    free(trials.items);
+    return status == TW_OK ? tw_give_target(&target, out) : status;
+}

@@ -1,0 +1,248 @@
+/* On a core, a task costs its instructions plus its traffic. Instructions are counted by kind. A
+ * byte is priced by the level that it comes from, which follows from how many bytes pass between
+ * two uses of it. The prices themselves are the target's: see target/core.h. */
+#include "matmul/cost.h"
+
+/* One part's work on one slice, with the sizes that the terms need. */
+typedef struct {
+    const tw_matmul_model *model;
+    const double *price;
+    const tw_choice *choice;
+    const tw_work *work;
+    double element, vector;     /* bytes */
+    double strips, panels;      /* in the slice */
+    double visits;              /* to A's stream */
+    double strip, panel, slice; /* the bytes in a row of each */
+    double vectors;             /* in a row of a strip, weighted by their width */
+    double band, block;         /* rows of B, and of sums */
+    double fetches;             /* of rows of B, for each strip */
+    double stream, footprint;   /* bytes of A, and of all that the task touches */
+    double far;                 /* the cycles of a byte that is used once */
+} task;
+
+/* What a byte from level `l` costs more than one from the level before. */
+static double surcharge(const tw_target *target, int l) {
+    return 1 / target->level[l].rate - 1 / target->level[l - 1].rate;
+}
+
+/* For a byte that is used again after `distance` bytes. No cache forgets all at once. */
+static double byte_cycles(const task *t, double distance) {
+    const tw_target *target = t->model->target;
+    double cycles = 0;
+    for (int l = 1; l < target->levels; l++) {
+        const double ratio =
+            distance / (1 + t->price[TW_USABLE] * (double)target->level[l - 1].bytes);
+        cycles += surcharge(target, l) * (1 - 1 / (1 + ratio * ratio * ratio));
+    }
+    return cycles;
+}
+
+static bool converts(const task *t, tw_dtype dtype) {
+    return dtype != t->choice->kernel->set->dtype;
+}
+
+static bool stored_by_kernel(const task *t) {
+    const tw_matmul_problem *problem = t->model->problem;
+    return problem->c_order == TW_BY_ROWS && !t->choice->kernel->narrow && !t->choice->straddle &&
+           !converts(t, problem->output);
+}
+
+static double step_instructions(const task *t) {
+    const tw_kernel *kernel = t->choice->kernel;
+    const double *price = t->price;
+    const double values = t->work->steps * kernel->rows, fmas = values * t->vectors * price[TW_FMA];
+    if (kernel->family == TW_WINDOW)
+        return t->work->steps * (price[TW_WINDOW_STEP] * t->visits / t->strips +
+                                 price[TW_WINDOW_VECTOR] * kernel->window / kernel->rows);
+    if (kernel->narrow && kernel->family == TW_SPARSE)
+        return fmas + values * price[TW_GATHERED_PIECE];
+    if (kernel->narrow) {
+        const double columns = t->strip / t->element;
+        return fmas + values * t->vectors / columns * price[TW_VECTOR_LOAD] +
+               t->fetches * columns * price[TW_SCALAR_LOAD];
+    }
+    const bool ragged = t->model->problem->n % kernel->unit;
+    const double load = price[TW_VECTOR_LOAD] +
+                        (t->choice->packed ? 0 : price[ragged ? TW_SPLIT_LOAD : TW_IN_PLACE_LOAD]);
+    return fmas + t->fetches * t->vectors * load +
+           (t->fetches + values) / 2 * price[TW_SCALAR_LOAD];
+}
+
+static double sweep_instructions(const task *t) {
+    const tw_kernel *kernel = t->choice->kernel;
+    const double *price = t->price, across = t->strips / t->visits;
+    const double row = kernel->narrow ? price[TW_NARROW_ROW] + price[TW_NARROW_ELEMENT] * across *
+                                                                   t->strip / t->element
+                                      : price[TW_WIDE_ROW] + price[TW_SUM_VECTOR] * t->vectors;
+    const double group = (1 + kernel->sharing) * price[TW_LOOP_END] + kernel->rows * row;
+    const double waiting = kernel->window ? 0 : t->work->steps * price[TW_FMA_LATENCY];
+    return t->strips * fmax(step_instructions(t), waiting) +
+           t->visits * (t->work->groups * group + t->work->sweeps * price[TW_SWEEP]);
+}
+
+/* For each fetch of a row of B, but for the first one of a row that is read in place. */
+static double fetch_cycles(const task *t) {
+    const tw_choice *choice = t->choice;
+    const tw_profile *profile = &t->model->survey->entries;
+    const tw_target *target = t->model->target;
+    const bool in_order = tw_padding_meets_data(choice->kernel);
+    double room = t->strip * t->strips / t->visits, first_uses = 0, cycles = 0;
+    if (!choice->packed) {
+        /* Rows that lie a power of two apart use only some of a cache's sets. */
+        const int64_t b_row = t->model->problem->n * tw_element_bytes(choice);
+        room = fmax(room, (double)(b_row & -b_row));
+        first_uses = (double)profile->used / fmax((double)profile->pattern->entries, 1);
+    }
+    for (int l = 1; l < target->levels; l++) {
+        const double rows = t->price[TW_USABLE] * (double)target->level[l - 1].bytes / room;
+        if (t->band <= rows)
+            break;
+        const double misses =
+            in_order
+                ? (l > 1 ? 1 : t->price[TW_READ_IN_ORDER])
+                : tw_expected_misses(profile, rows * (double)(choice->bands * choice->k_split));
+        cycles += fmax(misses - first_uses, 0) * surcharge(target, l);
+    }
+    if (in_order)
+        return cycles * (choice->kernel->window ? TW_CACHE_LINE : t->strip);
+    return cycles *
+           (fmax(t->strip, TW_CACHE_LINE) + (choice->packed ? 0 : 2 * t->price[TW_RUN_START]));
+}
+
+/* B's rows, and the sums between bands. */
+static double sweep_traffic(const task *t) {
+    const double of_sweep = t->stream / fmax(t->work->sweeps, 1);
+    double sums = 0;
+    if (t->choice->bands > 1 || !stored_by_kernel(t))
+        sums = t->work->groups * t->choice->kernel->rows * t->strip *
+               byte_cycles(t, of_sweep + (t->block + t->band) * t->panel);
+    return t->strips * (t->fetches * fetch_cycles(t) + t->price[TW_SUMMED] * sums);
+}
+
+static double stream_traffic(const task *t) {
+    const double of_sweep = t->stream / fmax(t->work->sweeps, 1);
+    double cycles = t->far;
+    if (t->panels > 1)
+        cycles +=
+            (t->panels - 1) * byte_cycles(t, t->stream + (t->footprint - t->stream) / t->panels);
+    if (t->visits > t->panels)
+        cycles +=
+            (t->visits - t->panels) * byte_cycles(t, of_sweep + (t->block + t->band) * t->strip);
+    return t->price[TW_STREAMED] * t->stream * cycles;
+}
+
+/* For copying `rows` rows of the slice between one of the caller's arrays and scratch. */
+static double copy_instructions(const task *t, tw_order order, tw_dtype dtype, double rows) {
+    const double *price = t->price, vectors = ceil(t->strip / t->vector);
+    const double n = (double)t->model->problem->n, width = t->strip / t->element;
+    const bool one_run = t->strip < TW_CACHE_LINE && width == n;
+    double row = one_run && order == TW_BY_ROWS ? t->strip / t->vector * price[TW_MOVED_VECTOR]
+                 : width == 1                   ? price[TW_SCALAR_LOAD]
+                 : order == TW_SCATTERED  ? width * price[TW_SCALAR_LOAD] + price[TW_MOVED_ROW]
+                 : order == TW_BY_COLUMNS ? vectors * price[TW_TURNED_VECTOR]
+                                          : vectors * price[TW_MOVED_VECTOR] + price[TW_MOVED_ROW];
+    if (converts(t, dtype))
+        row += vectors * price[TW_VECTOR_LOAD] + (order == TW_BY_COLUMNS ? 0 : price[TW_MOVED_ROW]);
+    return rows * t->strips * row;
+}
+
+/* For `rows` rows of the slice, `at_once` at a time, in one of the caller's arrays of `all` rows.
+ */
+static double far_traffic(const task *t, tw_order order, tw_dtype dtype, double rows,
+                          double at_once, int64_t all) {
+    const double size = (double)tw_dtype_size(dtype);
+    const double run = (order == TW_BY_ROWS ? t->panel / t->element : fmax(at_once, 1)) * size;
+    const double line = (double)(order == TW_BY_ROWS ? t->model->problem->n : all) * size;
+    return rows * t->slice / t->element * size * t->far *
+           (run < line ? 1 + t->price[TW_RUN_START] / run : 1);
+}
+
+static double placing(const task *t) {
+    const tw_matmul_problem *p = t->model->problem;
+    const tw_work *work = t->work;
+    const tw_order order = work->slots > work->rows / 2 ? TW_BY_ROWS : p->c_order;
+    double cycles =
+        t->price[TW_WRITTEN] * far_traffic(t, order, p->output, work->rows, t->block, p->m);
+    if (!stored_by_kernel(t))
+        cycles += copy_instructions(t, order, p->output, work->rows);
+    return cycles + work->slots * t->panels * t->price[TW_LISTED_ROW];
+}
+
+static double packing(const task *t) {
+    const tw_matmul_problem *p = t->model->problem;
+    const double rows = t->work->packed_rows;
+    if (!t->choice->packed)
+        return t->price[TW_READ_IN_PLACE] * far_traffic(t, TW_BY_ROWS, p->input, t->band, 0, 0);
+    return copy_instructions(t, p->b_order, p->input, rows) +
+           far_traffic(t, p->b_order, p->input, rows, t->band, p->k) +
+           rows * t->slice * byte_cycles(t, t->band * t->panel);
+}
+
+tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task *given,
+                              double limit) {
+    const tw_choice *choice = given->choice;
+    const tw_work *work = given->work;
+    const tw_kernel *kernel = choice->kernel;
+    /* A slice of a batch is some items, or a piece of one. */
+    const int64_t columns = tw_min(given->columns, model->problem->n);
+    const double items = (double)given->columns / (double)columns, bands = (double)choice->bands;
+    const double strips = (double)tw_ceil_div(columns, choice->strip);
+    task t = {.model = model,
+              .price = model->target->core,
+              .choice = choice,
+              .work = work,
+              .element = (double)tw_element_bytes(choice),
+              .vector = tw_isa_vector_bytes(kernel->set->isa),
+              .strips = items * strips,
+              .panels = items * (double)tw_ceil_div(columns, choice->panel),
+              .band = work->used / bands,
+              .block = work->rows / fmax(work->sweeps / bands, 1),
+              .fetches = work->steps * (tw_padding_meets_data(kernel) ? 1 : kernel->rows) -
+                         work->shared_steps,
+              .stream = tw_stream_bytes(choice, work)};
+    t.visits = kernel->window ? fmax(t.panels, items * ceil(strips / TW_WINDOW_COLUMNS)) : t.strips;
+    t.slice = (double)given->columns * t.element;
+    t.strip = (double)tw_round_up(columns, kernel->unit) * t.element / strips;
+    t.panel = t.strip * t.strips / t.panels;
+    t.vectors = t.strip / t.vector *
+                (t.vector < tw_isa_vector_bytes(model->target->isa) ? t.price[TW_HALF_VECTOR] : 1);
+    const double instructions = sweep_instructions(&t);
+    if (instructions > limit || !tw_has_caches(model->target))
+        return (tw_breakdown){.kernel = instructions};
+    t.footprint = t.stream + (work->rows + work->used) * t.slice +
+                  ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
+    t.far = byte_cycles(&t, t.footprint);
+    return (tw_breakdown){.fetch_b = packing(&t),
+                          .fetch_values = stream_traffic(&t),
+                          .kernel = instructions + sweep_traffic(&t),
+                          .place = placing(&t)};
+}
+
+/* The bytes that one tile writes. */
+static double share_of_c(const tw_matmul_model *model, const tw_choice *choice) {
+    const tw_matmul_problem *p = model->problem;
+    return (double)p->m * (double)p->n * (double)p->batch * (double)tw_element_bytes(choice) /
+           (double)(choice->parts * choice->n_split);
+}
+
+static bool fills_half_of(const tw_matmul_model *model, int level, double bytes) {
+    return level < model->target->levels - 1 &&
+           2 * bytes > (double)model->target->level[level].bytes;
+}
+
+/* Neighbouring rows share columns, which the dense family needs. For the direct one they are also
+ * one run of C, which beats fewer mispredictions once C is out of the cache. */
+bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice) {
+    if (choice->kernel->family != TW_DIRECT)
+        return choice->kernel->family != TW_DENSE;
+    return choice->strip * tw_element_bytes(choice) <= TW_CACHE_LINE ||
+           !fills_half_of(model, 1, share_of_c(model, choice));
+}
+
+bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice) {
+    if (choice->kernel->family != TW_DIRECT)
+        return fills_half_of(model, 1, share_of_c(model, choice));
+    const double row = (double)model->problem->n * (double)tw_element_bytes(choice);
+    return fills_half_of(model, 2,
+                         (double)model->survey->entries.used * row / (double)choice->n_split);
+}

@@ -1,0 +1,43 @@
+#include "matmul/survey.h"
+
+#include "base/sizes.h"
+
+/* A few zeros that were dropped from dense blocks do not unmake them. */
+static const double NEARLY_FULL = 0.9;
+
+/* Ragged edges leave room for fewer entries in the average block. */
+static double most_blocks(const tw_pattern *pattern, int64_t side) {
+    const double height = (double)pattern->rows / (double)tw_ceil_div(pattern->rows, side);
+    const double width = (double)pattern->columns / (double)tw_ceil_div(pattern->columns, side);
+    return (double)pattern->entries / (NEARLY_FULL * height * width);
+}
+
+/* Blocks of one side are made of blocks of the side before, and most patterns fail at the first. */
+static tw_status detect(const tw_pattern *pattern, tw_survey *survey) {
+    for (int64_t side = 4; side <= tw_min(TW_MOST_SIDE, tw_min(pattern->rows, pattern->columns));
+         side *= 2) {
+        tw_pattern *mask;
+        TW_TRY(tw_mask_of(pattern, side, (int64_t)most_blocks(pattern, side), &mask));
+        if (!mask)
+            break;
+        tw_release(survey->mask);
+        survey->mask = mask;
+        survey->side = side;
+    }
+    return TW_OK;
+}
+
+tw_status tw_find_blocks(const tw_pattern *pattern, int64_t side, tw_survey *survey) {
+    survey->side = tw_max(side, 1);
+    if (side > 1)
+        TW_TRY(tw_mask_of(pattern, side, pattern->entries, &survey->mask));
+    else if (side == 0 && pattern->entries > 0)
+        TW_TRY(detect(pattern, survey));
+    return survey->mask ? tw_take_profile(survey->mask, &survey->of_mask) : TW_OK;
+}
+
+void tw_clear_survey(tw_survey *survey) {
+    tw_clear_profile(&survey->entries);
+    tw_clear_profile(&survey->of_mask);
+    tw_release(survey->mask);
+}
