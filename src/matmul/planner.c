@@ -140,11 +140,12 @@ static tw_status choose(planning *p, const tw_pattern *pattern) {
 
 tw_status tw_survey_for(const tw_pattern *pattern, const tw_matmul_key *key, tw_survey *survey) {
     TW_TRY(tw_find_blocks(pattern, key->pins.side, survey));
+    const tw_matmul_model model = {&key->problem, survey, &key->target, INFINITY};
     const tw_kernel *kernel;
     for (int i = 0; (kernel = tw_kernel_at(key->target.isa, tw_working_type(&key->problem), i));
          i++)
         if ((kernel->family == TW_DENSE || kernel->sharing) &&
-            tw_is_eligible(&key->pins, &key->target, survey->side, kernel))
+            tw_is_eligible(&model, &key->pins, kernel))
             tw_want_unions(&survey->entries, kernel->rows);
     return tw_take_profile(pattern, &survey->entries);
 }

@@ -14,7 +14,8 @@ enum {
     BLOCK_HALVINGS = 2,
     LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
     UNCACHED_BLOCK_ROWS = 4096,
-    MOST_K_SPLIT = 256
+    MOST_K_SPLIT = 256,
+MOST_NARROW_COLUMNS = 48 /* beyond, whole vectors waste too little to be beaten */
 };
 
 /* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
@@ -26,7 +27,8 @@ typedef struct {
     const tw_target *target;
     bool cached;
     bool in_turn; /* whether a tile may take several bands */
-    int kernel;   /* at hand */
+    int kernel; /* at hand, */
+    tw_work hand; /* and what its parts are dealt */
     tw_array *candidates;
     double least_cycles;
     bool out_of_memory;
@@ -45,7 +47,7 @@ static void keep(search *s, tw_candidate candidate, const tw_work *work) {
 /* False if the instructions alone are hopeless, as they then are with more bands. */
 static bool consider(search *s, tw_choice choice) {
     const tw_matmul_model *model = s->given.model;
-    const tw_work work = tw_estimate_work(model->survey, &choice);
+    const tw_work work = tw_estimate_work(model->survey, &choice, s->hand);
     if (tw_stream_bytes(&choice, &work) * (double)choice.parts > s->given.most_plan_bytes &&
         choice.kernel->family != TW_DIRECT)
         return true;
@@ -130,6 +132,7 @@ static void try_panels(search *s, tw_choice choice) {
     const int64_t grains = batch * tw_ceil_div(n, choice.grain);
     if (slices > grains || choice.passes * choice.n_split * choice.parts > TW_MOST_TASKS)
         return;
+    s->hand = tw_estimate_hand(s->given.model->survey, &choice);
     int64_t across =
         tw_ceil_div(tw_min(n, tw_ceil_div(grains, slices) * choice.grain), kernel->unit);
     if (pinned)
@@ -201,13 +204,14 @@ static void try_splits(search *s, const tw_kernel *kernel, bool straddle) {
 }
 
 /* Where the target's own figures price the work, any kernel may stand in for the tile's. */
-bool tw_is_eligible(const tw_pins *pins, const tw_target *target, int64_t side,
-                    const tw_kernel *kernel) {
+bool tw_is_eligible(const tw_matmul_model *model, const tw_pins *pins, const tw_kernel *kernel) {
     if (*pins->kernel.text)
         return tw_is_pinned_kernel(pins, kernel);
-    if (!tw_is_core(target))
-        return kernel->family == TW_DIRECT && kernel->set->isa == target->isa;
-    return kernel->side <= side;
+    if (!tw_is_core(model->target))
+        return kernel->family == TW_DIRECT && kernel->set->isa == model->target->isa;
+    const int64_t columns = model->problem->n / (tw_max(pins->n_split, 1) * tw_max(pins->passes, 1));
+    const bool needs_short_vectors = kernel->narrow || kernel->set->isa != model->target->isa;
+    return kernel->side <= model->survey->side && (!needs_short_vectors || columns <= MOST_NARROW_COLUMNS);
 }
 
 static void try_kernels(search *s) {
@@ -216,7 +220,7 @@ static void try_kernels(search *s) {
     for (int straddle = 0; straddle < 2; straddle++)
         for (s->kernel = 0; (kernel = tw_kernel_at(s->target->isa, dtype, s->kernel)); s->kernel++)
             if (!(s->given.banned >> s->kernel & 1) &&
-                tw_is_eligible(s->given.pins, s->target, s->given.model->survey->side, kernel))
+                tw_is_eligible(s->given.model, s->given.pins, kernel))
                 try_splits(s, kernel, straddle);
 }
 
@@ -257,8 +261,8 @@ static void sort_without_repeats(tw_array *candidates) {
 tw_status tw_find_candidates(const tw_search *given, tw_array *candidates) {
     const tw_target *target = given->model->target;
     const bool cached = tw_has_caches(target);
-    search s = {*given, given->model->problem, target, cached, cached, 0, candidates, INFINITY,
-                false};
+    search s = {.given = *given, .problem = given->model->problem, .target = target, .cached = cached,
+                .in_turn = cached, .candidates = candidates, .least_cycles = INFINITY};
     try_kernels(&s);
     /* Without caches each band has its own tiles, unless there are too few for that. */
     if (!cached && isinf(s.least_cycles)) {

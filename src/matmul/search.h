@@ -25,7 +25,6 @@ typedef struct {
 tw_status tw_find_candidates(const tw_search *search, tw_array *candidates);
 
 /* Whether such kernels are considered at all. */
-bool tw_is_eligible(const tw_pins *pins, const tw_target *target, int64_t side,
-                    const tw_kernel *kernel);
+bool tw_is_eligible(const tw_matmul_model *model, const tw_pins *pins, const tw_kernel *kernel);
 
 #endif

@@ -151,14 +151,17 @@ void tw_multiply_part(tw_tile *tile, const tw_share_of_product *share) {
         p.sweep.b_strip = choice->strip * call->b_column;
         p.careful = call->b_column != element;
     }
-    int64_t columns = 0;
+    /* A unit is a block of a panel. */
+    const int64_t blocks = p.part[1].first_block - p.part->first_block;
+    int64_t columns = 0, unit = tw_claim_unit(tile, -1), first_unit = 0;
     for (; tw_next_panel(choice, call, &p.panel); columns += p.panel.columns) {
         p.sweep.b = choice->packed ? p.packed : p.panel.b;
         p.sweep.columns = p.panel.columns;
         p.packed_band = -1;
         p.stream_bytes = 0;
-        for (int64_t i = p.part->first_block; i < p.part[1].first_block; i++)
-            multiply_block(&p, tw_block_at(layout, i));
+        for (; unit < first_unit + blocks; unit = tw_claim_unit(tile, unit))
+            multiply_block(&p, tw_block_at(layout, p.part->first_block + unit - first_unit));
+        first_unit += blocks;
     }
     if (tile->ledger && columns)
         note_room(tile, &p, columns);

@@ -37,8 +37,8 @@ static double rows_of_a_part(const tw_profile *profile, const tw_choice *choice)
     return fmin(mean + 1, widest_share(profile, choice));
 }
 
-/* What is dealt. Each of a part's entries stands for k_split of the pattern's. */
-static tw_work estimate_hand(const tw_survey *survey, const tw_choice *choice) {
+/* Each of a part's entries stands for k_split of the pattern's. */
+tw_work tw_estimate_hand(const tw_survey *survey, const tw_choice *choice) {
     const tw_profile *blocks = tw_blocks_of(survey);
     const tw_pattern *pattern = survey->entries.pattern;
     const double side = (double)survey->side, k_split = (double)choice->k_split;
@@ -62,10 +62,9 @@ static tw_work estimate_hand(const tw_survey *survey, const tw_choice *choice) {
     return work;
 }
 
-tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice) {
+tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice, tw_work work) {
     const tw_profile *profile = &survey->entries;
     const tw_kernel *kernel = choice->kernel;
-    tw_work work = estimate_hand(survey, choice);
     const double bands = (double)choice->bands, height = kernel->rows;
     const double entries = widest_share(profile, choice);
     const double share = entries / fmax((double)profile->pattern->entries, 1);

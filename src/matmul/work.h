@@ -14,8 +14,9 @@ typedef struct {
     double sums, terms, foreign;     /* in the second stage */
 } tw_work;
 
-/* Of a busy part. */
-tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice);
+/* Of a busy part: what it is dealt, which depends only on the parts and k_split, and then the rest. */
+tw_work tw_estimate_hand(const tw_survey *survey, const tw_choice *choice);
+tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice, tw_work hand);
 
 tw_work tw_count_work(const tw_layout *layout, int64_t part);
 

@@ -1,14 +1,22 @@
 /* Each thread takes an equal run of tiles, the same one in every stage and every call, so that what
- * a tile left in its core's caches is there the next time. A task's result does not depend on who
- * runs it. The calling thread provides all the scratch, so no worker can fail. */
+ * a tile left in its core's caches is there the next time. A thread that is early helps its
+ * neighbours, as cores are seldom equally fast. A task's result does not depend on who runs it. The calling thread provides all the scratch, so no worker can fail. */
 #include "plan/executor.h"
 
 #include "base/threads.h"
+
+/* More would cost a large team more in looking than it gains. */
+enum { NEIGHBOURS_HELPED = 3 };
+
+typedef struct {
+    _Alignas(2 * TW_CACHE_LINE) _Atomic int64_t count;
+} claims;
 
 typedef struct {
     const tw_schedule *schedule;
     const void *call;
     char *workspace;
+    claims *claims; /* of each task; NULL: no thread helps another */
 } job;
 
 /* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
@@ -29,7 +37,7 @@ static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stag
     return low;
 }
 
-/* The workspace holds the shared bytes, and then each thread's scratch. */
+/* The workspace holds the shared bytes, each thread's scratch, and then any claims. */
 static char *scratch_of(const job *j, int thread) {
     return j->workspace + tw_round_up(j->schedule->shared_bytes, TW_PAGE) +
            thread * scratch_stride(j->schedule);
@@ -63,7 +71,7 @@ static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *che
 
 static tw_status run_checked(const job *j, tw_check *check) {
     tw_ledger ledger = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
-    tw_tile tile = {j->schedule, j->call, j->workspace, scratch_of(j, 0), 0, &ledger};
+    tw_tile tile = {j->schedule, j->call, j->workspace, scratch_of(j, 0), 0, &ledger, NULL};
     tw_status status = ledger.writers ? TW_OK : TW_ERROR_MEMORY;
     check->exchange_bytes = check->peak_tile_bytes = 0;
     for (int64_t s = 0; status == TW_OK && s < j->schedule->stages.count; s++)
@@ -72,10 +80,23 @@ static tw_status run_checked(const job *j, tw_check *check) {
     return status;
 }
 
+static void work_and_help(const job *j, tw_tile *tile, int thread, int team) {
+    const int64_t tasks = j->schedule->tasks.count;
+    const int64_t end = tw_share(tasks, team, thread + 1) + tw_min(team - 1, NEIGHBOURS_HELPED);
+    for (int64_t i = tw_share(tasks, team, thread); i < end; i++) {
+        tile->claims = &j->claims[i % tasks].count;
+        run_task(tile, i % tasks);
+    }
+}
+
 static void work(void *context, int thread, int team) {
     const job *j = context;
     const tw_schedule *schedule = j->schedule;
-    tw_tile tile = {schedule, j->call, j->workspace, scratch_of(j, thread), 0, NULL};
+    tw_tile tile = {schedule, j->call, j->workspace, scratch_of(j, thread), 0, NULL, NULL};
+    if (j->claims) {
+        work_and_help(j, &tile, thread, team);
+        return;
+    }
     const int64_t first_tile = tw_share(schedule->tiles_used, team, thread);
     const int64_t end_tile = tw_share(schedule->tiles_used, team, thread + 1);
     for (int64_t s = 0; s < schedule->stages.count; s++) {
@@ -94,8 +115,12 @@ static int team_for(const tw_schedule *schedule, int limit) {
     return (int)tw_min(schedule->tiles_used, limit > 0 ? limit : tw_get_num_threads());
 }
 
+static int64_t claimed_tasks(const tw_schedule *schedule, int team) {
+    return schedule->divisible && team > 1 ? schedule->tasks.count : 0;
+}
+
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {
-    return (size_t)(tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
+    return (size_t)(claimed_tasks(schedule, team) * (int64_t)sizeof(claims) + tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
                     TW_PAGE);
 }
 
@@ -118,8 +143,13 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
     if (!workspace)
         return TW_ERROR_MEMORY;
     workspace += -(uintptr_t)workspace % TW_PAGE;
+    job j = {schedule, call, workspace, NULL};
     if (options.check)
-        return run_checked(&(job){schedule, call, workspace}, options.check);
-    tw_team_run(team, work, &(job){schedule, call, workspace});
+        return run_checked(&j, options.check);
+    for (int64_t task = 0; task < claimed_tasks(schedule, team); task++) {
+        j.claims = (claims *)scratch_of(&j, team);
+        atomic_init(&j.claims[task].count, 0);
+    }
+    tw_team_run(team, work, &j);
     return TW_OK;
 }

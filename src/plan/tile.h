@@ -4,6 +4,8 @@
 #ifndef TW_PLAN_TILE_H
 #define TW_PLAN_TILE_H
 
+#include <stdatomic.h>
+
 #include "base/sizes.h"
 
 typedef struct tw_schedule tw_schedule;
@@ -21,7 +23,14 @@ typedef struct {
     char *scratch;     /* on a page boundary; its contents do not last */
     int64_t taken;     /* of the scratch, by this task */
     tw_ledger *ledger; /* NULL unless the run is checked */
+    _Atomic int64_t *claims; /* of the task's units; NULL: they are all this thread's */
 } tw_tile;
+
+/* The task of a schedule that is `divisible` is a list of independent units, which other threads may
+ * help with. This gives the next one to do after `done` (-1 at first); it may be past the last. */
+static inline int64_t tw_claim_unit(const tw_tile *tile, int64_t done) {
+    return tile->claims ? atomic_fetch_add_explicit(tile->claims, 1, memory_order_relaxed) : done + 1;
+}
 
 /* Scratch is handed out in whole cache lines. */
 static inline int64_t tw_scratch_size(int64_t bytes) {

@@ -60,10 +60,12 @@ TW_INLINE void pack_pieces(const tw_packing p, int64_t bytes) {
 
 static void pack_strip(tw_packing p) {
     const int64_t row_bytes = p.strip * REAL_BYTES;
-    if (p.columns == p.strip && p.b_row == row_bytes &&
-        (p.b_column == REAL_BYTES || p.strip == 1) &&
-        p.rows[p.count - 1] - p.rows[0] == p.count - 1) {
+    const bool one_run = p.rows[p.count - 1] - p.rows[0] == p.count - 1;
+    if (one_run && p.columns == p.strip && p.b_row == row_bytes &&
+        (p.b_column == REAL_BYTES || p.strip == 1)) {
         memcpy(p.to, p.b + p.rows[0] * p.b_row, (size_t)(p.count * row_bytes));
+    } else if (one_run && p.strip == 1) {
+        widen_to_reals(p.b + p.rows[0] * p.b_row, REAL_DTYPE, p.b_row, p.count, p.to);
     } else if (p.strip == 1) {
         pack_pieces(p, REAL_BYTES);
     } else if (p.strip == 4 && p.columns == 4 && p.b_column == REAL_BYTES) {

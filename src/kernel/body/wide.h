@@ -83,7 +83,8 @@ TW_INLINE const char *wide_row(const wide_cursor *at, wide_shape shape, int i) {
                                                  ? index_of_two((const uint16_t *)at->indices, i)
                                                  : *(const uint16_t *)at->indices) *
                                         WIDE_INDEX_UNIT;
-    TW_SETTLE(row);
+    if (shape.vectors > 1)
+        TW_SETTLE(row);
     return row;
 }
 
@@ -100,6 +101,9 @@ TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
                               ? vec_load_part(row + v * VECTOR_BYTES, at->last_lanes)
                               : vec_load(row + v * VECTOR_BYTES);
         }
+        /* With one vector, it is the value that the FMA should take from memory. */
+        if (shape.vectors == 1)
+            of_b[0] = vec_keep(of_b[0]);
         TW_UNROLLED_FOR (v, shape.vectors)
             sums[r][v] = vec_fma(value, of_b[v], sums[r][v]);
     }
