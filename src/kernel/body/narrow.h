@@ -28,15 +28,24 @@ TW_INLINE void narrow_start(const tw_sweep *s, narrow_shape shape, const uint16_
     }
 }
 
+TW_INLINE void narrow_end_row(char *to, narrow_shape shape, int r, const real *tile) {
+    real piece[TALL_COLUMNS];
+    TW_UNROLLED_FOR (j, shape.width)
+        piece[j] = tile[r * shape.down + j * shape.across];
+    memcpy(to, piece, (size_t)shape.width * sizeof(real));
+}
+
 TW_INLINE void narrow_end(const tw_sweep *s, narrow_shape shape, const uint16_t *rows,
                           int64_t column, const real *tile) {
-    for (int r = 0; r < shape.rows && rows[r] != TW_NO_ROW; r++) {
-        real piece[TALL_COLUMNS];
-        TW_UNROLLED_FOR (j, shape.width)
-            piece[j] = tile[r * shape.down + j * shape.across];
-        memcpy(s->to + rows[r] * s->to_row + column * REAL_BYTES, piece,
-               (size_t)shape.width * sizeof(real));
+    char *const to = s->to + column * REAL_BYTES;
+    const int64_t to_row = s->to_row;
+    if (shape.rows <= 16 && rows[shape.rows - 1] != TW_NO_ROW) {
+        TW_UNROLLED_FOR (r, shape.rows)
+            narrow_end_row(to + rows[r] * to_row, shape, r, tile);
+        return;
     }
+    for (int r = 0; r < shape.rows && rows[r] != TW_NO_ROW; r++)
+        narrow_end_row(to + rows[r] * to_row, shape, r, tile);
 }
 
 #if VECTOR_BYTES <= 32

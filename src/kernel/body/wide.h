@@ -61,39 +61,62 @@ TW_INLINE void wide_start(const wide_strip *s, wide_shape shape, const uint16_t 
     }
 }
 
-/* Where a body stands in its stream, and what its steps need. */
+/* Where a body stands in its stream, and what its steps need. Instructions limit these kernels as
+ * much as loads do, so one count, of the bytes of indices read, finds both indices and values. */
 typedef struct {
-    const char *b, *indices;
-    const real *values;
+    const char *b, *indices, *values;
+    size_t read;
     int64_t b_row;
     int last_lanes;
 } wide_cursor;
 
-/* One load serves two rows, as loads are what limits the sparse kernels. */
-TW_INLINE uint32_t index_of_two(const uint16_t *indices, int i) {
+TW_INLINE size_t wide_index_bytes(wide_shape shape) {
+    return shape.family == TW_DIRECT ? 4 : shape.family == TW_DENSE ? 2 : 2 * (size_t)shape.rows;
+}
+
+/* An x86 address scales the count by at most 8, and loses its place in an FMA if it has one. */
+TW_INLINE bool wide_counts_values(wide_shape shape) {
+    return shape.family != TW_DENSE && shape.vectors > 1;
+}
+
+TW_INLINE vec wide_value(const wide_cursor *at, wide_shape shape, int r) {
+    const size_t scale = (size_t)shape.rows * sizeof(real) / wide_index_bytes(shape);
+    return vec_splat(((const real *)(at->values + (wide_counts_values(shape) ? at->read * scale : 0)))[r]);
+}
+
+TW_INLINE void wide_advance(wide_cursor *at, wide_shape shape) {
+    at->read += wide_index_bytes(shape);
+    TW_SETTLE(at->read);
+    if (!wide_counts_values(shape)) {
+        at->values += shape.rows * REAL_BYTES;
+        TW_SETTLE(at->values);
+    }
+}
+
+/* One load serves two rows. */
+TW_INLINE size_t wide_index(const wide_cursor *at, wide_shape shape, int i) {
+    const char *indices = at->indices + at->read;
+    if (shape.family == TW_DIRECT)
+        return ((const uint32_t *)indices)[i];
+    if (shape.family == TW_DENSE || shape.rows == 1)
+        return ((const uint16_t *)indices)[shape.family == TW_DENSE ? 0 : i];
     uint32_t two;
-    memcpy(&two, indices + i / 2 * 2, sizeof two);
+    memcpy(&two, indices + (size_t)i / 2 * sizeof two, sizeof two);
     return i % 2 == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) ? two & UINT16_MAX : two >> 16;
 }
 
 TW_INLINE const char *wide_row(const wide_cursor *at, wide_shape shape, int i) {
-    const char *row = shape.family == TW_DIRECT
-                          ? at->b + ((const uint32_t *)at->indices)[i] * at->b_row
-                          : at->b + (size_t)(shape.family == TW_SPARSE && shape.rows > 1
-                                                 ? index_of_two((const uint16_t *)at->indices, i)
-                                                 : *(const uint16_t *)at->indices) *
-                                        WIDE_INDEX_UNIT;
+    const int64_t unit = shape.family == TW_DIRECT ? at->b_row : WIDE_INDEX_UNIT;
+    const char *row = at->b + (int64_t)wide_index(at, shape, i) * unit;
     if (shape.vectors > 1)
         TW_SETTLE(row);
     return row;
 }
 
 TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
-    TW_SETTLE(at->values);
-    TW_SETTLE(at->indices);
     vec of_b[WIDE_MOST_VECTORS];
     TW_UNROLLED_FOR (r, shape.rows) {
-        vec value = vec_splat(at->values[r]);
+        const vec value = wide_value(at, shape, r);
         if (r == 0 || shape.family != TW_DENSE) {
             const char *row = wide_row(at, shape, r);
             TW_UNROLLED_FOR (v, shape.vectors)
@@ -107,25 +130,19 @@ TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
         TW_UNROLLED_FOR (v, shape.vectors)
             sums[r][v] = vec_fma(value, of_b[v], sums[r][v]);
     }
-    at->values += shape.rows;
-    at->indices += shape.family == TW_DIRECT  ? 4 * shape.rows
-                   : shape.family == TW_DENSE ? 2
-                                              : 2 * shape.rows;
+    wide_advance(at, shape);
 }
 
 /* Vector by vector, so that two rows of sums need only three more registers. */
 TW_INLINE void wide_shared_step(wide_cursor *at, wide_shape shape, wide_tile sums) {
-    TW_SETTLE(at->values);
-    TW_SETTLE(at->indices);
-    const vec first = vec_splat(at->values[0]), second = vec_splat(at->values[1]);
+    const vec first = wide_value(at, shape, 0), second = wide_value(at, shape, 1);
     const char *row = wide_row(at, shape, 0);
     TW_UNROLLED_FOR (v, shape.vectors) {
         vec of_b = vec_keep(vec_load(row + v * VECTOR_BYTES));
         sums[0][v] = vec_fma(first, of_b, sums[0][v]);
         sums[1][v] = vec_fma(second, of_b, sums[1][v]);
     }
-    at->values += 2;
-    at->indices += 2 * sizeof(uint16_t);
+    wide_advance(at, shape);
 }
 
 TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *rows,
@@ -147,9 +164,23 @@ TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *r
     }
 }
 
+TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, const tw_stream *stream, int64_t group,
+                          bool prefetch, wide_tile sums) {
+    const size_t end = at->read + stream->steps[group] * wide_index_bytes(shape);
+    if (WIDE_SHARES(shape.family, shape.rows))
+        for (const size_t own = at->read + stream->shared[group] * wide_index_bytes(shape); at->read < own;)
+            wide_shared_step(at, shape, sums);
+    while (shape.family == TW_DIRECT && prefetch && at->read < end) {
+        wide_prefetch(wide_row(at, shape, TW_STEPS_AHEAD), shape.vectors);
+        wide_step(at, shape, sums);
+    }
+    while (at->read < end)
+        wide_step(at, shape, sums);
+}
+
 TW_INLINE void wide_groups(const wide_strip *s, const tw_stream *stream, wide_shape shape) {
     const int groups_ahead = (WIDE_ROWS_AHEAD + shape.rows - 1) / shape.rows;
-    wide_cursor at = {s->b, stream->indices, stream->values, s->b_row, s->last_lanes};
+    wide_cursor at = {s->b, stream->indices, stream->values, 0, s->b_row, s->last_lanes};
     const uint16_t *rows = stream->rows;
     for (int64_t group = 0; group < stream->groups; group++, rows += shape.rows) {
         if (s->prefetch && group + groups_ahead < stream->groups - 1) {
@@ -159,18 +190,7 @@ TW_INLINE void wide_groups(const wide_strip *s, const tw_stream *stream, wide_sh
         }
         wide_tile sums;
         wide_start(s, shape, rows, sums);
-        const real *end = at.values + (size_t)stream->steps[group] * (size_t)shape.rows;
-        if (WIDE_SHARES(shape.family, shape.rows))
-            for (const real *own = at.values + 2 * (size_t)stream->shared[group]; at.values < own;)
-                wide_shared_step(&at, shape, sums);
-        if (shape.family == TW_DIRECT && s->prefetch) {
-            while (at.values < end) {
-                wide_prefetch(wide_row(&at, shape, TW_STEPS_AHEAD), shape.vectors);
-                wide_step(&at, shape, sums);
-            }
-        }
-        while (at.values < end)
-            wide_step(&at, shape, sums);
+        wide_steps(&at, shape, stream, group, s->prefetch, sums);
         wide_end(s, shape, rows, sums);
     }
 }
