@@ -1,11 +1,13 @@
 """One piece of work for every library, and how it came out."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 OURS = "tilewise"
+BURST_SECONDS = 0.01
 Call = Callable[[], object]
 
 rng = np.random.default_rng(0)
@@ -25,6 +27,16 @@ class Result(NamedTuple):
     unit: str
     peer: str  # the fastest
     speedup: float
+
+
+def burst(call: Call) -> float:
+    """The shortest of a few calls in a row: other work on the machine only ever adds time."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < BURST_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def normal(*shape: int, dtype: type = np.float32) -> np.ndarray:

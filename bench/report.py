@@ -10,7 +10,7 @@ from pathlib import Path
 import tilewise as tw
 from case import Result
 
-BEGIN, END = "<!-- bench/run.py writes from here -->", "<!-- to here -->"
+END = "<!-- to here -->"
 LEFT, WIDTH, TOP, ROW = 90, 600, 36, 44
 
 
@@ -73,10 +73,15 @@ def chart(suites: dict[str, list[Result]]) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
+def put(page: Path, script: str, text: str) -> None:
+    """Replaces the part of the page that is marked as the script's, or adds one at its end."""
+    begin = f"<!-- bench/{script} writes from here -->"
+    before, _, rest = (page.read_text() if page.exists() else "").partition(begin)
+    page.write_text(f"{before}{begin}\n{text}\n{END}{rest.partition(END)[2] or chr(10)}")
+
+
 def write(page: Path, suites: dict[str, list[Result]]) -> None:
-    """Replaces the marked part of the page, or adds one at its end."""
     picture = page.with_suffix(".svg")
-    before, _, rest = (page.read_text() if page.exists() else "").partition(BEGIN)
     figures = f"{machine()}.\n\n{table(suites)}\n\n![Speed-ups, case by case]({picture.name})"
     picture.write_text(chart(suites), encoding="utf-8")
-    page.write_text(f"{before}{BEGIN}\n{figures}\n{END}{rest.partition(END)[2] or chr(10)}")
+    put(page, "run.py", figures)

@@ -11,21 +11,10 @@ import numpy as np
 import products
 import reductions
 import report
-from case import OURS, Call, Case, Result
+from case import OURS, Case, Result, burst
 from matrices import generated, in_folder
 
 SUITES = products.SUITES | reductions.SUITES
-BURST_SECONDS = 0.01
-
-
-def burst(call: Call) -> float:
-    """The shortest of a few calls in a row: other work on the machine only ever adds time."""
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < BURST_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def measure(case: Case, rounds: int, pause: float) -> Result:

@@ -102,8 +102,11 @@ static double fetch_cycles(const task *t) {
                 ? (l > 1 ? 1 : t->price[TW_READ_IN_ORDER])
                 : tw_expected_misses(profile, rows * (double)(choice->bands * choice->k_split));
         const bool starts_runs = !in_order && (l > 1 || !choice->packed);
-        const double bytes = choice->kernel->window ? TW_CACHE_LINE : in_order ? t->strip : fmax(t->strip, TW_CACHE_LINE);
-        cycles += fmax(misses - first_uses, 0) * surcharge(target, l) * (bytes + starts_runs * 2 * t->price[TW_RUN_START]);
+        const double bytes = choice->kernel->window ? TW_CACHE_LINE
+                             : in_order             ? t->strip
+                                                    : fmax(t->strip, TW_CACHE_LINE);
+        cycles += fmax(misses - first_uses, 0) * surcharge(target, l) *
+                  (bytes + starts_runs * 2 * t->price[TW_RUN_START]);
     }
     return cycles;
 }

@@ -8,6 +8,9 @@
 /* In balancing whole rows, what starting and storing one costs, counted in entries. */
 enum { ROW_WEIGHT = 3 };
 
+/* Fewer light rows or columns change no tile's load enough to repay a second draft. */
+enum { ONE_LIGHT_IN = 100 };
+
 /* The row nearest to an equal share of the weight. */
 static int64_t part_begin(const tw_survey *survey, int64_t parts, int64_t part) {
     const tw_pattern *pattern = survey->entries.pattern;
@@ -39,7 +42,7 @@ static tw_status deal_rows(const tw_survey *survey, int64_t parts, tw_deal *deal
         const int64_t first = tw_ceil_div(hand->first_piece, survey->side);
         const int64_t end = tw_ceil_div(hand[1].first_piece, survey->side);
         *hand = (tw_hand){hand->first_piece, end - first, blocks[end] - blocks[first],
-                          pattern->columns};
+                          pattern->columns, 0};
     }
     return TW_OK;
 }
@@ -66,17 +69,18 @@ tw_status tw_has_light_lines(const tw_survey *survey, bool *found) {
     int64_t *counts = count_columns(blocks);
     if (!counts)
         return TW_ERROR_MEMORY;
-    *found = blocks->used < mask->columns;
+    int64_t columns = mask->columns - blocks->used, rows = 0;
     for (int64_t rank = 0; rank < blocks->used; rank++)
-        *found |= is_light(counts[rank], mask, mask->columns);
+        columns += is_light(counts[rank], mask, mask->columns);
     for (int64_t row = 0; row < mask->rows; row++)
-        *found |= mask->pointers[row + 1] > mask->pointers[row] && is_light_row(mask, row);
+        rows += mask->pointers[row + 1] > mask->pointers[row] && is_light_row(mask, row);
+    *found = columns * ONE_LIGHT_IN > mask->columns || rows * ONE_LIGHT_IN > mask->rows;
     free(counts);
     return TW_OK;
 }
 
 typedef struct {
-    int64_t blocks, dealt, first_part, columns;
+    int64_t blocks, dealt, first_part, first_column, columns;
 } range;
 
 typedef struct {
@@ -109,6 +113,8 @@ static void cut_ranges(dealer *d, const int64_t *counts) {
                   before + counts[rank] / 2 >= tw_share(mask->entries, k_split, at + 1);
             const int64_t width = d->choice->reordered ? 1 : d->blocks->columns[rank] + 1 - columns;
             d->range_of[rank] = (int32_t)at;
+            if (!d->ranges[at].blocks)
+                d->ranges[at].first_column = d->blocks->columns[rank];
             d->ranges[at].blocks += counts[rank];
             d->ranges[at].columns += width;
             before += counts[rank];
@@ -122,9 +128,11 @@ static void cut_ranges(dealer *d, const int64_t *counts) {
             llround((double)parts * (double)before / (double)tw_max(mask->entries, 1));
         r[1].first_part =
             tw_min(tw_max(fair, r->first_part + 1), parts - (d->ranges + k_split - r - 1));
-        for (int64_t part = r->first_part; part < r[1].first_part; part++)
+        for (int64_t part = r->first_part; part < r[1].first_part; part++) {
             d->deal->hands[part].range =
                 tw_min(r->columns * d->survey->side, d->survey->entries.pattern->columns);
+            d->deal->hands[part].range_begin = r->first_column * d->survey->side;
+        }
     }
 }
 

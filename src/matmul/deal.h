@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     int64_t first_piece;
     int64_t block_rows, blocks;
-    int64_t range; /* the columns of A in its one of the k_split ranges */
+    int64_t range, range_begin; /* of A's columns: how many its range has, and the first */
 } tw_hand;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
 tw_status tw_deal_out(const tw_survey *survey, const tw_choice *choice, tw_deal *deal);
 void tw_clear_deal(tw_deal *deal);
 
-/* Whether reordering would move anything. */
+/* Whether reordering would move enough to matter. */
 tw_status tw_has_light_lines(const tw_survey *survey, bool *found);
 
 static inline int64_t tw_entry_at(const tw_deal *deal, int64_t place) {

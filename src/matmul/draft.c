@@ -98,7 +98,8 @@ static tw_status add_stages(const tw_matmul_model *model, tw_matmul_schedule *s,
         whole_bytes((double)(choice->n_split * layout->meeting.slots) * (double)s->slot_bytes);
     s->schedule.scratch_bytes = tw_max(tw_scratch_bytes(choice, layout->widest_band),
                                        choice->straddle ? tw_adding_scratch_bytes(choice) : 0);
-    s->schedule.divisible = s->schedule.stages.count == 1 && tw_has_caches(model->target) &&
+    s->schedule.divisible =
+        s->schedule.stages.count == 1 && tw_has_caches(model->target) &&
         tw_total(tw_cycles_of(&s->cost)) > WORTH_HELPING * model->target->barrier_cycles;
     s->schedule.own_bytes = tw_layout_bytes(layout);
     s->schedule.at_half_peak =

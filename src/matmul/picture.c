@@ -1,6 +1,6 @@
 /* The pattern is read back from the plan's stream, so the picture shows what the tiles will really
- * multiply. A cell has the colour of the part with most of its entries, and is darker the fuller it
- * is. Lines mark where each part's bands begin. */
+ * multiply. A cell has the colour of the part, or run of parts, with most of its entries, and is
+ * darker the fuller it is. Lines mark where each part's bands begin. */
 #include "matmul/picture.h"
 
 #include "format/element.h"
@@ -10,6 +10,7 @@ enum {
     MOST_CELLS = 96,
     SHADES = 4,
     COLOURS = 8,
+    MOST_COLOURED = 24,
     MOST_LINES = 2048,
     HEIGHT = TW_FIGURE_HEIGHT - 56
 };
@@ -39,6 +40,8 @@ static int64_t row_of_piece(const drawing *d, int64_t piece) {
 
 static void mark(drawing *d, int64_t part, int64_t row, int64_t column) {
     cell *c = &d->cells[row * d->rows / d->m * d->columns + column * d->columns / d->k];
+    const int64_t parts = d->layout->choice.parts;
+    part = part * tw_min(parts, MOST_COLOURED) / parts;
     c->part = c->lead ? c->part : (int32_t)part;
     c->lead += c->part == part ? 1 : -1;
     d->fullest = tw_max(d->fullest, ++c->entries);
@@ -112,9 +115,17 @@ static void draw_cells(FILE *svg, const drawing *d, int ink) {
     fputs(begun ? "\"/>\n" : "", svg);
 }
 
+static void draw_line(FILE *svg, const drawing *d, int64_t column, int64_t top, int64_t bottom) {
+    fprintf(svg, "M%d %dV%d", (int)(column * d->columns * d->width / d->k),
+            (int)(top * d->rows * d->height / d->m), (int)(bottom * d->rows * d->height / d->m));
+}
+
 static void draw_bands(FILE *svg, const drawing *d) {
     const tw_choice *choice = &d->layout->choice;
     fputs("<path class=\"bands\" stroke=\"black\" fill=\"none\" d=\"", svg);
+    for (int64_t i = 1; i < choice->parts; i++)
+        if (d->layout->parts[i].hand.range_begin != d->layout->parts[i - 1].hand.range_begin)
+            draw_line(svg, d, d->layout->parts[i].hand.range_begin, 0, d->m);
     for (int64_t i = 0;
          choice->packed && i < choice->parts && choice->parts * choice->bands <= MOST_LINES; i++) {
         const tw_part *part = &d->layout->parts[i];
@@ -123,14 +134,11 @@ static void draw_bands(FILE *svg, const drawing *d) {
             top = tw_min(top, row_of_piece(d, piece));
             bottom = tw_max(bottom, row_of_piece(d, piece) + 1);
         }
-        for (int64_t band = choice->k_split == 1; band < tw_min(choice->bands, part->used);
-             band++) {
-            const int64_t column =
-                tw_columns_of(d->layout, part)[tw_band_begin(part->used, choice->bands, band)];
-            fprintf(svg, "M%d %dV%d", (int)(column * d->columns * d->width / d->k),
-                    (int)(top * d->rows * d->height / d->m),
-                    (int)(bottom * d->rows * d->height / d->m));
-        }
+        for (int64_t band = 1; band < tw_min(choice->bands, part->used); band++)
+            draw_line(
+                svg, d,
+                tw_columns_of(d->layout, part)[tw_band_begin(part->used, choice->bands, band)], top,
+                bottom);
     }
     fprintf(svg, "M0 0H%dV%dH0z\"/>\n", (int)d->columns * d->width, (int)d->rows * d->height);
 }

@@ -8,7 +8,8 @@
 enum {
     SMALL_PLAN_BYTES = 4096, /* always allowed */
     UNCACHED_SHORTLIST = 6,  /* estimates take no note of the busiest tile, which decides there */
-    MOST_DRAFTS = 32         /* before a product is said not to fit */
+    SHORTLIST_ENTRIES = 1 << 24, /* in all its drafts, which take some seconds */
+    MOST_DRAFTS = 32             /* before a product is said not to fit */
 };
 
 /* How much dearer than the best a candidate may be, and still be drafted. */
@@ -49,7 +50,10 @@ static tw_status try_draft(planning *p, tw_candidate *candidate, bool reordered,
 
 /* Reordering changes what is dealt, which only exact counts show. */
 static tw_status draft_shortlist(planning *p) {
-    const int shortlist = tw_has_caches(&p->key->target) ? 1 : UNCACHED_SHORTLIST;
+    const int64_t affordable =
+        1 + SHORTLIST_ENTRIES / (p->search.model->survey->entries.pattern->entries + 1);
+    const int64_t shortlist =
+        tw_has_caches(&p->key->target) ? 1 : tw_min(UNCACHED_SHORTLIST, affordable);
     tw_candidate *candidates = p->candidates.items;
     for (int64_t i = 0, found = 0;
          i < tw_min(p->candidates.count, MOST_DRAFTS) && found < shortlist; i++) {

@@ -15,7 +15,7 @@ enum {
     LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
     UNCACHED_BLOCK_ROWS = 4096,
     MOST_K_SPLIT = 256,
-MOST_NARROW_COLUMNS = 48 /* beyond, whole vectors waste too little to be beaten */
+    MOST_NARROW_COLUMNS = 48 /* beyond, whole vectors waste too little to be beaten */
 };
 
 /* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
@@ -27,7 +27,7 @@ typedef struct {
     const tw_target *target;
     bool cached;
     bool in_turn; /* whether a tile may take several bands */
-    int kernel; /* at hand, */
+    int kernel;   /* at hand, */
     tw_work hand; /* and what its parts are dealt */
     tw_array *candidates;
     double least_cycles;
@@ -209,9 +209,11 @@ bool tw_is_eligible(const tw_matmul_model *model, const tw_pins *pins, const tw_
         return tw_is_pinned_kernel(pins, kernel);
     if (!tw_is_core(model->target))
         return kernel->family == TW_DIRECT && kernel->set->isa == model->target->isa;
-    const int64_t columns = model->problem->n / (tw_max(pins->n_split, 1) * tw_max(pins->passes, 1));
+    const int64_t columns =
+        model->problem->n / (tw_max(pins->n_split, 1) * tw_max(pins->passes, 1));
     const bool needs_short_vectors = kernel->narrow || kernel->set->isa != model->target->isa;
-    return kernel->side <= model->survey->side && (!needs_short_vectors || columns <= MOST_NARROW_COLUMNS);
+    return kernel->side <= model->survey->side &&
+           (!needs_short_vectors || columns <= MOST_NARROW_COLUMNS);
 }
 
 static void try_kernels(search *s) {
@@ -261,8 +263,13 @@ static void sort_without_repeats(tw_array *candidates) {
 tw_status tw_find_candidates(const tw_search *given, tw_array *candidates) {
     const tw_target *target = given->model->target;
     const bool cached = tw_has_caches(target);
-    search s = {.given = *given, .problem = given->model->problem, .target = target, .cached = cached,
-                .in_turn = cached, .candidates = candidates, .least_cycles = INFINITY};
+    search s = {.given = *given,
+                .problem = given->model->problem,
+                .target = target,
+                .cached = cached,
+                .in_turn = cached,
+                .candidates = candidates,
+                .least_cycles = INFINITY};
     try_kernels(&s);
     /* Without caches each band has its own tiles, unless there are too few for that. */
     if (!cached && isinf(s.least_cycles)) {

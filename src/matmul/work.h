@@ -14,7 +14,8 @@ typedef struct {
     double sums, terms, foreign;     /* in the second stage */
 } tw_work;
 
-/* Of a busy part: what it is dealt, which depends only on the parts and k_split, and then the rest. */
+/* Of a busy part: what it is dealt, which depends only on the parts and k_split, and then the rest.
+ */
 tw_work tw_estimate_hand(const tw_survey *survey, const tw_choice *choice);
 tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice, tw_work hand);
 

@@ -1,6 +1,7 @@
 /* Each thread takes an equal run of tiles, the same one in every stage and every call, so that what
  * a tile left in its core's caches is there the next time. A thread that is early helps its
- * neighbours, as cores are seldom equally fast. A task's result does not depend on who runs it. The calling thread provides all the scratch, so no worker can fail. */
+ * neighbours, as cores are seldom equally fast. A task's result does not depend on who runs it. The
+ * calling thread provides all the scratch, so no worker can fail. */
 #include "plan/executor.h"
 
 #include "base/threads.h"
@@ -120,7 +121,8 @@ static int64_t claimed_tasks(const tw_schedule *schedule, int team) {
 }
 
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {
-    return (size_t)(claimed_tasks(schedule, team) * (int64_t)sizeof(claims) + tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
+    return (size_t)(claimed_tasks(schedule, team) * (int64_t)sizeof(claims) +
+                    tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
                     TW_PAGE);
 }
 

@@ -48,7 +48,7 @@ struct tw_schedule {
     int64_t scratch_bytes; /* for each thread */
     int64_t shared_bytes;  /* for results that pass from stage to stage */
     int64_t own_bytes;     /* that the operation's own members take */
-    bool divisible; /* its one stage's tasks are worth helping with: see tw_claim_unit */
+    bool divisible;        /* its one stage's tasks are worth helping with: see tw_claim_unit */
     bool at_half_peak;     /* some kernel has no figures on the target, and is priced so */
 };
 

@@ -26,10 +26,12 @@ typedef struct {
     _Atomic int64_t *claims; /* of the task's units; NULL: they are all this thread's */
 } tw_tile;
 
-/* The task of a schedule that is `divisible` is a list of independent units, which other threads may
- * help with. This gives the next one to do after `done` (-1 at first); it may be past the last. */
+/* The task of a schedule that is `divisible` is a list of independent units, which other threads
+ * may help with. This gives the next one to do after `done` (-1 at first); it may be past the last.
+ */
 static inline int64_t tw_claim_unit(const tw_tile *tile, int64_t done) {
-    return tile->claims ? atomic_fetch_add_explicit(tile->claims, 1, memory_order_relaxed) : done + 1;
+    return tile->claims ? atomic_fetch_add_explicit(tile->claims, 1, memory_order_relaxed)
+                        : done + 1;
 }
 
 /* Scratch is handed out in whole cache lines. */

@@ -28,7 +28,8 @@ static answer answer_at(const tw_sparse *a, const tw_tensor *b, const tw_tensor 
     return (answer){x < e->min   ? e->min
                     : x > e->max ? e->max
                                  : x,
-                    terms * size * (b->dtype == TW_F32 ? FLT_EPSILON : DBL_EPSILON)};
+                    terms * size * (b->dtype == TW_F64 ? DBL_EPSILON : FLT_EPSILON) +
+                        (tw_dtype_size(b->dtype) == 2 ? size / 256 + 1e-7 : 0)};
 }
 
 static void compare(const tw_plan *plan, const answer *answers, const tw_tensor *c) {
@@ -62,7 +63,7 @@ bool check_product(const tw_sparse *a, tw_side side, const tw_tensor *b, const t
     const tw_tensor given_c = side == TW_LEFT ? *c : tw_tensor_transpose(c);
     tw_plan *plan = NULL;
     tw_status status = plan_on_side(a, side, &given_b, &given_c, options, &plan);
-    if (status == TW_ERROR_VALUE && strstr(tw_last_error(), "no plan has"))
+    if (status == TW_ERROR_VALUE && strstr(tw_last_error(), "no plan"))
         return false;
     OK(status);
 

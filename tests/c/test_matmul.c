@@ -60,10 +60,12 @@ TEST(random_problems) {
     static const double densities[] = {0, 0.01, 0.05, 0.2, 0.6, 1};
     enum { TRIALS = 700 };
     int planned = 0;
+    tw_target *ipu;
+    OK(tw_target_open("ipu-mk2", &ipu));
     for (int trial = 0; trial < TRIALS; trial++) {
         seed(trial);
         const int64_t m = random_length(300), k = random_length(300), n = random_length(150);
-        const tw_dtype dtype = random_below(2) ? TW_F32 : TW_F64;
+        const tw_dtype dtype = (tw_dtype)(TW_F32 + random_below(4));
         tw_sparse *a =
             random_sparse(m, k, densities[random_below(6)], (pattern_kind)random_below(PATTERNS));
         matrix b = random_matrix(dtype, k, n, (layout)random_below(LAYOUTS));
@@ -83,7 +85,11 @@ TEST(random_problems) {
         options.bands = maybe_pinned(tw_min(k, 9));
         options.panel = maybe_pinned(100);
         options.block_rows = maybe_pinned(100);
-        OK(tw_set_num_threads(1 + (int)random_below(5)));
+        options.passes = maybe_pinned(tw_min(n, 3));
+        options.k_split = options.bands || random_below(4) ? 0 : tw_min(k, 2);
+        options.block_size = random_below(4) ? 0 : 4 << random_below(3);
+        options.target = dtype != TW_F64 && random_below(8) == 0 ? ipu : NULL;
+        OK(tw_set_num_threads(2 + (int)random_below(4) - !options.k_split));
         planned += check_product(a, random_below(2) ? TW_LEFT : TW_RIGHT, &b.tensor, &c.tensor,
                                  random_below(2) ? &e : NULL, &options);
         free_matrix(&b);
@@ -92,6 +98,7 @@ TEST(random_problems) {
         tw_sparse_free(a);
     }
     OK(tw_set_num_threads(0));
+    tw_target_free(ipu);
     assert_true(planned > TRIALS * 3 / 4);
 }
 
@@ -169,6 +176,33 @@ TEST(plans_are_small_and_scratch_does_not_grow_with_n) {
     }
 }
 
+TEST(measured_traced_and_drawn_plans) {
+    seed(5);
+    tw_sparse *a = random_sparse(90, 120, 0.2, POWER_LAW);
+    matrix b = random_matrix(TW_F32, 120, 20, BY_COLUMNS),
+           c = random_matrix(TW_F32, 90, 20, BY_ROWS);
+    tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
+    options.effort = TW_MEASURE;
+    options.trace = 1;
+    for (options.bands = 0; options.bands < 6; options.bands += 4) {
+        assert_true(check_product(a, TW_LEFT, &b.tensor, &c.tensor, NULL, &options));
+        tw_plan *plan;
+        OK(tw_plan_matmul(a, TW_LEFT, &b.tensor, &c.tensor, &options, &plan));
+        for (tw_notation notation = TW_TEXT; notation <= TW_SVG; notation++) {
+            char *text;
+            OK(tw_plan_describe(plan, notation, &text));
+            assert_non_null(strstr(text, notation == TW_SVG ? "Bands" : "measured_seconds"));
+            tw_text_free(text);
+        }
+        tw_plan_free(plan);
+    }
+    assert_int_equal(tw_get_planning_counts().findings, 2);
+    tw_findings_clear();
+    free_matrix(&b);
+    free_matrix(&c);
+    tw_sparse_free(a);
+}
+
 TEST(a_small_job_stays_on_one_tile) {
     tw_sparse *a = random_sparse(16, 16, 0.2, UNIFORM);
     OK(tw_set_num_threads(8));
@@ -241,6 +275,7 @@ int test_matmul(void) {
         cmocka_unit_test(random_problems),
         cmocka_unit_test(a_shared_plan_gives_the_same_bits_on_any_threads),
         cmocka_unit_test(plans_are_small_and_scratch_does_not_grow_with_n),
+        cmocka_unit_test(measured_traced_and_drawn_plans),
         cmocka_unit_test(a_small_job_stays_on_one_tile),
         cmocka_unit_test(bad_operands_are_refused),
         cmocka_unit_test(a_matrix_serves_many_widths_from_its_cache)};

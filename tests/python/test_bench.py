@@ -18,3 +18,10 @@ def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):
     assert page.startswith("before\n") and page.endswith("after\n") and "old" not in page
     assert "| linear | 1 |" in page
     assert "<a&b>" in "".join(ElementTree.parse("page.svg").getroot().itertext())
+
+
+def test_the_planners_benchmark_runs(folder, rng):
+    tw.write("a.mtx", random_sparse(rng, 40, 50))
+    options = "--layers . --graphs . --calibrate 0 --entries 20000 --write page.md"
+    run(sys.executable, ROOT / "bench" / "planner.py", *options.split())
+    assert "| calibrated |" in (folder / "page.md").read_text()

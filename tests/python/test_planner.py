@@ -145,11 +145,11 @@ def test_partial_results_keep_absent_entries_from_inf(rng):
 
 
 def test_light_columns_are_dealt_last_where_that_pays(rng):
-    a = rng.random((400, 2000)) < np.where(np.arange(2000) % 20 == 0, 0.9, 0.002)
+    a = rng.random((400, 2000)) < np.where(np.arange(2000) % 20 == 0, 0.9, 0.0001)
     options = {"dtype": "f32", "target": "ipu-mk2", "bands": 4, "n_split": 32}
     on, off = (tw.plan_matmul(a, 512, reorder=flag, **options) for flag in (True, False))
-    assert not off.report()["reordered"]
-    assert on.report()["cycles"]["total"] <= off.report()["cycles"]["total"]
+    assert on.report()["reordered"] and not off.report()["reordered"]
+    assert on.report()["cycles"]["total"] < off.report()["cycles"]["total"]
     b = rng.integers(0, 9, (2000, 512)).astype("f4")
     assert np.array_equal(on(b), a @ b)
 

@@ -81,7 +81,8 @@ TW_INLINE bool wide_counts_values(wide_shape shape) {
 
 TW_INLINE vec wide_value(const wide_cursor *at, wide_shape shape, int r) {
     const size_t scale = (size_t)shape.rows * sizeof(real) / wide_index_bytes(shape);
-    return vec_splat(((const real *)(at->values + (wide_counts_values(shape) ? at->read * scale : 0)))[r]);
+    return vec_splat(
+        ((const real *)(at->values + (wide_counts_values(shape) ? at->read * scale : 0)))[r]);
 }
 
 TW_INLINE void wide_advance(wide_cursor *at, wide_shape shape) {
@@ -168,7 +169,8 @@ TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, const tw_stream *st
                           bool prefetch, wide_tile sums) {
     const size_t end = at->read + stream->steps[group] * wide_index_bytes(shape);
     if (WIDE_SHARES(shape.family, shape.rows))
-        for (const size_t own = at->read + stream->shared[group] * wide_index_bytes(shape); at->read < own;)
+        for (const size_t own = at->read + stream->shared[group] * wide_index_bytes(shape);
+             at->read < own;)
             wide_shared_step(at, shape, sums);
     while (shape.family == TW_DIRECT && prefetch && at->read < end) {
         wide_prefetch(wide_row(at, shape, TW_STEPS_AHEAD), shape.vectors);

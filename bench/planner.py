@@ -1,0 +1,156 @@
+"""How good the planner's predictions and choices are, and what planning costs."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+import report
+import tilewise as tw
+from case import burst, normal, rng
+from matrices import generated, in_folder
+
+Named = list[tuple[str, sp.csr_array]]
+N = 256
+
+# In a process of its own, whose peak memory before planning is the matrix's arrays.
+GROWTH = """
+import sys, time, numpy as np, tilewise as tw
+def kib(field): return int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
+rows, rng = int(sys.argv[1]) // 20, np.random.default_rng(0)
+columns = rng.integers(0, rows, 20 * rows)
+w = tw.SparseMatrix.from_arrays(
+    "csr", (rows, rows), 20 * np.arange(rows + 1), columns, np.ones(20 * rows, "f4"))
+open("/proc/self/clear_refs", "w").write("5")
+before, start = kib("VmRSS"), time.perf_counter()
+tw.plan_matmul(w, 256, target=sys.argv[2])
+print(time.perf_counter() - start, 1024 * (kib("VmHWM") - before))
+"""
+
+
+def timed_plan(w: tw.SparseMatrix, n: int, **options) -> tuple[tw.MatmulPlan, float]:
+    start = time.perf_counter()
+    return tw.plan_matmul(w, n, **options), time.perf_counter() - start
+
+
+def table(*rows: tuple) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def on_host(matrices: Named, target: str | Path) -> Iterator[tuple[float, float, float]]:
+    """For each: the prediction's error, the choice against the best, and planning in products."""
+    for _, a in matrices:
+        w = tw.SparseMatrix(a, dtype="f32")
+        plan, planning = timed_plan(w, N, target=target)
+        b, c = normal(a.shape[1], N), normal(a.shape[0], N)
+        seconds = statistics.median(burst(lambda p=plan, b=b, c=c: p(b, out=c)) for _ in range(9))
+        tw.clear_findings()
+        timed = tw.plan_matmul(w, N, target=target, effort="measure").report()["candidates"]
+        yield (
+            abs(plan.report()["predicted_seconds"] / seconds - 1),
+            timed[0]["measured_seconds"] / min(c["measured_seconds"] for c in timed),
+            planning / seconds,
+        )
+
+
+def host_table(matrices: Named, folder: Path, seconds: float) -> str:
+    tw.calibrate(folder / "fitted.json", seconds=seconds)
+    rows = [("costs", "median prediction error", "choice over best timed", "median planning")]
+    for name, target in ("typical", "host"), ("calibrated", folder / "fitted.json"):
+        errors, regrets, plannings = zip(*on_host(matrices, target), strict=True)
+        error, planning = statistics.median(errors), statistics.median(plannings)
+        regret = statistics.geometric_mean(regrets)
+        rows.append((name, f"{error:.0%}", f"{regret:.2f}x", f"{planning:.0f} products"))
+    return table(*rows)
+
+
+def growth_table(most: int) -> str:
+    rows = [("entries", "target", "planning", "an entry", "peak memory an entry")]
+    for target in "host", "ipu-mk2":
+        for entries in most // 100, most // 10, most:
+            command = sys.executable, "-c", GROWTH, str(entries), target
+            seconds, memory = map(float, subprocess.check_output(command).split())
+            figures = f"{1e9 * seconds / entries:.0f} ns", f"{memory / entries:.0f} bytes"
+            rows.append((f"{entries:,}", target, f"{seconds:.3f} s", *figures))
+    return table(*rows)
+
+
+def ipu_table() -> str:
+    rows = [("side", "published", "modelled", "at n", "longest planning")]
+    for side, published in (1, 10), (16, 70):
+        mask = sp.random_array((4096 // side,) * 2, density=1 / 16, rng=rng)
+        w = tw.SparseMatrix(sp.kron(mask, np.ones((side, side))), dtype="f16")
+        plans = {n: timed_plan(w, n, target="ipu-mk2", partials="f16") for n in (64, 512, 4096)}
+        rate, n = max(
+            (2e-12 * w.nnz * n / plan.report()["predicted_seconds"], n)
+            for n, (plan, _) in plans.items()
+        )
+        longest = max(seconds for _, seconds in plans.values())
+        rows.append((side, f"{published} TFLOP/s", f"{rate:.0f} TFLOP/s", n, f"{longest:.2f} s"))
+    return table(*rows)
+
+
+def efficiency_table(kinds: dict[str, Named], folder: Path) -> str:
+    """A core of the 64 has the memory that it has among them, when it works alone too."""
+    memory = [(48 << 10, 128), (2 << 20, 42), (4 << 20, 11), (4 << 30, 3)]
+    for tiles in 1, 64:
+        levels = [{"bytes": size, "rate": rate} for size, rate in memory]
+        cpu = tw.describe_target() | {"name": "server", "tiles": tiles, "memory": levels}
+        (folder / f"{tiles}.json").write_text(json.dumps(cpu))
+    rows = [("matrices", "n", "median efficiency", "least", "most", "median cores used")]
+    for kind, matrices in kinds.items():
+        for n in 1, 16, 256, 4096:
+            reports = [
+                [tw.plan_matmul(w, n, target=folder / f"{t}.json").report() for t in (1, 64)]
+                for w in (tw.SparseMatrix(a, dtype="f32") for _, a in matrices)
+            ]
+            shares = [one["cycles"]["total"] / (64 * r["cycles"]["total"]) for one, r in reports]
+            figures = (f"{f(shares):.0%}" for f in (statistics.median, min, max))
+            used = statistics.median_low(r["tiles_used"] for _, r in reports)
+            rows.append((kind, n, *figures, used))
+    return table(*rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for kind in "layers", "graphs":
+        parser.add_argument(f"--{kind}", type=Path, nargs="+", metavar="FOLDER")
+    parser.add_argument("--calibrate", type=float, default=30, metavar="SECONDS")
+    parser.add_argument("--entries", type=int, default=10**7, help="of the largest matrix")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables in this page")
+    args = parser.parse_args()
+    kinds = {
+        kind: list(in_folder(folders) if (folders := getattr(args, kind)) else generated(kind))
+        for kind in ("layers", "graphs")
+    }
+    with tempfile.TemporaryDirectory() as name:
+        matrices = kinds["layers"] + kinds["graphs"]
+        text = "\n\n".join(
+            [
+                f"{report.machine()}.",
+                f"### Predictions and choices: {len(matrices)} matrices, n = {N}",
+                host_table(matrices, Path(name), args.calibrate),
+                "### Planning a random graph",
+                growth_table(args.entries),
+                "### ipu-mk2, modelled: 4096 x 4096 in f16, density 1/16",
+                ipu_table(),
+                "### 64 cores, modelled",
+                efficiency_table(kinds, Path(name)),
+            ]
+        )
+    print(text)
+    if args.write:
+        report.put(args.write, "planner.py", text)
+
+
+if __name__ == "__main__":
+    main()
