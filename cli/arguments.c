@@ -122,6 +122,18 @@ tw_dtype dtype_option(const arguments *args, int option) {
     return 0;
 }
 
+tw_strips strips_option(const arguments *args, int option) {
+    static const char *const names[] = {
+        [TW_ROW_STRIPS] = "rows", [TW_COLUMN_STRIPS] = "columns", [TW_NO_STRIPS] = "none"};
+    const char *text = args->values[option];
+    for (tw_strips strips = TW_ROW_STRIPS; text && strips <= TW_NO_STRIPS; strips++)
+        if (strcmp(text, names[strips]) == 0)
+            return strips;
+    if (text)
+        fail_usage(args->command, "--strips takes rows, columns or none, not '%s'", text);
+    return 0;
+}
+
 const char *output_option(const arguments *args, int option) {
     const char *path = args->values[option], *name = args->command->options[option].name;
     if (!path)

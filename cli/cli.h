@@ -34,8 +34,8 @@ struct command {
     command_option options[MOST_OPTIONS]; /* ends with a NULL name */
 };
 
-extern const command mul_command, plan_command, reduce_command, calibrate_command, info_command,
-    bench_command;
+extern const command mul_command, sddmm_command, plan_command, partition_command, reduce_command,
+    calibrate_command, info_command, bench_command;
 
 /* Parses a command's words, the first of which is its name, and serves --help and --threads. */
 arguments parse_arguments(const command *which, int count, char **words);
@@ -45,6 +45,8 @@ int64_t integer_option(const arguments *args, int option, int64_t least, int64_t
                        int64_t otherwise);
 double real_option(const arguments *args, int option, double otherwise);
 tw_dtype dtype_option(const arguments *args, int option); /* 0 if it was not given */
+
+tw_strips strips_option(const arguments *args, int option); /* likewise */
 
 /* The name of a tensor's file to write, which must be given. */
 const char *output_option(const arguments *args, int option);
@@ -70,6 +72,9 @@ void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_pa
 /* On a terminal, a long read shows its progress. */
 tw_sparse *read_sparse(const char *path);
 tw_tensor read_tensor(const char *path);
+
+/* The type that products with such a file's elements are computed in. */
+tw_dtype computed_in(tw_dtype dtype);
 
 /* Replaces a tensor that tw_tensor_free can release by one of `dtype`. */
 void convert(tw_tensor *tensor, tw_dtype dtype);

@@ -3,10 +3,6 @@
 
 enum { OUTPUT, RIGHT, TRANSPOSE_A, TRANSPOSE_B, ALPHA, BIAS, RELU, FINDINGS };
 
-static tw_dtype computed_in(tw_dtype dtype) {
-    return dtype == TW_F32 || dtype == TW_F16 ? dtype : TW_F64;
-}
-
 static tw_sparse *read_a(const arguments *args) {
     tw_sparse *a = read_sparse(args->files[0]), *turned;
     if (!args->values[TRANSPOSE_A])

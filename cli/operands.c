@@ -44,6 +44,10 @@ tw_tensor read_tensor(const char *path) {
     return tensor;
 }
 
+tw_dtype computed_in(tw_dtype dtype) {
+    return dtype == TW_F32 || dtype == TW_F16 ? dtype : TW_F64;
+}
+
 void convert(tw_tensor *tensor, tw_dtype dtype) {
     if (tensor->dtype == dtype)
         return;

@@ -5,8 +5,9 @@
 
 /* clang-format off */
 enum {
-    WIDTH, BATCH, RIGHT, DTYPE, PARTIALS, TARGET, EFFORT, FINDINGS, MEMORY, NO_REORDER,
-    BLOCK_SIZE, KERNEL, PASSES, N_SPLIT, K_SPLIT, BANDS, PANEL, BLOCK_ROWS, TRACE, JSON, SVG
+    OP, WIDTH, BATCH, RIGHT, DTYPE, PARTIALS, TARGET, EFFORT, FINDINGS, MEMORY, NO_REORDER,
+    PARTITION, BLOCK_SIZE, STRIPS, KERNEL, PASSES, N_SPLIT, K_SPLIT, BANDS, PANEL, BLOCK_ROWS,
+    TRACE, JSON, SVG
 };
 /* clang-format on */
 
@@ -32,6 +33,7 @@ static tw_matmul_options take_options(const arguments *args) {
     options.trace = args->values[TRACE] != NULL;
     options.kernel = args->values[KERNEL];
     options.block_size = pin(args, BLOCK_SIZE);
+    options.strips = strips_option(args, STRIPS);
     options.passes = pin(args, PASSES);
     options.n_split = pin(args, N_SPLIT);
     options.k_split = pin(args, K_SPLIT);
@@ -41,24 +43,53 @@ static tw_matmul_options take_options(const arguments *args) {
     return options;
 }
 
+static tw_plan *plan_matmul(const arguments *args, const tw_sparse *a, int64_t n, tw_dtype dtype,
+                            const tw_matmul_options *options) {
+    const int64_t batch = integer_option(args, BATCH, 0, TW_MAX_PLANNED_WIDTH, 1);
+    const int64_t rows = tw_sparse_rows(a), columns = tw_sparse_columns(a);
+    const bool right = args->values[RIGHT];
+    const tw_tensor b =
+        tw_tensor_view(NULL, dtype, 3, (int64_t[]){batch, right ? n : columns, right ? rows : n});
+    const tw_tensor c =
+        tw_tensor_view(NULL, dtype, 3, (int64_t[]){batch, right ? n : rows, right ? columns : n});
+    tw_plan *plan;
+    check(tw_plan_matmul(a, right ? TW_RIGHT : TW_LEFT, &b, &c, options, &plan));
+    return plan;
+}
+
+static tw_plan *plan_sddmm(const tw_sparse *a, int64_t depth, tw_dtype dtype,
+                           const tw_matmul_options *options) {
+    const tw_tensor x = tw_matrix_view(NULL, dtype, tw_sparse_rows(a), depth);
+    const tw_tensor y = tw_matrix_view(NULL, dtype, depth, tw_sparse_columns(a));
+    tw_plan *plan;
+    check(tw_plan_sddmm(a, &x, &y, dtype, options, &plan));
+    return plan;
+}
+
 static void run(const arguments *args) {
     const int64_t n = integer_option(args, WIDTH, 0, TW_MAX_PLANNED_WIDTH, 256);
-    const int64_t batch = integer_option(args, BATCH, 0, TW_MAX_PLANNED_WIDTH, 1);
+
     const tw_dtype dtype = args->values[DTYPE] ? dtype_option(args, DTYPE) : TW_F32;
-    const bool right = args->values[RIGHT];
+    const char *op = args->values[OP] ? args->values[OP] : "matmul";
+    const bool sampled = strcmp(op, "sddmm") == 0;
+    if (!sampled && strcmp(op, "matmul") != 0)
+        fail_usage(args->command, "--op takes matmul or sddmm, not '%s'", op);
+    if (sampled && (args->values[BATCH] || args->values[RIGHT]))
+        fail_usage(args->command, "--batch and --right go with --op matmul");
     tw_matmul_options options = take_options(args);
     tw_target *target = open_target(args->values[TARGET]);
     options.target = target;
     const bool may_save = load_findings(args->values[FINDINGS], true);
 
     tw_sparse *a = read_sparse(args->files[0]);
-    const int64_t rows = tw_sparse_rows(a), columns = tw_sparse_columns(a);
-    const tw_tensor b =
-        tw_tensor_view(NULL, dtype, 3, (int64_t[]){batch, right ? n : columns, right ? rows : n});
-    const tw_tensor c =
-        tw_tensor_view(NULL, dtype, 3, (int64_t[]){batch, right ? n : rows, right ? columns : n});
-    tw_plan *plan;
-    check(tw_plan_matmul(a, right ? TW_RIGHT : TW_LEFT, &b, &c, &options, &plan));
+    tw_tensor partition = {0};
+    if (args->values[PARTITION]) {
+        check(tw_partition_read(args->values[PARTITION], &partition));
+        options.partition = &partition;
+    }
+    tw_plan *plan =
+        sampled ? plan_sddmm(a, n, dtype, &options) : plan_matmul(args, a, n, dtype, &options);
+    tw_tensor_free(&partition);
     if (args->values[FINDINGS] && may_save)
         check(tw_findings_save(args->values[FINDINGS]));
     explain(plan, true, args->values[JSON], args->values[SVG]);
@@ -78,7 +109,8 @@ const command plan_command = {
     .most_files = 1,
     .run = run,
     .options = {
-        [WIDTH] = {"columns", 'n', "N", "columns of B, or its rows with --right (256)"},
+        [OP] = {"op", 0, "NAME", "matmul (the default) or sddmm"},
+        [WIDTH] = {"columns", 'n', "N", "B's columns, its rows with --right, or the depth (256)"},
         [BATCH] = {"batch", 0, "N", "matrices in B (1)"},
         [RIGHT] = {"right", 0, NULL, "C = B A, not A B"},
         [DTYPE] = {"dtype", 0, "TYPE", "f32 (the default), f64, f16 or bf16"},
@@ -86,10 +118,12 @@ const command plan_command = {
         [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file"},
         [EFFORT] = {"effort", 0, "EFFORT", "estimate (the default), or measure the best few"},
         [FINDINGS] = {"findings", 0, "FILE", "follow earlier measurements, and add to them"},
-        [MEMORY] = {"memory-proportion", 0, "SHARE", "of a tile that the plan may fill (0.6)"},
+        [MEMORY] = {"memory-proportion", 0, "SHARE", "of a tile to fill (0.6 if it has no caches)"},
         [NO_REORDER] = {"no-reorder", 0, NULL, "deal nearly empty rows and columns in place"},
+        [PARTITION] = {"partition", 0, "FILE", "a ready-made part for each strip"},
         [BLOCK_SIZE] = {"block-size", 0, "N", "the side of A's blocks: 1, 4, 8 or 16"},
-        [KERNEL] = {"kernel", 0, "NAME", "a kernel, or a family: sparse, direct, dense"},
+        [STRIPS] = {"strips", 0, "WHICH", "that the partitioner deals: rows, columns or none"},
+        [KERNEL] = {"kernel", 0, "NAME", "a kernel, or a family such as sparse or dense"},
         [PASSES] = {"passes", 0, "N", "over B's columns, one after another"},
         [N_SPLIT] = {"n-split", 0, "N", "slices of B's columns"},
         [K_SPLIT] = {"k-split", 0, "N", "ranges of bands that go to different tiles"},

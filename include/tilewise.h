@@ -119,6 +119,24 @@ TW_API tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *
 /* The elements of a rank-2 tensor that are not zero. */
 TW_API tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out);
 
+typedef enum { TW_WHOLE = 0, TW_LOWER, TW_UPPER } tw_triangle;
+
+/* A matrix with an entry at every element of the blocks that a mask names. */
+typedef struct {
+    size_t size;
+    int64_t rows, columns;
+    int64_t block_rows, block_columns; /* the last blocks may be ragged */
+    const tw_tensor *mask;             /* a bool for each block */
+    /* The whole matrix, or the mask's blocks as [count, block_rows, block_columns]. NULL: ones. */
+    const tw_tensor *values;
+    tw_dtype dtype;
+    tw_triangle triangle; /* TW_LOWER leaves out the elements above the diagonal: a causal mask */
+} tw_blocks;
+#define TW_BLOCKS_INIT                                                                             \
+    { sizeof(tw_blocks), 0, 0, 1, 1, NULL, NULL, TW_F32, TW_WHOLE }
+
+TW_API tw_status tw_sparse_from_blocks(const tw_blocks *blocks, tw_sparse **out);
+
 /* Other values, a rank-1 tensor in canonical order, on the same pattern. The two matrices share the
  * pattern and all that was planned for it, so a product needs one pass of packing and no planning.
  */
@@ -274,6 +292,66 @@ typedef struct {
 } tw_planning_counts;
 TW_API tw_planning_counts tw_get_planning_counts(void);
 
+/* ---- Partitions ------------------------------------------------------------------------------ */
+
+/* The vertices that one process holds, each with the nets that it is a pin of. Ids and the numbers
+ * of nets are global: all processes share them. */
+typedef struct {
+    int64_t vertices, nets;
+    const int64_t *ids;      /* NULL: 0, 1, 2 and so on */
+    const int64_t *weights;  /* NULL: ones */
+    const int64_t *pointers; /* vertices + 1, into `pins` */
+    const int32_t *pins;     /* nets */
+} tw_hypergraph;
+
+/* No part should weigh more than 1 + imbalance times the mean. */
+typedef struct {
+    int64_t parts;
+    double imbalance;
+    uint64_t seed;
+} tw_partition_goal;
+
+/* Gives each vertex a part, so as to minimise the connectivity cut: the sum over the nets of the
+ * parts that each touches, less one. */
+typedef struct {
+    tw_status (*run)(void *context, const tw_hypergraph *hypergraph, const tw_partition_goal *goal,
+                     int32_t *parts);
+    void *context;
+} tw_partitioner;
+
+/* A strip is a row, or a column, of a matrix's blocks. As a vertex it weighs its blocks, and each
+ * strip that crosses it is a net. */
+typedef enum { TW_ROW_STRIPS = 1, TW_COLUMN_STRIPS, TW_NO_STRIPS } tw_strips;
+
+typedef struct {
+    size_t size;
+    tw_strips strips;
+    int64_t block_size; /* 1, 4, 8 or 16 */
+    double imbalance;
+    uint64_t seed;
+    const tw_partitioner *partitioner; /* NULL: the built-in one */
+} tw_partition_options;
+#define TW_PARTITION_OPTIONS_INIT                                                                  \
+    { sizeof(tw_partition_options), TW_ROW_STRIPS, 1, 0.05, 0, NULL }
+
+/* A partition is a rank-1 tensor of integers: each strip's part. Release `out` with tw_tensor_free.
+ */
+TW_API tw_status tw_partition(const tw_sparse *a, int64_t parts,
+                              const tw_partition_options *options, tw_tensor *out);
+
+typedef struct {
+    int64_t parts, cut;
+    double imbalance;
+} tw_partition_score;
+TW_API tw_status tw_score_partition(const tw_sparse *a, const tw_tensor *partition,
+                                    const tw_partition_options *options, tw_partition_score *out);
+
+/* hMETIS's files: the strips' hypergraph, and a partition as a number on each line. */
+TW_API tw_status tw_hypergraph_write(const char *path, const tw_sparse *a,
+                                     const tw_partition_options *options);
+TW_API tw_status tw_partition_write(const char *path, const tw_tensor *partition);
+TW_API tw_status tw_partition_read(const char *path, tw_tensor *out);
+
 /* ---- Sparse x dense -------------------------------------------------------------------------- */
 
 /* Where the sparse operand stands: C = A B, or C = B A. To transpose an operand pass
@@ -292,8 +370,8 @@ typedef struct {
     { sizeof(tw_epilogue), 1, 0, NULL, -INFINITY, INFINITY }
 
 /* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both vectors, or both
- * matrices with the same leading axes, if any, for a batch. They have one float type, or B has 16
- * bits and C is f32. The product is computed in f64 if they are, and otherwise in f32. */
+ * matrices with the same leading axes, if any, for a batch. Each has any float type. The product is
+ * computed in f64 if either is, and otherwise in f32. */
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
@@ -316,14 +394,19 @@ typedef struct {
     /* What tiles exchange partial results in. 0: f64 for f64, else f32. f64 also makes the tiles
      * work in f64. With a 16-bit type they work in f32, and round what they exchange. */
     tw_dtype partials;
-    int reorder; /* 1: nearly empty rows and columns may be dealt last */
+    int reorder; /* 1: nearly empty rows and columns may be dealt last, and a graph's rows by
+                    locality */
     tw_effort effort;
-    int trace; /* the report lists every candidate, with its cost */
+    int trace;                         /* the report lists every candidate, with its cost */
+    tw_strips strips;                  /* of `a`, which the partitioner deals to the tiles */
+    const tw_partitioner *partitioner; /* NULL: the built-in one */
+    const tw_tensor
+        *partition; /* ready-made; of rows of single entries, unless the above say otherwise */
 } tw_matmul_options;
 #define TW_MATMUL_OPTIONS_INIT                                                                     \
     {                                                                                              \
         sizeof(tw_matmul_options), NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, (tw_dtype)0, 1,             \
-            TW_ESTIMATE, 0                                                                         \
+            TW_ESTIMATE, 0, (tw_strips)0, NULL, NULL                                               \
     }
 
 #define TW_MAX_PLANNED_WIDTH (INT64_C(1) << 40)
@@ -337,6 +420,59 @@ TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tenso
  * result; the planned ones give the planned speed. */
 TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                const tw_epilogue *epilogue, const tw_run_options *run);
+
+/* ---- Dense x dense = sparse, softmax and attention --------------------------------------------
+ */
+
+/* scale * X Y at a's entries, as a matrix that shares a's pattern; a's values are ignored. X and Y
+ * have one float type. The result has `dtype`, or theirs if that is 0. */
+TW_API tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
+                          tw_dtype dtype, double scale, const tw_run_options *run, tw_sparse **out);
+
+/* The options are those of sparse x dense, with the depth, X's columns, for n. */
+TW_API tw_status tw_plan_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
+                               tw_dtype dtype, const tw_matmul_options *options, tw_plan **out);
+TW_API tw_status tw_run_sddmm(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
+                              double scale, const tw_run_options *run, tw_sparse **out);
+
+/* The softmax of scale times each row's entries, on the same pattern. A score of -Inf weighs 0,
+ * even in a row of nothing else. */
+TW_API tw_status tw_softmax(const tw_sparse *scores, double scale, const tw_run_options *run,
+                            tw_sparse **out);
+
+/* From the gradient at a softmax's result, `weights`, to that at its scores. They share one
+ * pattern. */
+TW_API tw_status tw_softmax_gradient(const tw_sparse *weights, const tw_sparse *gradient,
+                                     double scale, const tw_run_options *run, tw_sparse **out);
+
+#define TW_MAX_DEPTH (1 << 16)
+
+typedef struct {
+    size_t size;
+    int64_t block_rows,
+        block_columns; /* queries and keys in a block; 0: what the layout divides into */
+    int causal;        /* query i sees no key after key i */
+    double scale;      /* NaN: 1 / sqrt(depth) */
+} tw_attention_options;
+#define TW_ATTENTION_OPTIONS_INIT                                                                  \
+    { sizeof(tw_attention_options), 0, 0, 0, NAN }
+
+/* out = softmax(scale * Q K^T) V on tensors of [..., length, depth], over the blocks that `layout`
+ * names. That holds bools, and any axes before its last two broadcast against the operands'. A
+ * masked key takes no part at all, and a query that sees none gives zeros. Q, K and V have one
+ * float type, and `out` any. */
+TW_API tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
+                              const tw_tensor *layout, const tw_tensor *out,
+                              const tw_attention_options *options, const tw_run_options *run);
+
+/* A plan for the host, which saves reading the layout at each call. Of the others only the types
+ * and shapes count. */
+TW_API tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
+                                   const tw_tensor *layout, const tw_tensor *result,
+                                   const tw_attention_options *options, tw_plan **out);
+TW_API tw_status tw_run_attention(const tw_plan *plan, const tw_tensor *q, const tw_tensor *k,
+                                  const tw_tensor *v, const tw_tensor *out,
+                                  const tw_run_options *run);
 
 /* ---- Reductions ------------------------------------------------------------------------------ */
 

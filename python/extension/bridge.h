@@ -9,7 +9,7 @@
 #include "tilewise.h"
 
 extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
-    reduce_methods[];
+    reduce_methods[], sddmm_methods[], partition_methods[];
 
 /* Evaluates a library call into `status` while other Python threads run. */
 #define WITHOUT_GIL(status, call)                                                                  \
@@ -53,6 +53,13 @@ int import_numpy(PyObject *module);
 
 /* A checked run's counts from an int64 array of three, or none from None. */
 int take_run_options(PyObject *counts, void *options);
+
+/* From the tuple that _options.py makes. */
+typedef struct {
+    tw_matmul_options options;
+    tw_tensor partition;
+} planner_options;
+int take_planner_options(PyObject *tuple, void *options);
 
 /* A row-major layout without memory, from (dtype, shape). */
 int take_layout(PyObject *pair, void *tensor);

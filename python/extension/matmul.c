@@ -7,12 +7,14 @@ typedef struct {
     tw_side side;
     tw_plan *plan;
     tw_run_options run;
+    bool vetted; /* Python has settled the types */
 } multiplier;
 
 static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
                      const tw_epilogue *epilogue) {
     const tw_dtype own = by->a ? tw_sparse_dtype(by->a) : c->dtype;
-    if (own != c->dtype && tw_dtype_size(own) >= tw_dtype_size(c->dtype)) /* it would lose digits */
+    const bool narrows = own != c->dtype && tw_dtype_size(own) >= tw_dtype_size(c->dtype);
+    if (!by->vetted && (narrows || b->dtype != c->dtype))
         Py_RETURN_FALSE;
     tw_status status;
     WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, &by->run)
@@ -39,13 +41,13 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
 }
 
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    enum { HANDLE, SIDE, B, C, EPILOGUE, COUNTS, ARGUMENTS };
+    enum { HANDLE, SIDE, B, C, EPILOGUE, COUNTS, VETTED, ARGUMENTS };
     if (count != ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "multiply takes %d arguments", ARGUMENTS);
     tw_tensor b, c;
     if (!view_array(args[B], false, &b) || !view_array(args[C], true, &c))
         Py_RETURN_FALSE;
-    multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE])};
+    multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE]), .vetted = args[VETTED] == Py_True};
     bool known = PyCapsule_IsValid(args[HANDLE], "plan") ? take_plan(args[HANDLE], &by.plan)
                                                          : take_sparse(args[HANDLE], &by.a);
     return known && take_run_options(args[COUNTS], &by.run)
@@ -53,21 +55,31 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py
                : NULL;
 }
 
+int take_planner_options(PyObject *tuple, void *into) {
+    planner_options *all = into;
+    tw_matmul_options *o = &all->options;
+    PyObject *partition;
+    *o = (tw_matmul_options)TW_MATMUL_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(tuple, "O&iidppOizLLLLLLL", take_target, &o->target, &o->effort,
+                          &o->partials, &o->memory_proportion, &o->reorder, &o->trace, &partition,
+                          &o->strips, &o->kernel, &o->block_size, &o->passes, &o->n_split,
+                          &o->k_split, &o->bands, &o->panel, &o->block_rows))
+        return 0;
+    o->partition = partition == Py_None ? NULL : &all->partition;
+    return !o->partition || take_input(partition, &all->partition);
+}
+
 static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
     tw_side side;
     tw_tensor b, c;
-    tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&iO&O&iO&idppz(LLLLLLL)", take_sparse, &a, &side, take_layout, &b,
-                          take_layout, &c, &options.partials, take_target, &options.target,
-                          &options.effort, &options.memory_proportion, &options.reorder,
-                          &options.trace, &options.kernel, &options.block_size, &options.passes,
-                          &options.n_split, &options.k_split, &options.bands, &options.panel,
-                          &options.block_rows))
+    planner_options options;
+    if (!PyArg_ParseTuple(args, "O&iO&O&O&", take_sparse, &a, &side, take_layout, &b, take_layout,
+                          &c, take_planner_options, &options))
         return NULL;
     tw_plan *plan = NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_plan_matmul(a, side, &b, &c, &options, &plan));
+    WITHOUT_GIL(status, tw_plan_matmul(a, side, &b, &c, &options.options, &plan));
     return give_plan(status, plan);
 }
 

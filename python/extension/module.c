@@ -17,18 +17,36 @@ static PyMethodDef methods[] = {{"set_num_threads", set_num_threads, METH_O, NUL
 static const struct {
     const char *name;
     int value;
-} constants[] = {{"F32", TW_F32},     {"F64", TW_F64},           {"F16", TW_F16},
-                 {"BF16", TW_BF16},   {"I32", TW_I32},           {"I64", TW_I64},
-                 {"BOOL", TW_BOOL},   {"CSR", TW_CSR},           {"CSC", TW_CSC},
-                 {"COO", TW_COO},     {"BSR", TW_BSR},           {"LEFT", TW_LEFT},
-                 {"RIGHT", TW_RIGHT}, {"TEXT", TW_TEXT},         {"JSON", TW_JSON},
-                 {"SVG", TW_SVG},     {"ESTIMATE", TW_ESTIMATE}, {"MEASURE", TW_MEASURE}};
+} constants[] = {{"F32", TW_F32},
+                 {"F64", TW_F64},
+                 {"F16", TW_F16},
+                 {"BF16", TW_BF16},
+                 {"I32", TW_I32},
+                 {"I64", TW_I64},
+                 {"BOOL", TW_BOOL},
+                 {"CSR", TW_CSR},
+                 {"CSC", TW_CSC},
+                 {"COO", TW_COO},
+                 {"BSR", TW_BSR},
+                 {"LEFT", TW_LEFT},
+                 {"RIGHT", TW_RIGHT},
+                 {"TEXT", TW_TEXT},
+                 {"JSON", TW_JSON},
+                 {"SVG", TW_SVG},
+                 {"ESTIMATE", TW_ESTIMATE},
+                 {"MEASURE", TW_MEASURE},
+                 {"ROW_STRIPS", TW_ROW_STRIPS},
+                 {"COLUMN_STRIPS", TW_COLUMN_STRIPS},
+                 {"NO_STRIPS", TW_NO_STRIPS},
+                 {"WHOLE", TW_WHOLE},
+                 {"LOWER", TW_LOWER},
+                 {"UPPER", TW_UPPER}};
 
 static int fill(PyObject *module) {
     if (import_numpy(module) != 0)
         return -1;
-    PyMethodDef *const tables[] = {sparse_methods, file_methods, plan_methods, matmul_methods,
-                                   reduce_methods};
+    PyMethodDef *const tables[] = {sparse_methods, file_methods,  plan_methods,     matmul_methods,
+                                   reduce_methods, sddmm_methods, partition_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

@@ -60,6 +60,23 @@ static PyObject *from_dense(PyObject *Py_UNUSED(module), PyObject *array) {
     return give_sparse(status, a);
 }
 
+static PyObject *from_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_tensor mask, values;
+    PyObject *array;
+    tw_blocks blocks = TW_BLOCKS_INIT;
+    if (!PyArg_ParseTuple(args, "(LL)(LL)O&Oii", &blocks.rows, &blocks.columns, &blocks.block_rows,
+                          &blocks.block_columns, take_input, &mask, &array, &blocks.dtype,
+                          &blocks.triangle) ||
+        (array != Py_None && !take_input(array, &values)))
+        return NULL;
+    blocks.mask = &mask;
+    blocks.values = array == Py_None ? NULL : &values;
+    tw_sparse *a = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_from_blocks(&blocks, &a));
+    return give_sparse(status, a);
+}
+
 static PyObject *to_dense(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
     tw_tensor dense;
@@ -125,6 +142,7 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"to_arrays", to_arrays, METH_VARARGS, NULL},
                                 {"count_blocks", count_blocks, METH_VARARGS, NULL},
                                 {"from_dense", from_dense, METH_O, NULL},
+                                {"from_blocks", from_blocks, METH_VARARGS, NULL},
                                 {"to_dense", to_dense, METH_VARARGS, NULL},
                                 {"with_values", with_values, METH_VARARGS, NULL},
                                 {"cast", cast, METH_VARARGS, NULL},

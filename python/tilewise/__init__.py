@@ -7,7 +7,9 @@ array([10., 21.])
 """
 
 from . import _core
+from ._attention import AttentionPlan, attention, plan_attention
 from ._matmul import MatmulPlan, matmul, plan_matmul
+from ._partition import PartitionScore, partition, score_partition, write_hypergraph
 from ._plan import (
     Plan,
     calibrate,
@@ -28,16 +30,21 @@ from ._reduce import (
     reduce_many,
 )
 from ._reduction import Reduction
+from ._sddmm import SddmmPlan, plan_sddmm, sddmm, softmax, softmax_gradient
 from ._sparse import SparseMatrix, entry_positions, read, write
 
 __version__: str = _core.VERSION
 
 __all__ = [
+    "AttentionPlan",
     "MatmulPlan",
+    "PartitionScore",
     "Plan",
     "ReducePlan",
     "Reduction",
+    "SddmmPlan",
     "SparseMatrix",
+    "attention",
     "balanced_reduction_cycles",
     "calibrate",
     "clear_findings",
@@ -46,14 +53,22 @@ __all__ = [
     "get_num_threads",
     "load_findings",
     "matmul",
+    "partition",
+    "plan_attention",
     "plan_matmul",
     "plan_reduce",
     "plan_reduce_many",
+    "plan_sddmm",
     "planning_counts",
     "read",
     "reduce",
     "reduce_many",
     "save_findings",
+    "score_partition",
+    "sddmm",
     "set_num_threads",
+    "softmax",
+    "softmax_gradient",
     "write",
+    "write_hypergraph",
 ]

@@ -31,6 +31,12 @@ JSON: int
 SVG: int
 ESTIMATE: int
 MEASURE: int
+ROW_STRIPS: int
+COLUMN_STRIPS: int
+NO_STRIPS: int
+WHOLE: int
+LOWER: int
+UPPER: int
 BFLOAT16: np.dtype[Any]
 
 def set_num_threads(threads: int, /) -> None: ...
@@ -39,6 +45,9 @@ def from_arrays(arrays: _Arrays, positions: _Array = ..., /) -> Sparse: ...
 def to_arrays(a: Sparse, arrays: _Arrays, /) -> None: ...
 def count_blocks(a: Sparse, block: _Pair, /) -> int: ...
 def from_dense(dense: _Array, /) -> Sparse: ...
+def from_blocks(
+    shape: _Pair, block: _Pair, mask: _Array, values: _Array | None, dtype: int, triangle: int, /
+) -> Sparse: ...
 def to_dense(a: Sparse, dense: _Array, /) -> None: ...
 def with_values(a: Sparse, values: _Array, /) -> Sparse: ...
 def cast(a: Sparse, dtype: int, /) -> Sparse: ...
@@ -57,7 +66,8 @@ def open_target(name: bytes, /) -> Target: ...
 def describe_target(target: Target, /) -> str: ...
 def describe_plan(plan: Plan, notation: int, /) -> str: ...
 
-# False, with nothing written, unless the operands are plain arrays that need no cast and no copy.
+# False, with nothing written, unless the operands are plain arrays that need no copy, and
+# their types are vetted or need no cast.
 def multiply(
     by: Sparse | Plan,
     side: int,
@@ -65,23 +75,34 @@ def multiply(
     c: object,
     epilogue: tuple[float, float, object, float, float] | None,
     counts: _Array | None,
+    vetted: bool,
     /,
 ) -> bool: ...
+
+# Options are what _options.translate gives.
 def plan_matmul(
-    a: Sparse,
-    side: int,
-    b: _Layout,
-    c: _Layout,
-    partials: int,
-    target: Target,
-    effort: int,
-    memory_proportion: float,
-    reorder: bool,
-    trace: bool,
-    kernel: str | None,
-    pins: tuple[int, ...],
-    /,
+    a: Sparse, side: int, b: _Layout, c: _Layout, options: tuple[Any, ...], /
 ) -> Plan: ...
+def plan_sddmm(
+    a: Sparse, x: _Layout, y: _Layout, transposed_y: bool, dtype: int, options: tuple[Any, ...], /
+) -> Plan: ...
+def sddmm(
+    by: Sparse | Plan, x: _Array, y: _Array, dtype: int, scale: float, counts: _Array | None, /
+) -> Sparse: ...
+def softmax(scores: Sparse, scale: float, /) -> Sparse: ...
+def softmax_gradient(weights: Sparse, gradient: Sparse, scale: float, /) -> Sparse: ...
+
+# A layout, and its block rows, block columns, causal and scale.
+_Attender: TypeAlias = tuple[_Array, tuple[int, int, bool, float]]
+
+def attention(by: _Attender | Plan, q: _Array, k: _Array, v: _Array, out: _Array, /) -> None: ...
+def plan_attention(by: _Attender, q: _Array, k: _Array, v: _Array, out: _Array, /) -> Plan: ...
+
+# The pairs are strips and their block size.
+def partition(a: Sparse, parts: int, strips: _Pair, imbalance: float, seed: int, /) -> _Array: ...
+def score_partition(a: Sparse, partition: _Array, strips: _Pair, /) -> tuple[int, int, float]: ...
+def write_hypergraph(path: bytes, a: Sparse, strips: _Pair, /) -> None: ...
+def read_partition(path: bytes, /) -> _Array: ...
 
 # op, axes, x, out, partials, scale, update, x's placement, out's placement. For planning, only
 # the layouts of x and out count.

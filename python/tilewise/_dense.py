@@ -3,6 +3,7 @@
 SciPy and PyTorch are never imported here: an object of theirs means that they are loaded already.
 """
 
+import functools
 import math
 import sys
 from typing import Any, TypeAlias
@@ -146,6 +147,31 @@ def float_dtype(dtype: DTypeLike, name: str = "dtype") -> DType:
     if (found := any_dtype(dtype)) not in CODES:
         raise TypeError(f"{name} must be float32, float64, float16 or bfloat16, not {found}")
     return found
+
+
+def optional_code(dtype: DTypeLike | None, name: str) -> int:
+    """To the library, 0 is the natural type."""
+    return 0 if dtype is None else CODES[float_dtype(dtype, name)]
+
+
+def floats_alike(**operands: Any) -> list[Array]:
+    """In one float type. NumPy's promote, and integers become float64; PyTorch's must agree."""
+    arrays = [as_input(x, name) for name, x in operands.items()]
+    dtype = functools.reduce(promote, (x.dtype.newbyteorder("=") for x in arrays))
+    if any(map(is_tensor, operands.values())) and any(x.dtype != dtype for x in arrays):
+        held = ", ".join(
+            f"{name} holds {name_of(x.dtype)}" for name, x in zip(operands, arrays, strict=True)
+        )
+        raise TypeError(f"{held}, but PyTorch types do not mix: convert one of them")
+    return [x.astype(dtype if dtype in CODES else F64, copy=False) for x in arrays]
+
+
+def as_mask(x: Any, name: str) -> Array:
+    """Bools, from those or from whole numbers. A float mask might be one to add, where 0 keeps."""
+    array = as_input(x, name)
+    if array.size and array.dtype.kind not in "biu":
+        raise TypeError(f"{name} must hold bools, not {name_of(array.dtype)}")
+    return array.astype(bool, copy=False)
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._dense import CODES, F64, Array, DType, as_input, detached, is_tensor
+from ._dense import CODES, F32, F64, Array, DType, as_input, detached, is_tensor
 
 FORMATS = {"csr": _core.CSR, "csc": _core.CSC, "coo": _core.COO, "bsr": _core.BSR}
+_TRIANGLES = {None: _core.WHOLE, "lower": _core.LOWER, "upper": _core.UPPER}
 
 
 class Arrays(NamedTuple):
@@ -45,6 +46,31 @@ def _as_pair(pair: Any, name: str) -> tuple[int, int]:
     if not (0 <= first < 1 << 63 and 0 <= second < 1 << 63):
         raise ValueError(f"{name} is out of range: {first, second}")
     return first, second
+
+
+def block_shape(size: Any) -> tuple[int, int]:
+    """From one side, or two."""
+    pair = _as_pair(size if isinstance(size, tuple | list) else (size, size), "block_size")
+    if 0 in pair:
+        raise ValueError("block_size must be at least 1")
+    return pair
+
+
+def from_mask(
+    mask: Array, block_size: Any, shape: Any, values: Any, triangle: str | None, dtype: DType | None
+) -> "_core.Sparse":
+    if triangle not in _TRIANGLES:
+        raise ValueError(f'triangle must be "lower", "upper" or None, not {triangle!r}')
+    block, values = block_shape(block_size), None if values is None else as_values(values, "values")
+    if shape is None and values is not None and values.ndim == 2:
+        shape = values.shape
+    elif shape is None:
+        shape = [blocks * size for blocks, size in zip(mask.shape, block, strict=True)]
+    if dtype is None:
+        dtype = F32 if values is None else values.dtype
+    return _core.from_blocks(
+        _as_pair(shape, "shape"), block, mask, values, CODES[dtype], _TRIANGLES[triangle]
+    )
 
 
 def _format_code(format: str) -> int:

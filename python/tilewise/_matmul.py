@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core
-from ._dense import CODES, float_dtype, is_sparse
-from ._plan import (
-    Plan,
-    TargetLike,
-    count_of,
-    effort_code,
-    open_target,
-    pin,
-    proportion_of,
-    run_checked,
+from ._dense import (
+    CODES,
+    as_input,
+    as_output,
+    as_tensor,
+    empty,
+    float_dtype,
+    hand_back,
+    is_sparse,
+    is_tensor,
 )
-from ._product import Activation, Multiplier, convert_and_multiply, epilogue_of, multiply
-from ._sparse import SparseMatrix, as_matrix, refuse_two_sparse
+from ._options import Options, translate
+from ._plan import Plan, count_of, run_checked
+from ._product import Activation, Epilogue, Multiplier, convert_and_multiply, epilogue_of, multiply
+from ._sparse import SparseMatrix, as_matrix, is_batch, refuse_two_sparse
 
 _ONE, _ZERO = 1.0, 0.0  # known by identity, which is quick, and which no tensor passes
 
@@ -33,15 +36,17 @@ def matmul(
     beta: float = _ZERO,
     bias: Any = None,
     activation: Activation = None,
+    out_dtype: DTypeLike | None = None,
 ) -> Any:
     """activation(alpha * a @ b + beta * out + bias), where one of a and b is sparse.
 
     The dense operand is a NumPy array or a PyTorch tensor with any strides, and the result is of
     the same kind. Axes before its last two are a batch. `bias` runs along the dimension that the
     sparse operand gives. `activation` is "relu", or a pair (min, max) to clamp to, where None is no
-    limit.
+    limit. `out_dtype` rounds or widens the result, and is then the type of `out` and `bias` too.
 
     A SparseMatrix keeps its plans. A SciPy or PyTorch matrix is converted and planned every time.
+    A list of SparseMatrix gives each item of the dense operand's first axis a matrix of its own.
     """
     if isinstance(a, SparseMatrix):
         by, dense = a._left, b
@@ -51,15 +56,47 @@ def matmul(
         by, dense = SparseMatrix(a)._left, b
     elif is_sparse(b):
         by, dense = SparseMatrix(b)._right, a
+    elif is_batch(a) or is_batch(b):
+        each = [w._left for w in a] if is_batch(a) else [w._right for w in b]
+        result = None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
+        each = [by._replace(result=result) for by in each]
+        return _multiply_each(
+            each, b if is_batch(a) else a, out, epilogue_of(alpha, beta, bias, activation)
+        )
     else:
         raise TypeError("neither operand is sparse: make one a SparseMatrix")
     plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
     epilogue = None if plain else epilogue_of(alpha, beta, bias, activation)
-    if _core.multiply(by.handle, by.side, dense, out, epilogue, None):  # saves a Python call
+    if out_dtype is not None:
+        by = by._replace(result=float_dtype(out_dtype, "out_dtype"))
+    elif _core.multiply(by.handle, by.side, dense, out, epilogue, None, False):  # saves a call
         return out
     if isinstance(dense, SparseMatrix):
         refuse_two_sparse()
     return (multiply if out is None else convert_and_multiply)(by, dense, out, epilogue)
+
+
+def _multiply_each(each: list[Multiplier], dense: Any, out: Any, epilogue: Epilogue) -> Any:
+    b = as_input(dense, "the dense operand")
+    if len({(by.shape, by.dtype) for by in each}) > 1:
+        raise ValueError("the matrices of a batch must have one shape and type")
+    c = None if out is None else as_output(out)
+    for name, x in ("the dense operand", b), ("out", b if c is None else c):
+        if x.ndim < 3 or len(x) != len(each):
+            raise ValueError(f"{name} has shape {x.shape}, but must be a batch of {len(each)}")
+    if c is not None and np.may_share_memory(b, c):
+        b = b.copy()
+    if c is not None and epilogue[2] is not None:
+        epilogue = (*epilogue[:2], as_input(epilogue[2], "bias").copy(), *epilogue[3:])
+    for i, by in enumerate(each):
+        item = as_tensor(b[i]) if is_tensor(dense) else b[i]
+        product = multiply(by, item, None if c is None else c[i], epilogue)
+        if c is None:
+            first = as_input(product, "the product")
+            c = empty((len(each), *first.shape), first.dtype)
+            c[0] = first
+    assert c is not None
+    return hand_back(c, out, dense)
 
 
 class MatmulPlan(Plan):
@@ -97,27 +134,18 @@ def plan_matmul(
     side: str = "left",
     batch: int | Sequence[int] = (),
     dtype: DTypeLike | None = None,
-    partials: DTypeLike | None = None,
-    target: TargetLike = "host",
-    effort: str = "estimate",
-    memory_proportion: float | None = None,
-    reorder: bool = True,
-    trace: bool = False,
-    block_size: int | None = None,
-    kernel: str | None = None,
-    passes: int | None = None,
-    n_split: int | None = None,
-    k_split: int | None = None,
-    bands: int | None = None,
-    panel: int | None = None,
-    block_rows: int | None = None,
+    out_dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
 ) -> MatmulPlan:
     """Plans `a @ b` for a b of n columns or, with side="right", `x @ a` for an x of n rows.
 
     The plan is made for row-major operands with the leading axes `batch`, and is right for any.
-    `effort="measure"` times the model's best few candidates. `trace` lists them all in the report.
-    The options from `block_size` on pin a choice, under the name that `report()` gives it; `kernel`
-    may also be just a family: "sparse", "direct" or "dense".
+
+    The options are `target`, `effort` ("measure" times the model's best few candidates),
+    `partials`, `memory_proportion`, `reorder`, `trace` (the report lists every candidate) and a
+    ready-made `partition`. `block_size`, `strips`, `kernel`, `passes`, `n_split`, `k_split`,
+    `bands`, `panel` and `block_rows` pin a choice, under the name that `report()` gives it.
+    `kernel` may be just a family, such as "sparse", "direct" or "dense".
     """
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
@@ -130,28 +158,9 @@ def plan_matmul(
     )
     rows, columns = matrix.shape
     shapes = ((columns, n), (rows, n)) if side == "left" else ((n, rows), (n, columns))
-    b, c = ((CODES[by.dtype], (count_of(items, "batch", bits=41), *shape)) for shape in shapes)
-    pins = (
-        pin(block_size, "block_size"),
-        pin(passes, "passes"),
-        pin(n_split, "n_split"),
-        pin(k_split, "k_split"),
-        pin(bands, "bands"),
-        pin(panel, "panel"),
-        pin(block_rows, "block_rows"),
-    )
-    handle = _core.plan_matmul(
-        matrix._handle,
-        by.side,
-        b,
-        c,
-        0 if partials is None else CODES[float_dtype(partials, "partials")],
-        open_target(target),
-        effort_code(effort),
-        proportion_of(memory_proportion),
-        reorder,
-        trace,
-        kernel,
-        pins,
-    )
-    return MatmulPlan(handle, by)
+    if out_dtype is not None:
+        by = by._replace(result=float_dtype(out_dtype, "out_dtype"))
+    types = by.dtype, by.dtype if by.result is None else by.result
+    items = count_of(items, "batch", bits=41)
+    b, c = ((CODES[own], (items, *shape)) for own, shape in zip(types, shapes, strict=True))
+    return MatmulPlan(_core.plan_matmul(matrix._handle, by.side, b, c, translate(options)), by)

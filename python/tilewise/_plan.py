@@ -26,18 +26,6 @@ def pin(value: int | None, name: str) -> int:
     return 0 if value is None else count_of(value, name, least=1)
 
 
-def effort_code(effort: str) -> int:
-    if effort not in ("estimate", "measure"):
-        raise ValueError(f'effort must be "estimate" or "measure", not {effort!r}')
-    return _core.MEASURE if effort == "measure" else _core.ESTIMATE
-
-
-def proportion_of(share: float | None) -> float:
-    if share is not None and not 0 < share <= 1:
-        raise ValueError(f"memory_proportion is {share}: give a share above 0 and at most 1")
-    return share or 0.0
-
-
 def set_num_threads(threads: int) -> None:
     """Sets how many threads run plans, and how many later plans are made for. 0: the default."""
     _core.set_num_threads(count_of(threads, "threads", bits=31))

@@ -9,7 +9,7 @@ from . import _core
 from ._dense import (
     BF16,
     CODES,
-    F32,
+    F64,
     Array,
     DType,
     as_input,
@@ -48,6 +48,7 @@ class Multiplier(NamedTuple):
     shape: tuple[int, int]
     dtype: DType
     planned: bool = False
+    result: DType | None = None  # if it was chosen
     counts: Array | None = None  # of a checked run
 
 
@@ -80,25 +81,34 @@ def _product_dtype(by: Multiplier, operands: list[tuple[str, Any, Array]]) -> DT
 
 def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
     """Plain arrays of the matrix's type go straight to the library."""
+    if by.result is not None:
+        return convert_and_multiply(by, dense, out, epilogue)
     if out is not None:
-        if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts):
+        if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts, False):
             return out
     elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
         c = empty(_product_shape(by, dense.shape), by.dtype)
-        if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts):
+        if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts, False):
             return c
     return convert_and_multiply(by, dense, out, epilogue)
 
 
-def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bool) -> bool:
-    def converted(x: Array) -> Array:
-        return (x if c.dtype == BF16 else for_numpy(x)).astype(c.dtype, copy=copy)
+def _converted(x: Array, dtype: DType, copy: bool) -> Array:
+    if dtype == BF16 and x.dtype != BF16:
+        raise TypeError(f"bias holds {x.dtype}, but the result is in bfloat16")
+    return (x if dtype == BF16 else for_numpy(x)).astype(dtype, copy=copy)
 
+
+def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bool) -> bool:
     if epilogue and epilogue[2] is not None:
-        epilogue = (*epilogue[:2], converted(as_input(epilogue[2], "bias")), *epilogue[3:])
-    widened_in_packing = b.dtype in CODES and b.itemsize == 2 and c.dtype == F32
-    b = b if widened_in_packing and not (copy or by.planned) else converted(b)
-    return _core.multiply(by.handle, by.side, b, c, epilogue, by.counts)
+        epilogue = (
+            *epilogue[:2],
+            _converted(as_input(epilogue[2], "bias"), c.dtype, copy),
+            *epilogue[3:],
+        )
+    return _core.multiply(
+        by.handle, by.side, b.copy("K") if copy else b, c, epilogue, by.counts, True
+    )
 
 
 def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
@@ -111,13 +121,17 @@ def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogu
         operands.append(("out", out, c := as_output(out)))
     elif epilogue and epilogue[1]:
         raise ValueError("beta scales what out holds, so it needs out")
-    dtype = _product_dtype(by, operands)
+    dtype = _product_dtype(by, operands if by.result is None else operands[:1])
+    result = dtype if by.result is None else by.result
     if out is None:
-        c = empty(shape, dtype)
-    elif c.dtype != dtype or c.dtype not in CODES:
-        raise TypeError(f"out holds {name_of(c.dtype)}, but the product is in {name_of(dtype)}")
+        c = empty(shape, result)
+    elif c.dtype != result or c.dtype not in CODES:
+        raise TypeError(f"out holds {name_of(c.dtype)}, but the product is in {name_of(result)}")
     elif c.shape != shape:
         raise ValueError(f"out has shape {c.shape}, but the product has {shape}")
+    # The library widens floats as it packs them, and computes in the wider of B's type and C's.
+    if by.planned or b.dtype not in CODES or (dtype == F64 and result != F64):
+        b = _converted(b, dtype, copy=False)
     done = _run(by, b, c, epilogue, copy=False) or _run(by, b, c, epilogue, copy=True)
     assert done, "only an overlap is left to refuse, and copies have none"
     return hand_back(c, out, dense)

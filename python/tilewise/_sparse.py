@@ -16,6 +16,7 @@ from ._dense import (
     F32,
     Array,
     DType,
+    as_mask,
     borrow,
     float_dtype,
     for_numpy,
@@ -71,7 +72,36 @@ class SparseMatrix:
         """From (indptr, indices, values) in "csr", "csc" or "bsr", or (rows, columns, values) in
         "coo". BSR values have the shape (blocks, block rows, block columns)."""
         arrays = _formats.gather(format, shape, outer, inner, values)
-        return _wrap(_import(arrays, dtype), dtype)
+        return wrap(_import(arrays, dtype), dtype)
+
+    @staticmethod
+    def from_mask(
+        mask: Any,
+        block_size: int | tuple[int, int],
+        *,
+        shape: tuple[int, int] | None = None,
+        values: Any = None,
+        triangle: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Any:
+        """An entry at every element of the blocks that `mask` names; a list, for a stack of masks.
+
+        `shape` may leave the last blocks ragged. `values` is the whole matrix, or the mask's blocks
+        as (blocks, block rows, block columns), and otherwise float32 ones. `triangle="lower"`
+        leaves out the elements above the diagonal, as a causal mask does, and "upper" those below.
+        """
+        mask, wanted = as_mask(mask, "the mask"), None if dtype is None else float_dtype(dtype)
+        if mask.ndim == 2:
+            return wrap(_formats.from_mask(mask, block_size, shape, values, triangle, wanted))
+        if mask.ndim != 3 or (values is not None and len(values) != len(mask)):
+            raise ValueError(
+                f"the mask has shape {mask.shape}: give a matrix, or a stack with its values"
+            )
+        pairs = zip(mask, [None] * len(mask) if values is None else values, strict=True)
+        return [
+            wrap(_formats.from_mask(one, block_size, shape, own, triangle, wanted))
+            for one, own in pairs
+        ]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,7 +125,7 @@ class SparseMatrix:
     def T(self) -> "SparseMatrix":
         """The transpose, which shares this matrix's storage and plans."""
         if self._transpose is None:
-            self._transpose = _wrap(_core.transpose(self._handle))
+            self._transpose = wrap(_core.transpose(self._handle))
         return self._transpose
 
     @property
@@ -116,10 +146,10 @@ class SparseMatrix:
 
     def with_values(self, values: Any) -> "SparseMatrix":
         """Other values, in the order of `.values`, on this pattern and with its schedules."""
-        return _wrap(_core.with_values(self._handle, _formats.as_values(values, "values")))
+        return wrap(_core.with_values(self._handle, _formats.as_values(values, "values")))
 
     def astype(self, dtype: DTypeLike) -> "SparseMatrix":
-        return _wrap(self._handle, float_dtype(dtype))
+        return wrap(self._handle, float_dtype(dtype))
 
     def to_arrays(
         self, format: str = "csr", *, blocksize: tuple[int, int] | None = None
@@ -172,7 +202,7 @@ def _import(arrays: _formats.Arrays, dtype: DTypeLike | None) -> "_core.Sparse":
     return _core.from_arrays(arrays)
 
 
-def _wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix:
+def wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix:
     matrix = SparseMatrix.__new__(SparseMatrix)
     matrix._adopt(handle, dtype)
     return matrix
@@ -180,6 +210,11 @@ def _wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatri
 
 def as_matrix(a: Any) -> SparseMatrix:
     return a if isinstance(a, SparseMatrix) else SparseMatrix(a)
+
+
+def is_batch(a: Any) -> bool:
+    """Whether a is a list of matrices."""
+    return isinstance(a, list | tuple) and bool(a) and all(isinstance(w, SparseMatrix) for w in a)
 
 
 def refuse_two_sparse() -> NoReturn:
@@ -200,7 +235,7 @@ def entry_positions(a: Any) -> Array:
 
 def read(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> SparseMatrix:
     """Reads Matrix Market, smtx or npy, gzipped or not. Text files give float64."""
-    return _wrap(_core.read_sparse(os.fsencode(path)), dtype)
+    return wrap(_core.read_sparse(os.fsencode(path)), dtype)
 
 
 def write(path: str | os.PathLike[str], a: Any) -> None:

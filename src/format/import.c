@@ -114,14 +114,6 @@ static void merge_items(const item *items, const void *values, tw_csr *csr, int6
     pattern->entries = entries;
 }
 
-static tw_status create_matrix(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
-                               tw_sparse **out) {
-    tw_pattern *pattern = tw_pattern_create(rows, columns, entries);
-    tw_csr *csr = pattern ? tw_csr_create(pattern, dtype) : NULL;
-    tw_release(pattern);
-    return tw_sparse_adopt(csr, false, out);
-}
-
 tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positions,
                                 tw_sparse **out) {
     tw_grid grid;
@@ -136,7 +128,8 @@ tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positio
                        : arrays->format == TW_COO ? spell_coo(arrays, places)
                                                   : spell_compressed(arrays, &grid, places);
     if (status == TW_OK)
-        status = create_matrix(arrays->rows, arrays->columns, grid.values, arrays->value_type, out);
+        status =
+            tw_sparse_create(arrays->rows, arrays->columns, grid.values, arrays->value_type, out);
     if (status == TW_OK) {
         sort_items(places, (*out)->csr->pattern, items);
         merge_items(items, arrays->values, (*out)->csr, positions);
@@ -159,7 +152,7 @@ tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out) {
         for (int64_t column = 0; column < columns; column++)
             entries += tw_get_real(tw_matrix_at(dense, row, column), dense->dtype, 0) != 0;
 
-    TW_TRY(create_matrix(rows, columns, entries, dense->dtype, out));
+    TW_TRY(tw_sparse_create(rows, columns, entries, dense->dtype, out));
     tw_csr *csr = (*out)->csr;
     for (int64_t row = 0, entry = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns && entry < entries; column++) {

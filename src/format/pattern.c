@@ -74,6 +74,20 @@ tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
     return tw_publish(&pattern->transpose, transpose);
 }
 
+int64_t tw_row_at_share(const tw_pattern *pattern, int64_t row_weight, int64_t parts,
+                        int64_t part) {
+    const int64_t weight = tw_share(pattern->entries + row_weight * pattern->rows, parts, part);
+    int64_t low = 0, high = pattern->rows;
+    while (low < high) {
+        int64_t row = low + (high - low) / 2;
+        if ((pattern->pointers[row] + pattern->pointers[row + 1]) / 2 + row_weight * row < weight)
+            low = row + 1;
+        else
+            high = row;
+    }
+    return low;
+}
+
 /* Merges the rows of one block row. False once the mask would pass its room. */
 static bool add_block_row(const tw_pattern *pattern, int64_t side, int64_t line, tw_pattern *mask) {
     const int64_t *pointers = pattern->pointers + line * side;

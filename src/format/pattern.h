@@ -25,6 +25,10 @@ tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries);
 /* Lends the transpose, which lives as long as `pattern`. NULL when memory runs out. */
 tw_pattern *tw_pattern_transpose(tw_pattern *pattern);
 
+/* Where part `part` begins when the rows are cut into ranges of equal weight. A row weighs its
+ * entries and `row_weight`. */
+int64_t tw_row_at_share(const tw_pattern *pattern, int64_t row_weight, int64_t parts, int64_t part);
+
 enum { TW_MOST_SIDE = 16 };
 
 /* The pattern of the square blocks that hold an entry; those at the edges may be ragged. `*mask` is

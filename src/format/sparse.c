@@ -36,10 +36,22 @@ tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out) {
     return TW_OK;
 }
 
+tw_status tw_sparse_create(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
+                           tw_sparse **out) {
+    tw_pattern *pattern = tw_pattern_create(rows, columns, entries);
+    tw_csr *csr = pattern ? tw_csr_create(pattern, dtype) : NULL;
+    tw_release(pattern);
+    return tw_sparse_adopt(csr, false, out);
+}
+
 void tw_sparse_free(tw_sparse *a) {
     if (a)
         tw_release(a->csr);
     free(a);
+}
+
+tw_pattern *tw_pattern_by_rows(const tw_sparse *a, bool transpose) {
+    return a->transposed == transpose ? a->csr->pattern : tw_pattern_transpose(a->csr->pattern);
 }
 
 tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose) {
@@ -75,7 +87,7 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
                        "values has shape %s, but the pattern has %" PRId64 " entries",
                        tw_show_shape(values->rank, values->shape).text, pattern->entries);
 
-    const tw_pattern *seen = a->transposed ? tw_pattern_transpose(pattern) : pattern;
+    const tw_pattern *seen = tw_pattern_by_rows(a, false);
     tw_csr *csr = seen ? tw_csr_create(pattern, values->dtype) : NULL;
     for (int64_t entry = 0; csr && entry < pattern->entries; entry++) {
         const char *value = (const char *)values->data + entry * values->strides[0];

@@ -28,7 +28,13 @@ tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype);
 /* Hands a reference to `csr` over to a new handle. It is given up on failure too; NULL fails. */
 tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out);
 
-/* Lends `a`, or its transpose, by rows. NULL when memory runs out. */
+/* A matrix with room for its pattern and values. */
+tw_status tw_sparse_create(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
+                           tw_sparse **out);
+
+/* These lend `a`, or its transpose, by rows. NULL when memory runs out. Where the pattern is not
+ * a->csr's own, its `origins` lead to the values. */
+tw_pattern *tw_pattern_by_rows(const tw_sparse *a, bool transpose);
 tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose);
 
 #endif

@@ -91,11 +91,19 @@ tw_lines tw_lines_of(const tw_tensor *tensor) {
                       tensor->strides[tensor->rank - 1]};
 }
 
-char *tw_line_at(const tw_tensor *tensor, int64_t line) {
+static char *leading_point(const tw_tensor *tensor, int rank, int64_t point) {
     char *at = tensor->data;
-    for (int axis = tensor->rank - 2; axis >= 0; line /= tensor->shape[axis--])
-        at += line % tensor->shape[axis] * tensor->strides[axis];
+    for (int axis = rank - 1; at && axis >= 0; point /= tensor->shape[axis--])
+        at += point % tensor->shape[axis] * tensor->strides[axis];
     return at;
+}
+
+char *tw_line_at(const tw_tensor *tensor, int64_t line) {
+    return leading_point(tensor, tensor->rank - 1, line);
+}
+
+char *tw_item_at(const tw_tensor *tensor, int64_t item) {
+    return leading_point(tensor, tensor->rank - 2, item);
 }
 
 tw_shape_text tw_show_shape(int rank, const int64_t *shape) {

@@ -38,6 +38,9 @@ typedef struct {
 tw_lines tw_lines_of(const tw_tensor *tensor);
 char *tw_line_at(const tw_tensor *tensor, int64_t line);
 
+/* Where one matrix of a checked tensor's last two axes begins, in row-major order. */
+char *tw_item_at(const tw_tensor *tensor, int64_t item);
+
 static inline char *tw_matrix_at(const tw_tensor *matrix, int64_t row, int64_t column) {
     return (char *)matrix->data + row * matrix->strides[0] + column * matrix->strides[1];
 }

@@ -24,10 +24,14 @@
  * none.
  *
  * The panel is cut into *strips* of at most `unit * units` columns, as many as registers hold.
+ *
+ * A kernel that `samples` reads the same stream without its values. For each place where a value
+ * would be, it writes the dot product of that row of X with that row of B, over the panel.
  */
 #ifndef TW_KERNEL_KERNEL_H
 #define TW_KERNEL_KERNEL_H
 
+#include "kernel/attend.h"
 #include "kernel/fold.h"
 
 /* In a stream: the unused rows of a sweep's last group. */
@@ -77,6 +81,10 @@ typedef struct {
     const char *from;       /* earlier sums to go on from, in whole units; NULL: zeros */
     char *to;               /* contiguous rows; may be `from` */
     int64_t from_row, to_row;
+    /* NULL, or where the stream's rows lie in `to`, and in the bias; `narrow` kernels do not take
+     * it. For a kernel that samples, `from` is X and this maps its rows; `to` takes the results,
+     * and up to eight steps of rubbish after them. */
+    const int64_t *row_map;
     /* NULL: sums are stored as they are, in whole units. Otherwise they are finished, and exactly
      * `columns` are stored; `narrow` kernels do not take it. */
     const tw_finish *finish;
@@ -114,13 +122,14 @@ typedef struct tw_kernel tw_kernel;
 typedef struct {
     tw_isa isa;
     tw_dtype dtype;
-    const tw_kernel *const *kernels; /* ends with NULL */
+    const tw_kernel *const *kernels, *const *samplers; /* each ends with NULL */
     void (*pack)(const tw_packing *packing);
     bool (*all_finite)(const void *packed, int64_t count);
     void (*store)(const tw_storing *storing);
     /* Any kernel's sweep, slowly: any strides of B, no `finish`. */
     void (*careful)(const tw_kernel *kernel, const tw_sweep *sweep);
     const tw_fold_kernel *const *folds; /* ends with NULL */
+    const tw_attention_kernel *attention;
 } tw_kernel_set;
 
 struct tw_kernel {
@@ -130,14 +139,20 @@ struct tw_kernel {
     int unit, units;
     int index_unit;
     bool narrow; /* its vectors run down the rows, not along the strip */
-    bool sharing;
+    bool sharing, samples;
     int window; /* the rows of B that one step of a window kernel can reach */
-    int side;   /* not 0: it is worth trying only on blocks of at least this side */
+    int side;   /* not 0: it is worth trying only on blocks of at least this height */
     void (*sweep)(const tw_sweep *sweep);
 };
 
 /* Walks the table: the i-th kernel that a processor with `isa` should consider, or NULL. */
-const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i);
+const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, bool samples, int i);
+
+const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype);
+
+static inline int tw_lanes_of(const tw_kernel_set *set) {
+    return tw_isa_vector_bytes(set->isa) / (set->dtype == TW_F32 ? 4 : 8);
+}
 
 /* Family, rows x columns, instruction set: "sparse-2x32-avx2", "dense-narrow-24x4-avx2". */
 typedef struct {

@@ -23,13 +23,21 @@ static bool serves(const tw_kernel_set *set, tw_isa isa) {
     return set->isa == isa || (isa == TW_ISA_avx512 && set->isa == TW_ISA_avx2);
 }
 
-const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, int i) {
+const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, bool samples, int i) {
     for (int s = 0; s < TW_COUNT_OF(sets); s++)
         if (sets[s]->dtype == dtype && serves(sets[s], isa))
-            for (const tw_kernel *const *kernel = sets[s]->kernels; *kernel; kernel++)
+            for (const tw_kernel *const *kernel = samples ? sets[s]->samplers : sets[s]->kernels;
+                 *kernel; kernel++)
                 if (i-- == 0)
                     return *kernel;
     return NULL;
+}
+
+const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype) {
+    int s = 0;
+    while (sets[s]->isa != isa || sets[s]->dtype != dtype)
+        s++;
+    return sets[s];
 }
 
 const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op) {

@@ -7,7 +7,7 @@
  * trial's plans share is forgiven: it is their ranking that steers the search. */
 #include "base/clock.h"
 #include "matmul/measure.h"
-#include "matmul/panels.h"
+#include "matmul/operation.h"
 #include "matmul/planner.h"
 
 enum { PLANS_A_TRIAL = 8, FEWEST_TRIALS = 2, MOST_PARAMETERS = TW_CORE_COSTS + TW_MOST_LEVELS + 1 };
@@ -80,9 +80,9 @@ static tw_status pose(generator random, int64_t number, trial *t) {
 
 static double cycles_of(const tw_matmul_model *model, const tw_choice *choice,
                         const tw_work *work) {
-    const tw_matmul_task task = {choice, work, tw_widest_slice(choice, model->problem), true};
+    const tw_matmul_task task = tw_widest_task(model, choice, work);
     const tw_breakdown multiplying = tw_price_multiplying(model, &task, INFINITY);
-    const tw_breakdown adding = tw_price_adding(model, &task);
+    const tw_breakdown adding = model->product->price_adding(model, &task);
     const double barriers = choice->n_split * choice->parts > 1 ? 1 + choice->straddle : 0;
     return (double)choice->passes *
            (tw_total(tw_cycles_of(&multiplying)) + tw_total(tw_cycles_of(&adding)) +
@@ -126,9 +126,10 @@ static tw_status time_candidates(generator random, const tw_matmul_model *model,
 
 static tw_status run_trial(generator random, int64_t number, const tw_target *host, trial *t) {
     TW_TRY(pose(random, number, t));
-    const tw_matmul_key key = {.problem = t->problem, .target = *host};
+    const tw_matmul_key key = {
+        .product = &tw_matmul_product, .problem = t->problem, .target = *host};
     TW_TRY(tw_survey_for(t->pattern, &key, &t->survey));
-    const tw_matmul_model model = {&t->problem, &t->survey, host, INFINITY};
+    const tw_matmul_model model = {key.product, &t->problem, &t->survey, host, INFINITY};
     tw_array candidates = {0};
     tw_status status =
         tw_find_candidates(&(tw_search){&model, &key.pins, INFINITY, 0, SLACK}, &candidates);
@@ -166,7 +167,8 @@ static double penalty(double error) {
 static double misfit(const tw_target *target, const tw_array *trials) {
     double sum = 0;
     for (const trial *t = trials->items; t < (const trial *)trials->items + trials->count; t++) {
-        const tw_matmul_model model = {&t->problem, &t->survey, target, INFINITY};
+        const tw_matmul_model model = {&tw_matmul_product, &t->problem, &t->survey, target,
+                                       INFINITY};
         double errors[PLANS_A_TRIAL], mean = 0;
         for (int i = 0; i < t->count; i++) {
             const sample *s = &t->samples[i];

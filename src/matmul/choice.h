@@ -3,7 +3,8 @@
  * The dense operand's columns are taken in serial *passes*, and a pass in `n_split` *slices*. A is
  * dealt into `parts`, and a tile multiplies one part by one slice. Parts are ranges of whole rows,
  * or else they *straddle*: A's columns are cut into `k_split` ranges, each range is dealt in equal
- * runs of blocks, and a row that lies in several parts is added up in a second stage.
+ * runs of blocks, and a row that lies in several parts is added up in a second stage. Or the
+ * partitioner deals *strips*: block rows, or block columns, of which the heavy ones are split.
  *
  * A tile takes its slice a *panel* at a time, its rows a *block* at a time, and the columns that
  * its part names a *band* at a time:
@@ -32,14 +33,20 @@ enum { TW_GRAIN = 16 };
 typedef struct {
     const tw_kernel *kernel;
     bool packed, prefetch;
-    bool sorted;    /* whether a sweep's rows go by length, or keep their own order */
-    bool straddle;  /* always, if k_split > 1 */
-    bool reordered; /* whether light rows and columns are dealt last */
+    bool sorted;      /* whether a sweep's rows go by length, or keep their own order */
+    bool straddle;    /* always, if k_split > 1 or with strips */
+    bool reordered;   /* whether light rows and columns are dealt last, or rows go by locality */
+    tw_strips strips; /* 0: none */
     int64_t passes, n_split, k_split, parts;
     int64_t bands, block_rows; /* of each part */
     /* In columns. Slices are whole grains, and panels whole strips, but for the last. */
     int64_t grain, strip, panel;
 } tw_choice;
+
+/* Into how many ranges a row is cut, for estimates: column strips are like one for each part. */
+static inline int64_t tw_ranges_of(const tw_choice *choice) {
+    return choice->strips == TW_COLUMN_STRIPS ? choice->parts : choice->k_split;
+}
 
 static inline int64_t tw_element_bytes(const tw_choice *choice) {
     return choice->kernel->set->dtype == TW_F32 ? 4 : 8;

@@ -43,14 +43,29 @@ static bool converts(const task *t, tw_dtype dtype) {
 
 static bool stored_by_kernel(const task *t) {
     const tw_matmul_problem *problem = t->model->problem;
-    return problem->c_order == TW_BY_ROWS && !t->choice->kernel->narrow && !t->choice->straddle &&
-           !converts(t, problem->output);
+    return problem->c_order == TW_BY_ROWS && !t->choice->kernel->narrow && t->work->slots == 0 &&
+           !converts(t, t->choice->kernel->samples ? problem->input : problem->output);
+}
+
+/* The dense family's FMAs each take an element of B, and it turns its rows of X for each group. */
+static double sampling_instructions(const task *t) {
+    const tw_kernel *kernel = t->choice->kernel;
+    const double *price = t->price, results = t->work->steps * kernel->rows;
+    const double placing = results * price[TW_SAMPLED_PLACE] * t->panels / t->strips;
+    if (kernel->family == TW_DIRECT)
+        return placing + results * (t->vectors * (price[TW_FMA] + price[TW_VECTOR_LOAD]) +
+                                    price[TW_SCALAR_LOAD] + price[TW_SAMPLED_SUM]);
+    return placing + t->vectors * (results * price[TW_FMA] +
+                                   t->work->steps * kernel->unit * price[TW_SCALAR_LOAD] / 3 +
+                                   t->work->groups * kernel->rows * price[TW_TURNED_VECTOR]);
 }
 
 static double step_instructions(const task *t) {
     const tw_kernel *kernel = t->choice->kernel;
     const double *price = t->price;
     const double values = t->work->steps * kernel->rows, fmas = values * t->vectors * price[TW_FMA];
+    if (kernel->samples)
+        return sampling_instructions(t);
     if (kernel->family == TW_WINDOW)
         return t->work->steps * (price[TW_WINDOW_STEP] * t->visits / t->strips +
                                  price[TW_WINDOW_VECTOR] * kernel->window / kernel->rows);
@@ -98,9 +113,9 @@ static double fetch_cycles(const task *t) {
         if (t->band <= rows)
             break;
         const double misses =
-            in_order
-                ? (l > 1 ? 1 : t->price[TW_READ_IN_ORDER])
-                : tw_expected_misses(profile, rows * (double)(choice->bands * choice->k_split));
+            in_order ? (l > 1 ? 1 : t->price[TW_READ_IN_ORDER])
+                     : tw_expected_misses(profile,
+                                          rows * (double)(choice->bands * tw_ranges_of(choice)));
         const bool starts_runs = !in_order && (l > 1 || !choice->packed);
         const double bytes = choice->kernel->window ? TW_CACHE_LINE
                              : in_order             ? t->strip
@@ -118,7 +133,8 @@ static double sweep_traffic(const task *t) {
     if (t->choice->bands > 1 || !stored_by_kernel(t))
         sums = t->work->groups * t->choice->kernel->rows * t->strip *
                byte_cycles(t, of_sweep + (t->block + t->band) * t->panel);
-    return t->strips * (t->fetches * fetch_cycles(t) + t->price[TW_SUMMED] * sums);
+    return t->strips * (t->fetches * fetch_cycles(t) +
+                        (t->choice->kernel->samples ? 1 : t->price[TW_SUMMED]) * sums);
 }
 
 static double stream_traffic(const task *t) {
@@ -163,10 +179,14 @@ static double placing(const task *t) {
     const tw_matmul_problem *p = t->model->problem;
     const tw_work *work = t->work;
     const tw_order order = work->slots > work->rows / 2 ? TW_BY_ROWS : p->c_order;
-    double cycles =
-        t->price[TW_WRITTEN] * far_traffic(t, order, p->output, work->rows, t->block, p->m);
+    const bool reads = t->choice->kernel->samples; /* X stands where C would */
+    const tw_dtype dtype = reads ? p->input : p->output;
+    double cycles = (reads ? 1 : t->price[TW_WRITTEN]) *
+                    far_traffic(t, order, dtype, work->rows, t->block, p->m);
+    if (t->model->survey->order)
+        cycles += work->rows * t->panels * 2 * t->price[TW_RUN_START] * t->far;
     if (!stored_by_kernel(t))
-        cycles += copy_instructions(t, order, p->output, work->rows);
+        cycles += copy_instructions(t, order, dtype, work->rows);
     return cycles + work->slots * t->panels * t->price[TW_LISTED_ROW];
 }
 
@@ -237,6 +257,8 @@ static bool fills_half_of(const tw_matmul_model *model, int level, double bytes)
 bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice) {
     if (choice->kernel->family != TW_DIRECT)
         return choice->kernel->family != TW_DENSE;
+    if (choice->kernel->samples)
+        return choice->bands > 1;
     return choice->strip * tw_element_bytes(choice) <= TW_CACHE_LINE ||
            !fills_half_of(model, 1, share_of_c(model, choice));
 }

@@ -2,7 +2,7 @@
  * Partial results are priced by the one model of reductions, on every target. */
 #include "matmul/cost.h"
 
-#include "matmul/room.h"
+#include "matmul/panels.h"
 #include "reduce/model.h"
 
 tw_cycles tw_cycles_of(const tw_breakdown *c) {
@@ -21,19 +21,23 @@ void tw_add_cost(tw_breakdown *sum, const tw_breakdown *cost, double times) {
     sum->barriers += times * cost->barriers;
 }
 
-static const tw_kernel_figures *figures_of(const tw_matmul_model *model) {
-    return tw_find_figures(model->target, model->survey->side, model->problem->input);
+tw_matmul_task tw_widest_task(const tw_matmul_model *model, const tw_choice *choice,
+                              const tw_work *work) {
+    return (tw_matmul_task){choice, work, tw_widest_slice(choice, model->problem),
+                            choice->n_split - 1, true};
 }
 
-bool tw_lacks_figures(const tw_matmul_model *model) {
-    return !tw_is_core(model->target) && !figures_of(model);
+const tw_kernel_figures *tw_figures_for(const tw_matmul_model *model) {
+    return model->product->sampled
+               ? NULL
+               : tw_find_figures(model->target, model->survey->side, model->problem->input);
 }
 
 /* Workers share the rows at side 1, and the columns otherwise. */
 static void price_by_figures(const tw_matmul_model *model, const tw_matmul_task *task,
                              tw_breakdown *cost) {
     const tw_target *target = model->target;
-    const tw_kernel_figures *f = figures_of(model);
+    const tw_kernel_figures *f = tw_figures_for(model);
     const double workers = (double)target->workers, side = (double)model->survey->side;
     double r = task->work->block_rows, w = (double)task->columns;
     const double z = task->work->blocks, bands = (double)task->choice->bands;
@@ -52,9 +56,8 @@ static void price_by_figures(const tw_matmul_model *model, const tw_matmul_task 
                    z * (f->block + w * f->block_column);
 }
 
-static double placing(const tw_matmul_model *model, double rows, int64_t columns) {
-    return rows * (double)columns * (double)tw_dtype_size(model->problem->output) /
-           model->target->exchange_rate;
+static double placing(const tw_matmul_model *model, double results) {
+    return results * (double)tw_dtype_size(model->problem->output) / model->target->exchange_rate;
 }
 
 tw_breakdown tw_price_multiplying(const tw_matmul_model *model, const tw_matmul_task *task,
@@ -70,31 +73,30 @@ tw_breakdown tw_price_multiplying(const tw_matmul_model *model, const tw_matmul_
         price_by_figures(model, task, &cost);
     if (tw_is_core(target) && tw_has_caches(target))
         return cost;
-    /* Neighbours on a bus share a fetch only if both take their whole range. */
-    const double rows = target->bus_tiles > 1
-                            ? fmax(work->range, work->packed_rows) / (double)target->bus_tiles
-                            : work->packed_rows;
-    cost.fetch_b = rows * (double)task->columns * (double)tw_dtype_size(model->problem->input) /
-                   target->exchange_rate;
-    cost.fetch_values = tw_fetched_value_bytes(model, task) / target->exchange_rate;
-    cost.place = placing(model, work->rows - work->slots, task->columns);
+    /* Neighbours on a bus share a fetch only if both take their whole range. Strips have none. */
+    const bool shared = target->bus_tiles > 1 && work->range > 0;
+    const double rows = shared ? fmax(work->range, work->packed_rows) / (double)target->bus_tiles
+                               : work->packed_rows;
+    const double row = (double)task->columns * (double)tw_dtype_size(model->problem->input);
+    const double exchanged = model->product->room_to_multiply(model, task).exchanged;
+    cost.fetch_b = rows * row / target->exchange_rate;
+    cost.fetch_values = (exchanged - work->packed_rows * row) / target->exchange_rate;
+    if (!model->product->sampled)
+        cost.place = placing(model, (work->rows - work->slots) * (double)task->columns);
+    else if (!model->product->adds(model, task->choice, NULL))
+        cost.place = placing(model, work->steps * task->choice->kernel->rows);
     return cost;
 }
 
-tw_breakdown tw_price_adding(const tw_matmul_model *model, const tw_matmul_task *task) {
-    const tw_target *target = model->target;
-    const tw_work *work = task->work;
-    const double columns = (double)task->columns;
-    if (work->sums * columns == 0)
+tw_breakdown tw_price_sums(const tw_matmul_model *model, double sums, double terms,
+                           double foreign) {
+    if (sums == 0)
         return (tw_breakdown){0};
     const tw_dtype partials = model->problem->partials;
     const tw_cycles cycles = tw_price_reduction(
-        target,
-        &(tw_reduce_work){TW_SUM, partials, false, work->sums * columns, work->terms / work->sums,
-                          work->foreign * columns * (double)tw_dtype_size(partials)});
-    const double one_by_one =
-        tw_is_core(target) ? (2 * work->sums + work->terms) * target->core[TW_LISTED_ROW] : 0;
+        model->target, &(tw_reduce_work){TW_SUM, partials, false, sums, terms / sums,
+                                         foreign * (double)tw_dtype_size(partials)});
     return (tw_breakdown){.exchange_partials = cycles.exchange,
-                          .add_partials = cycles.compute + one_by_one,
-                          .place = placing(model, work->sums, task->columns)};
+                          .add_partials = cycles.compute,
+                          .place = placing(model, sums)};
 }

@@ -3,45 +3,28 @@
 #ifndef TW_MATMUL_COST_H
 #define TW_MATMUL_COST_H
 
-#include "matmul/problem.h"
-#include "matmul/work.h"
-#include "plan/schedule.h"
-
-typedef struct {
-    const tw_matmul_problem *problem;
-    const tw_survey *survey;
-    const tw_target *target;
-    double most_bytes; /* that a tile may hold */
-} tw_matmul_model;
-
-/* Cycles, by what they are spent on. */
-typedef struct {
-    double fetch_b, fetch_values, kernel, clear, place; /* in multiplying */
-    double exchange_partials, add_partials, barriers;
-} tw_breakdown;
+#include "matmul/product.h"
 
 tw_cycles tw_cycles_of(const tw_breakdown *cost);
 void tw_add_cost(tw_breakdown *sum, const tw_breakdown *cost, double times);
 
-/* One part's work on a slice of `columns`. If the kernel's instructions alone pass `limit`, the
- * rest may be left out. A tile without caches keeps its values from the first pass on. */
-typedef struct {
-    const tw_choice *choice;
-    const tw_work *work;
-    int64_t columns;
-    bool first_pass;
-} tw_matmul_task;
+/* The dearest task that a part's work can be. */
+tw_matmul_task tw_widest_task(const tw_matmul_model *model, const tw_choice *choice,
+                              const tw_work *work);
 
+/* If the kernel's instructions alone pass `limit`, the rest may be left out. */
 tw_breakdown tw_price_multiplying(const tw_matmul_model *model, const tw_matmul_task *task,
                                   double limit);
-tw_breakdown tw_price_adding(const tw_matmul_model *model, const tw_matmul_task *task);
 
-/* The first of those on a core with caches, and the kernel alone on any core. */
+/* For `sums` results of `terms` partial results in all, `foreign` of which other tiles hold. */
+tw_breakdown tw_price_sums(const tw_matmul_model *model, double sums, double terms, double foreign);
+
+/* Multiplying on a core with caches, and the kernel alone on any core. */
 tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task *task,
                               double limit);
 
-/* Whether the target has no figures for the kernel, which is then priced at half its peak. */
-bool tw_lacks_figures(const tw_matmul_model *model);
+/* NULL on a core, and where the kernel is priced at half the target's peak. */
+const tw_kernel_figures *tw_figures_for(const tw_matmul_model *model);
 
 /* Whether a sweep's rows are better sorted by length than left in order. */
 bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice);

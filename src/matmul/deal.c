@@ -1,9 +1,11 @@
 /* Whole rows are dealt in ranges of equal weight. Straddling parts are dealt on the pattern of
  * blocks: its columns are cut into ranges with equal numbers of blocks, the parts go to the ranges
- * in proportion, and a range's blocks go to its parts in equal runs, row by row. */
+ * in proportion, and a range's blocks go to its parts in equal runs, row by row. Strips are
+ * dealt by the partitioner instead. */
 #include "matmul/deal.h"
 
 #include "base/memory.h"
+#include "matmul/strips.h"
 
 /* In balancing whole rows, what starting and storing one costs, counted in entries. */
 enum { ROW_WEIGHT = 3 };
@@ -14,16 +16,8 @@ enum { ONE_LIGHT_IN = 100 };
 /* The row nearest to an equal share of the weight. */
 static int64_t part_begin(const tw_survey *survey, int64_t parts, int64_t part) {
     const tw_pattern *pattern = survey->entries.pattern;
-    const int64_t weight = tw_share(pattern->entries + ROW_WEIGHT * pattern->rows, parts, part);
-    int64_t low = 0, high = pattern->rows;
-    while (low < high) {
-        int64_t row = low + (high - low) / 2;
-        if ((pattern->pointers[row] + pattern->pointers[row + 1]) / 2 + ROW_WEIGHT * row < weight)
-            low = row + 1;
-        else
-            high = row;
-    }
-    const int64_t grain = tw_max(survey->side, tw_grain_for(pattern->rows / 4, parts));
+    const int64_t low = tw_row_at_share(pattern, ROW_WEIGHT, parts, part);
+    const int64_t grain = tw_max(survey->height, tw_grain_for(pattern->rows / 4, parts));
     return part == parts ? pattern->rows : tw_min(pattern->rows, (low + grain / 2) / grain * grain);
 }
 
@@ -146,10 +140,13 @@ static void deal_blocks(dealer *d) {
     for (int64_t i = 0; i < listed; i++) {
         const int64_t row = d->order[i];
         for (int64_t block = mask->pointers[row]; block < mask->pointers[row + 1]; block++) {
-            range *r = &d->ranges[d->range_of[d->blocks->ranks[block]]];
-            const int64_t part =
-                r->first_part + r->dealt++ * (r[1].first_part - r->first_part) / r->blocks;
-            d->part_of[block] = (int32_t)part;
+            if (!d->choice->strips) {
+                range *r = &d->ranges[d->range_of[d->blocks->ranks[block]]];
+                d->part_of[block] =
+                    (int32_t)(r->first_part +
+                              r->dealt++ * (r[1].first_part - r->first_part) / r->blocks);
+            }
+            const int32_t part = d->part_of[block];
             d->deal->hands[part].blocks++;
             d->deal->hands[part].block_rows += d->cursors[part].latest_row != row + 1;
             d->cursors[part].latest_row = row + 1;
@@ -222,8 +219,11 @@ static tw_status deal_runs(const tw_survey *survey, const tw_choice *choice, tw_
                 tw_allocate(blocks->pattern->entries, sizeof(int32_t)),
                 tw_allocate_zeros(choice->parts, sizeof(cursor))};
     tw_status status = TW_ERROR_MEMORY;
-    if (counts && d.ranges && d.range_of && d.order && d.part_of && d.cursors) {
-        cut_ranges(&d, counts);
+    if (counts && d.ranges && d.range_of && d.order && d.part_of && d.cursors)
+        status = choice->strips ? tw_deal_strips(survey, choice, d.part_of) : TW_OK;
+    if (status == TW_OK) {
+        if (!choice->strips)
+            cut_ranges(&d, counts);
         deal_blocks(&d);
         status = deal_entries(&d);
     }

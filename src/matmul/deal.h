@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     int64_t first_piece;
     int64_t block_rows, blocks;
-    int64_t range, range_begin; /* of A's columns: how many its range has, and the first */
+    int64_t range,
+        range_begin; /* of A's columns: how many its range has, and the first; 0 with strips */
 } tw_hand;
 
 typedef struct {

@@ -137,10 +137,11 @@ tw_status tw_add_group(tw_stream_writer *w, const tw_segment *given, int64_t cou
         its_rows[r] = rows[r].row;
     if (kernel->sharing)
         *its_shared = given[0].shared;
-    const group g = {
-        w->ranks,     w->deal->entries,        layout->places, layout->place_type,
-        kernel->rows, w->steps * kernel->rows, w->first_rank,  tw_index_step(&layout->choice),
-        w->end_rank};
+    const group g = {w->ranks,       w->entries,
+                     layout->places, layout->place_type,
+                     kernel->rows,   w->steps * kernel->rows,
+                     w->first_rank,  tw_index_step(&layout->choice),
+                     w->end_rank};
     *its_steps = (uint32_t)write_group(g, kernel, rows, indices);
     layout->indices.count = w->steps += *its_steps;
     return TW_OK;

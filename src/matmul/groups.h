@@ -7,7 +7,7 @@
 
 typedef struct {
     tw_layout *layout;
-    const tw_deal *deal;
+    const int64_t *entries;       /* A's, at each of the deal's places; NULL: the same */
     const int32_t *ranks;         /* at each of the deal's places: in the part's list of columns */
     int64_t first_rank, end_rank; /* of the band at hand */
     int64_t steps;                /* so far */

@@ -92,7 +92,8 @@ static tw_status add_sweep(builder *b, const tw_row_piece *pieces, int64_t rows,
                            int64_t band) {
     const tw_choice *choice = &b->layout->choice;
     const int32_t *ranks = b->writer.ranks;
-    const bool last = band == choice->bands - 1, every_row = band == 0 || last;
+    const bool last = band == choice->bands - 1,
+               every_row = !choice->kernel->samples && (band == 0 || last);
     const int64_t end_rank = b->writer.end_rank = tw_band_begin(used, choice->bands, band + 1);
     b->writer.first_rank = tw_band_begin(used, choice->bands, band);
 
@@ -187,6 +188,7 @@ tw_status tw_lay_out(const tw_survey *survey, const tw_choice *choice, bool clos
     const tw_profile *profile = &survey->entries;
     const int64_t entries = profile->pattern->entries;
     layout->choice = *choice;
+    layout->choice.reordered |= survey->order != NULL;
     layout->entries = entries;
     layout->place_type = entries <= INT32_MAX / choice->kernel->rows ? TW_I32 : TW_I64;
     layout->places = tw_allocate(entries, tw_dtype_size(layout->place_type));
@@ -194,7 +196,7 @@ tw_status tw_lay_out(const tw_survey *survey, const tw_choice *choice, bool clos
     builder b = {.profile = profile,
                  .layout = layout,
                  .close_gaps = close_gaps,
-                 .writer = {.layout = layout, .deal = &b.deal},
+                 .writer = {.layout = layout},
                  .own_ranks = tw_allocate(entries, sizeof(int32_t)),
                  .named = tw_allocate(profile->used + 1, sizeof(int32_t)),
                  .rank_in_part = tw_allocate_zeros(profile->used, sizeof(int32_t)),
@@ -206,9 +208,12 @@ tw_status tw_lay_out(const tw_survey *survey, const tw_choice *choice, bool clos
     if (layout->places && layout->parts && b.own_ranks && b.named && b.rank_in_part && b.rows &&
         b.listed && b.sorting && b.signatures)
         status = tw_deal_out(survey, choice, &b.deal);
-    if (status == TW_OK && choice->straddle)
+    b.writer.entries = survey->order ? profile->pattern->origins : b.deal.entries;
+    if (status == TW_OK && choice->straddle && !choice->kernel->samples)
         status =
             tw_arrange_meeting(&b.deal, choice->parts, profile->pattern->rows, &layout->meeting);
+    else if (status == TW_OK && (choice->straddle || survey->order))
+        status = tw_list_rows(&b.deal, choice->parts, survey->order, &layout->meeting);
     if (status == TW_OK)
         status = add_parts(&b);
     tw_clear_deal(&b.deal);
@@ -238,7 +243,8 @@ void tw_clear_layout(tw_layout *layout) {
 int64_t tw_layout_bytes(const tw_layout *layout) {
     const tw_choice *choice = &layout->choice;
     const int64_t parts = choice->parts;
-    int64_t bytes = layout->entries * (int64_t)tw_dtype_size(layout->place_type) +
+    int64_t bytes = (choice->kernel->samples ? tw_layout_places(layout) : layout->entries) *
+                        (int64_t)tw_dtype_size(layout->place_type) +
                     layout->columns.count * (int64_t)sizeof(int32_t) +
                     (parts + 1) * (int64_t)sizeof(tw_part) +
                     layout->blocks.count * (int64_t)sizeof(tw_block) +
@@ -246,14 +252,20 @@ int64_t tw_layout_bytes(const tw_layout *layout) {
                     layout->steps.count * (int64_t)sizeof(uint32_t) +
                     (layout->rows.count + layout->shared.count) * (int64_t)sizeof(uint16_t) +
                     layout->indices.count * tw_index_bytes(choice->kernel);
-    if (choice->straddle)
-        bytes += layout->parts[parts].hand.first_piece * (int64_t)sizeof(int64_t) +
-                 (parts + 1) * (int64_t)sizeof(tw_adder) +
+    if (layout->meeting.destinations)
+        bytes += layout->parts[parts].hand.first_piece * (int64_t)sizeof(int64_t);
+    if (layout->meeting.adders)
+        bytes += (parts + 1) * (int64_t)sizeof(tw_adder) +
                  layout->meeting.adders[parts].first_sum * (int64_t)sizeof(tw_sum);
     return bytes;
 }
 
+int64_t tw_layout_places(const tw_layout *layout) {
+    return tw_sweep_at(layout, layout->sweeps.count - 1)->first_step * layout->choice.kernel->rows;
+}
+
 int64_t tw_layout_value_bytes(const tw_layout *layout) {
-    return tw_sweep_at(layout, layout->sweeps.count - 1)->first_step * layout->choice.kernel->rows *
-           tw_element_bytes(&layout->choice);
+    return layout->choice.kernel->samples
+               ? 0
+               : tw_layout_places(layout) * tw_element_bytes(&layout->choice);
 }

@@ -15,7 +15,7 @@ typedef struct {
     tw_hand hand;
 } tw_part;
 
-/* A block's rows are the deal's pieces. Unless parts straddle, those are A's rows. */
+/* A block's rows are the deal's pieces.  */
 typedef struct {
     int64_t first_piece, first_sweep;
 } tw_block;
@@ -30,7 +30,7 @@ typedef struct {
     tw_part *parts;
     tw_meeting meeting;
     tw_array columns, blocks, sweeps, steps, rows, shared, indices;
-    void *places; /* of each entry, among the values */
+    void *places; /* of each entry, among the values; a sampled product turns them round */
     tw_dtype place_type;
 } tw_layout;
 
@@ -41,12 +41,17 @@ tw_status tw_lay_out(const tw_survey *survey, const tw_choice *choice, bool clos
                      tw_layout *layout);
 void tw_clear_layout(tw_layout *layout);
 
+/* How many values its stream has, padding included. */
+int64_t tw_layout_places(const tw_layout *layout);
+
 /* What the layout takes, and what values in its order take. */
 int64_t tw_layout_bytes(const tw_layout *layout);
 int64_t tw_layout_value_bytes(const tw_layout *layout);
 
-/* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. */
-void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype, void *values);
+/* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. Unless
+ * `origins` is NULL, it says where in `from` each entry's is. */
+void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
+                    const int64_t *origins, void *values);
 
 static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block) {
     return (const tw_block *)layout->blocks.items + block;
@@ -54,6 +59,11 @@ static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block
 
 static inline const tw_band_sweep *tw_sweep_at(const tw_layout *layout, int64_t sweep) {
     return (const tw_band_sweep *)layout->sweeps.items + sweep;
+}
+
+/* NULL if the block's pieces are the rows of those numbers. */
+static inline const int64_t *tw_destinations_of(const tw_layout *layout, const tw_block *block) {
+    return layout->meeting.destinations ? layout->meeting.destinations + block->first_piece : NULL;
 }
 
 static inline const int32_t *tw_columns_of(const tw_layout *layout, const tw_part *part) {
@@ -69,7 +79,8 @@ static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_swee
         (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
         kernel->sharing ? (const uint16_t *)layout->shared.items + sweep->first_group : NULL,
         (const char *)layout->indices.items + sweep->first_step * tw_index_bytes(kernel),
-        values + sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)};
+        values ? values + sweep->first_step * kernel->rows * tw_element_bytes(&layout->choice)
+               : NULL};
 }
 
 #endif

@@ -1,13 +1,14 @@
 /* The public calls for sparse x dense. */
 #include "base/threads.h"
 #include "format/tensor.h"
+#include "matmul/operation.h"
 #include "matmul/planner.h"
 #include "plan/findings.h"
 
 /* What tw_matmul finds a matrix's plans by: the host changes only in its number of tiles. */
 typedef struct {
     tw_matmul_problem problem;
-    int64_t tiles, epoch;
+    int64_t tiles, epoch, transposed;
 } call_key;
 
 typedef struct {
@@ -16,12 +17,13 @@ typedef struct {
     int64_t free_length; /* of the planned operand's matrices */
 } matmul_plan;
 
-static tw_status make_plan(const tw_csr *csr, const tw_matmul_key *key, matmul_plan **out) {
-    tw_matmul_schedule *s;
-    TW_TRY(tw_schedule_matmul(csr->pattern, key, &s));
+/* A transpose's values are packed from where they lie. It gives up the schedule. */
+static tw_status make_plan(const tw_csr *csr, const tw_pattern *pattern, tw_matmul_schedule *s,
+                           matmul_plan **out) {
     *out = tw_plan_create(sizeof **out, &s->schedule, tw_layout_value_bytes(&s->layout));
     if (*out)
-        tw_pack_values(&s->layout, csr->values, csr->dtype, (*out)->plan.values);
+        tw_pack_values(&s->layout, csr->values, csr->dtype,
+                       pattern == csr->pattern ? NULL : pattern->origins, (*out)->plan.values);
     tw_release(s);
     return *out ? TW_OK : TW_ERROR_MEMORY;
 }
@@ -31,17 +33,23 @@ static tw_status execute(const tw_plan *plan, tw_matmul_call *call, const tw_run
     return tw_run_product(tw_as_matmul(plan->schedule), call, run);
 }
 
-static tw_status cached_plan(tw_csr *csr, const tw_matmul_problem *problem, matmul_plan **plan) {
-    call_key key = {*problem, tw_get_num_threads(), tw_findings_epoch()};
+static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_problem *problem,
+                             matmul_plan **plan) {
+    call_key key = {*problem, tw_get_num_threads(), tw_findings_epoch(), pattern != csr->pattern};
     key.problem.n = tw_planned_width(problem->n);
     key.problem.batch = tw_planned_width(problem->batch);
     key.problem.side = TW_LEFT;
     *plan = tw_cache_find(&csr->plans, &key, sizeof key);
     if (*plan)
         return TW_OK;
-    tw_matmul_key whole = {.problem = key.problem, .findings = TW_USE_FINDINGS, .epoch = key.epoch};
+    tw_matmul_key whole = {.product = &tw_matmul_product,
+                           .problem = key.problem,
+                           .findings = TW_USE_FINDINGS,
+                           .epoch = key.epoch};
     TW_TRY(tw_host_target(&whole.target));
-    TW_TRY(make_plan(csr, &whole, plan));
+    tw_matmul_schedule *s;
+    TW_TRY(tw_schedule_product(pattern, &whole, &s));
+    TW_TRY(make_plan(csr, pattern, s, plan));
     (*plan)->key = key;
     tw_cache_add(&csr->plans, &(*plan)->key, sizeof key, *plan);
     return TW_OK;
@@ -56,55 +64,31 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     TW_TRY(tw_bind_matmul(&problem, epilogue, &call));
     if (!problem.m || !problem.n || !problem.batch)
         return TW_OK;
-    tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
-    if (!csr)
+    tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
+    if (!pattern)
         return TW_ERROR_MEMORY;
     matmul_plan *plan;
-    TW_TRY(cached_plan(csr, &problem, &plan));
+    TW_TRY(cached_plan(a->csr, pattern, &problem, &plan));
     tw_status status = execute(&plan->plan, &call, run);
     tw_release(plan);
     return status;
-}
-
-static tw_status take_effort(tw_effort effort, tw_matmul_key *key) {
-    if (effort != TW_ESTIMATE && effort != TW_MEASURE)
-        return TW_FAIL(TW_ERROR_VALUE, "effort: %d is no tw_effort", (int)effort);
-    if (effort == TW_ESTIMATE)
-        return TW_OK;
-    const tw_target *target = &key->target;
-    if (!tw_is_core(target) || !tw_has_caches(target) || target->tiles > tw_get_num_threads())
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "cannot measure plans for %s on this machine's %d threads: its times are "
-                       "modelled, so the effort must be \"estimate\"",
-                       target->name, tw_get_num_threads());
-    key->findings = TW_MAKE_FINDINGS;
-    key->epoch = tw_findings_epoch();
-    return TW_OK;
 }
 
 tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                          const tw_matmul_options *options, tw_plan **out) {
     TW_REQUIRE(a);
     TW_REQUIRE(out);
-    tw_matmul_options given = TW_MATMUL_OPTIONS_INIT;
-    TW_TRY(tw_take_options(&given, options, "options"));
-    tw_matmul_key key = {.trace = given.trace != 0};
+    tw_matmul_problem problem;
     tw_matmul_call call;
-    TW_TRY(
-        tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &key.problem, &call));
-    if ((double)call.n * (double)call.batch > (double)TW_MAX_PLANNED_WIDTH)
-        return TW_FAIL(TW_ERROR_LIMIT,
-                       "n is %.0f over the whole batch, past a plan's limit of 2^40",
-                       (double)call.n * (double)call.batch);
-    TW_TRY(tw_take_target(given.target, &key.target));
-    key.target.isa = tw_runnable_isa(key.target.isa);
-    TW_TRY(tw_take_pins(&given, &key.target, &key.problem, &key.pins));
-    TW_TRY(take_effort(given.effort, &key));
-    const tw_csr *csr = tw_sparse_by_rows(a, side == TW_RIGHT);
-    if (!csr)
+    TW_TRY(tw_pose_matmul(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
+    tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
+    if (!pattern)
         return TW_ERROR_MEMORY;
+    tw_matmul_schedule *s;
     matmul_plan *plan;
-    TW_TRY(make_plan(csr, &key, &plan));
+    TW_TRY(
+        tw_schedule_as_asked(&tw_matmul_product, pattern, &problem, options, side == TW_RIGHT, &s));
+    TW_TRY(make_plan(a->csr, pattern, s, &plan));
     plan->free_length = tw_free_length(b, side);
     *out = &plan->plan;
     return TW_OK;
@@ -112,7 +96,7 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
 
 tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                         const tw_epilogue *epilogue, const tw_run_options *run) {
-    TW_TRY(tw_check_plan(plan, &tw_matmul_operation));
+    TW_TRY(tw_check_plan(plan, &tw_matmul_product.operation));
     const tw_matmul_problem *planned = &tw_as_matmul(plan->schedule)->key.problem;
     const int64_t free_length = ((const matmul_plan *)plan)->free_length;
     const bool left = planned->side == TW_LEFT;

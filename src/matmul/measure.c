@@ -44,7 +44,7 @@ static tw_status take_turns(tw_matmul_schedule *const *schedules, int count, tw_
                             double *seconds) {
     int64_t bytes = 0;
     for (int i = 0; i < count; i++) {
-        bytes = tw_max(bytes, tw_layout_value_bytes(&schedules[i]->layout));
+        bytes = tw_max(bytes, schedules[i]->key.product->value_bytes(schedules[i]));
         seconds[i] = INFINITY;
     }
     char *values = tw_allocate(bytes, 1);
@@ -68,7 +68,8 @@ tw_status tw_time_products(tw_matmul_schedule *const *schedules, int count, doub
     tw_matmul_call call;
     tw_status status = create_operand(p->input, batch, p->k, n, p->b_order, &b);
     if (status == TW_OK)
-        status = create_operand(p->output, batch, p->m, n, p->c_order, &c);
+        status = create_operand(schedules[0]->key.product->sampled ? p->input : p->output, batch,
+                                p->m, n, p->c_order, &c);
     if (status == TW_OK)
         status = tw_pose_matmul(p->m, p->k, TW_LEFT, &b, &c, &posed, &call);
     if (status == TW_OK)
@@ -91,9 +92,10 @@ bool tw_recall_product(const tw_pattern *pattern, const tw_matmul_key *key, tw_f
     const tw_matmul_problem *p = &key->problem;
     const uint32_t rows = checksum(0, pattern->pointers, pattern->rows + 1, sizeof(int64_t));
     snprintf(finding->problem, sizeof finding->problem,
-             "matmul %" PRId64 "x%" PRId64 " pattern %08x n %" PRId64 " batch %" PRId64
+             "%s %" PRId64 "x%" PRId64 " pattern %08x n %" PRId64 " batch %" PRId64
              " %s %s %s order %d %d tiles %" PRId64 " %s pins %08x",
-             p->m, p->k, checksum(rows, pattern->indices, pattern->entries, sizeof(int32_t)),
+             key->product->operation.name, p->m, p->k,
+             checksum(rows, pattern->indices, pattern->entries, sizeof(int32_t)),
              tw_planned_width(p->n), tw_planned_width(p->batch), tw_dtype_name(p->input),
              tw_dtype_name(p->partials), tw_dtype_name(p->output), (int)p->b_order, (int)p->c_order,
              key->target.tiles, tw_isa_name(key->target.isa),
@@ -106,8 +108,11 @@ static void name_choice(const tw_choice *c, tw_finding *finding) {
              "%s%s%s n_split %" PRId64 " parts %" PRId64 " k_split %" PRId64 " bands %" PRId64
              " panel %" PRId64 " block_rows %" PRId64,
              tw_name_kernel(c->kernel).text, c->packed ? " packed" : "",
-             c->straddle ? " straddle" : "", c->n_split, c->parts, c->k_split, c->bands, c->panel,
-             c->block_rows);
+             !c->straddle                 ? ""
+             : !c->strips                 ? " straddle"
+             : c->strips == TW_ROW_STRIPS ? " rows"
+                                          : " columns",
+             c->n_split, c->parts, c->k_split, c->bands, c->panel, c->block_rows);
 }
 
 static bool is_named(const tw_choice *choice, const tw_finding *finding) {
@@ -117,7 +122,7 @@ static bool is_named(const tw_choice *choice, const tw_finding *finding) {
 }
 
 tw_status tw_follow_finding(const tw_matmul_model *model, const tw_array *candidates,
-                            const tw_finding *finding, tw_matmul_schedule **best) {
+                            const tw_finding *finding, tw_matmul_schedule **best, bool *followed) {
     const tw_candidate *list = candidates->items;
     for (int64_t i = 0; i < candidates->count && !is_named(&(*best)->layout.choice, finding); i++) {
         tw_matmul_schedule *s = NULL;
@@ -127,15 +132,17 @@ tw_status tw_follow_finding(const tw_matmul_model *model, const tw_array *candid
         tw_release(taken ? *best : s);
         *best = taken ? s : *best;
     }
-    (*best)->chosen_by = is_named(&(*best)->layout.choice, finding) ? "findings" : "estimate";
+    *followed = is_named(&(*best)->layout.choice, finding);
+    (*best)->chosen_by = *followed ? "findings" : "estimate";
     return TW_OK;
 }
 
 /* Candidates that differ only a little in their bands or blocks would waste a turn. */
 static bool are_alike(const tw_choice *a, const tw_choice *b) {
     return a->kernel == b->kernel && a->packed == b->packed && a->straddle == b->straddle &&
-           a->n_split == b->n_split && a->parts == b->parts && a->k_split == b->k_split &&
-           a->panel == b->panel && 2 * a->bands < 3 * b->bands && 2 * b->bands < 3 * a->bands;
+           a->strips == b->strips && a->n_split == b->n_split && a->parts == b->parts &&
+           a->k_split == b->k_split && a->panel == b->panel && 2 * a->bands < 3 * b->bands &&
+           2 * b->bands < 3 * a->bands;
 }
 
 typedef struct {

@@ -18,7 +18,7 @@ bool tw_recall_product(const tw_pattern *pattern, const tw_matmul_key *key, tw_f
 /* Each replaces `*best`, the model's choice, by the candidate that it finds. A finding can only
  * pick among the candidates, so no file makes a plan that the search would not. */
 tw_status tw_follow_finding(const tw_matmul_model *model, const tw_array *candidates,
-                            const tw_finding *finding, tw_matmul_schedule **best);
+                            const tw_finding *finding, tw_matmul_schedule **best, bool *followed);
 tw_status tw_measure_product(const tw_matmul_model *model, tw_array *candidates,
                              double most_plan_bytes, tw_finding *finding,
                              tw_matmul_schedule **best);

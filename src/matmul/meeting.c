@@ -106,6 +106,14 @@ tw_status tw_arrange_meeting(const tw_deal *deal, int64_t parts, int64_t rows,
     return status;
 }
 
+tw_status tw_list_rows(const tw_deal *deal, int64_t parts, const int32_t *order,
+                       tw_meeting *meeting) {
+    meeting->destinations = tw_allocate(deal->hands[parts].first_piece, sizeof(int64_t));
+    for (int64_t i = 0; meeting->destinations && i < deal->hands[parts].first_piece; i++)
+        meeting->destinations[i] = order ? order[deal->pieces[i].row] : deal->pieces[i].row;
+    return meeting->destinations ? TW_OK : TW_ERROR_MEMORY;
+}
+
 void tw_clear_meeting(tw_meeting *meeting) {
     free(meeting->destinations);
     free(meeting->adders);

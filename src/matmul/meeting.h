@@ -19,7 +19,8 @@ typedef struct {
     int64_t slots;          /* that it writes */
 } tw_adder;
 
-/* All zeros unless parts straddle. */
+/* All zeros where parts are ranges of rows. Rows that are only listed have nothing but
+ * destinations. */
 typedef struct {
     int64_t slots;
     int64_t *destinations; /* of each piece: a row of C, or ~slot */
@@ -29,6 +30,9 @@ typedef struct {
 
 /* `meeting` starts from zeros. Clear it whether or not this fails. */
 tw_status tw_arrange_meeting(const tw_deal *deal, int64_t parts, int64_t rows, tw_meeting *meeting);
+/* Likewise for pieces that need not meet. Unless `order` is NULL, it names the deal's rows. */
+tw_status tw_list_rows(const tw_deal *deal, int64_t parts, const int32_t *order,
+                       tw_meeting *meeting);
 void tw_clear_meeting(tw_meeting *meeting);
 
 #endif

@@ -4,11 +4,11 @@
 
 #include "matmul/task.h"
 
-void tw_send_partial(const tw_tile *tile, const tw_share_of_product *share, const tw_panel *panel,
-                     const char *sums, int64_t slot);
+void tw_send_partial(const tw_progress *p, const char *sums, int64_t slot);
 
-void tw_add_partials(tw_tile *tile, const tw_share_of_product *share);
+void tw_add_partials(tw_progress *p);
 
+/* No row has more pieces than there are parts. */
 int64_t tw_adding_scratch_bytes(const tw_choice *choice);
 
 #endif

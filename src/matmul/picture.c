@@ -3,6 +3,7 @@
  * darker the fuller it is. Lines mark where each part's bands begin. */
 #include "matmul/picture.h"
 
+#include "format/arrays.h"
 #include "format/element.h"
 #include "plan/picture.h"
 
@@ -34,7 +35,8 @@ typedef struct {
 } drawing;
 
 static int64_t row_of_piece(const drawing *d, int64_t piece) {
-    const int64_t to = d->layout->choice.straddle ? d->layout->meeting.destinations[piece] : piece;
+    const int64_t to =
+        d->layout->meeting.destinations ? d->layout->meeting.destinations[piece] : piece;
     return to >= 0 ? to : d->row_of_slot[~to];
 }
 
@@ -47,19 +49,25 @@ static void mark(drawing *d, int64_t part, int64_t row, int64_t column) {
     d->fullest = tw_max(d->fullest, ++c->entries);
 }
 
+static bool is_padding(const drawing *d, int64_t place) {
+    const tw_kernel *kernel = d->layout->choice.kernel;
+    if (kernel->samples)
+        return tw_get_index(d->layout->places, d->layout->place_type, place) < 0;
+    const double value = tw_get_real(d->plan->values, kernel->set->dtype, place);
+    return value == 0 && signbit(value);
+}
+
 static void mark_sweep(drawing *d, int64_t index, const tw_block *block,
                        const tw_band_sweep *sweep) {
     const tw_choice *choice = &d->layout->choice;
     const tw_kernel *kernel = choice->kernel;
     const tw_part *part = &d->layout->parts[index];
-    const tw_stream stream = tw_stream_of(d->layout, sweep, d->plan->values);
+    const tw_stream stream = tw_stream_of(d->layout, sweep, NULL);
     const int64_t first = tw_band_begin(part->used, choice->bands, sweep->band);
     for (int64_t group = 0, step = 0; group < stream.groups; group++) {
         for (const int64_t end = step + stream.steps[group]; step < end; step++) {
             for (int64_t r = 0; r < kernel->rows; r++) {
-                const double value =
-                    tw_get_real(stream.values, kernel->set->dtype, step * kernel->rows + r);
-                if (value == 0 && signbit(value))
+                if (is_padding(d, (sweep->first_step + step) * kernel->rows + r))
                     continue;
                 const int64_t rank =
                     first + tw_index_at(kernel, &stream, step, r) / tw_index_step(choice);
@@ -157,7 +165,7 @@ void tw_draw_pattern(FILE *svg, const tw_plan *plan) {
     d.width = (int)(TW_FIGURE_WIDTH / d.columns);
     fprintf(svg,
             "<text y=\"14\">A is %" PRId64 " x %" PRId64 " with %" PRId64
-            " entries. Parts (colours): %" PRId64 ". Bands (lines): %" PRId64
+            " entries. Parts (colours, in runs): %" PRId64 ". Bands (lines): %" PRId64
             ". Slices of n: %" PRId64 ". Passes: %" PRId64 ".</text>\n",
             s->key.problem.m, s->key.problem.k, s->layout.entries, choice->parts,
             choice->k_split * choice->bands, choice->n_split, choice->passes);

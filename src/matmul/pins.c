@@ -5,6 +5,7 @@
 
 #include "format/tensor.h"
 #include "matmul/choice.h"
+#include "partition/strips.h"
 
 /* Of a tile without caches: the operands, and whatever else runs there, need the rest. */
 static const double MEMORY_PROPORTION = 0.6;
@@ -24,23 +25,28 @@ bool tw_is_pinned_kernel(const tw_pins *pins, const tw_kernel *kernel) {
     return strncmp(own.text, pins->kernel.text, length) == 0 && strchr("-", own.text[length]);
 }
 
-static tw_status check_kernel(const tw_pins *pins, tw_isa isa, tw_dtype dtype) {
+static tw_status check_kernel(const tw_pins *pins, tw_isa isa, tw_dtype dtype, bool sampled) {
     const tw_kernel *kernel;
     char names[TW_MESSAGE_BYTES] = "";
-    for (int i = 0; (kernel = tw_kernel_at(isa, dtype, i)); i++) {
+    for (int i = 0; (kernel = tw_kernel_at(isa, dtype, sampled, i)); i++) {
         if (tw_is_pinned_kernel(pins, kernel))
             return TW_OK;
         const size_t length = strlen(names);
-        snprintf(names + length, sizeof names - length, ", %s", tw_name_kernel(kernel).text);
+        snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "",
+                 tw_name_kernel(kernel).text);
     }
-    return TW_FAIL(TW_ERROR_VALUE, "there is no kernel \"%s\": use sparse, direct, dense%s",
-                   pins->kernel.text, names);
+    return TW_FAIL(TW_ERROR_VALUE,
+                   "there is no kernel \"%s\" for %s: use one of these, or its first words: %s",
+                   pins->kernel.text, tw_isa_name(isa), names);
 }
 
 static tw_status check_counts(const tw_pins *pins, const tw_target *target,
-                              const tw_matmul_problem *p) {
-    const int64_t columns = p->n * p->batch;
-    TW_TRY(check_pin("n_split", pins->n_split, tw_min(columns, UINT16_MAX)));
+                              const tw_matmul_problem *p, bool sampled) {
+    const int64_t grain =
+        tw_has_caches(target) ? 1 : target->slice_bytes / (int64_t)tw_dtype_size(p->input);
+    const int64_t columns = tw_ceil_div(p->n, grain) * p->batch;
+    TW_TRY(
+        check_pin("n_split", pins->n_split, tw_min(columns, sampled ? target->tiles : UINT16_MAX)));
     TW_TRY(check_pin("passes", pins->passes, tw_min(columns, TW_MOST_PASSES)));
     TW_TRY(check_pin("bands", pins->bands, p->k));
     TW_TRY(check_pin("k_split", pins->k_split, tw_min(p->k, target->tiles)));
@@ -50,12 +56,14 @@ static tw_status check_counts(const tw_pins *pins, const tw_target *target,
         return TW_FAIL(TW_ERROR_VALUE,
                        "k_split is %" PRId64 ", which does not divide bands, %" PRId64,
                        pins->k_split, pins->bands);
-    if (pins->side < 0 || pins->side == 2 || pins->side > 16 || pins->side & (pins->side - 1))
-        return TW_FAIL(TW_ERROR_VALUE, "block_size is %" PRId64 ": use 1, 4, 8 or 16", pins->side);
-    return TW_OK;
+    if ((uint64_t)pins->strips > TW_NO_STRIPS)
+        return TW_FAIL(TW_ERROR_VALUE, "strips: %d is no tw_strips", (int)pins->strips);
+    if (tw_pins_strips(pins) && pins->k_split > 1)
+        return TW_FAIL(TW_ERROR_VALUE, "strips and k_split are two ways to deal A: give one");
+    return tw_check_block_size(pins->side);
 }
 
-tw_status tw_take_pins(const tw_matmul_options *options, const tw_target *target,
+tw_status tw_take_pins(const tw_matmul_options *options, bool sampled, const tw_target *target,
                        tw_matmul_problem *problem, tw_pins *pins) {
     *pins = (tw_pins){.n_split = options->n_split,
                       .k_split = options->k_split,
@@ -65,6 +73,8 @@ tw_status tw_take_pins(const tw_matmul_options *options, const tw_target *target
                       .block_rows = options->block_rows,
                       .side = options->block_size,
                       .keep_order = !options->reorder,
+                      .strips =
+                          options->partition && !options->strips ? TW_ROW_STRIPS : options->strips,
                       .memory_proportion = options->memory_proportion + 0.0};
     if (options->kernel)
         snprintf(pins->kernel.text, sizeof pins->kernel.text, "%s", options->kernel);
@@ -77,8 +87,8 @@ tw_status tw_take_pins(const tw_matmul_options *options, const tw_target *target
                        "memory_proportion is %g: give a share above 0 and at most 1",
                        pins->memory_proportion);
     TW_TRY(tw_check_target_type(target, tw_working_type(problem)));
-    TW_TRY(check_counts(pins, target, problem));
-    return check_kernel(pins, target->isa, tw_working_type(problem));
+    TW_TRY(check_counts(pins, target, problem, sampled));
+    return check_kernel(pins, target->isa, tw_working_type(problem), sampled);
 }
 
 double tw_most_bytes(const tw_pins *pins, const tw_target *target) {
@@ -108,6 +118,13 @@ tw_status tw_refuse_size(const tw_pins *pins, const tw_target *target, double by
                        "no plan has few enough rows of B on a tile of %s for its kernel's offsets: "
                        "raise %sor the target's tiles",
                        target->name, *pinned ? pinned : "bands, ");
+    if (bytes > (double)tw_tile_bytes(target))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "no plan fits a tile of %s: the nearest needs %.0f bytes, in up to %d "
+                       "passes, and the tile has %" PRId64
+                       ". Cut the problem%s%sor raise the target's memory or tiles",
+                       target->name, bytes, TW_MOST_PASSES, tw_tile_bytes(target),
+                       *pinned ? ", raise " : ", ", pinned);
     return TW_FAIL(
         TW_ERROR_VALUE,
         "no plan fits a tile of %s: the nearest needs %.0f bytes, and may have %.0f of the "

@@ -4,9 +4,13 @@
 
 #include "matmul/draft.h"
 
-/* Gives a new reference. */
-tw_status tw_schedule_matmul(tw_pattern *pattern, const tw_matmul_key *key,
-                             tw_matmul_schedule **out);
+/* Each gives a new reference: for a caller's options, and for a key. With `turned`, the pattern is
+ * the transpose of the caller's. */
+tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
+                               const tw_matmul_problem *problem, const tw_matmul_options *options,
+                               bool turned, tw_matmul_schedule **out);
+tw_status tw_schedule_product(tw_pattern *pattern, const tw_matmul_key *key,
+                              tw_matmul_schedule **out);
 
 /* Surveys a pattern for the kernels that the key allows. `survey` starts from zeros. Clear it
  * whether or not this fails. */

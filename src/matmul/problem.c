@@ -10,9 +10,7 @@ static tw_status check_types(const tw_tensor *b, const tw_tensor *c) {
     TW_TRY(tw_check_layout(b, "b"));
     TW_TRY(tw_check_layout(c, "c"));
     TW_TRY(tw_check_float(b->dtype, "the dense operand"));
-    if (c->dtype != b->dtype && (c->dtype != TW_F32 || b->dtype == TW_F64))
-        return TW_FAIL(TW_ERROR_TYPE, "the output holds %s, but the product is in %s",
-                       tw_dtype_name(c->dtype), tw_dtype_name(b->dtype));
+    TW_TRY(tw_check_float(c->dtype, "the output"));
     if (b->rank == 0)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the dense operand has shape (), and is no vector or matrix");
@@ -82,16 +80,17 @@ tw_status tw_pose_matmul(int64_t rows, int64_t columns, tw_side side, const tw_t
         call->batch_rank--;
     for (int axis = 0; axis < call->batch_rank; axis++)
         call->batch *= b->shape[axis];
-    *problem = (tw_matmul_problem){.m = m,
-                                   .k = k,
-                                   .n = call->n,
-                                   .batch = call->batch,
-                                   .input = b->dtype,
-                                   .output = c->dtype,
-                                   .partials = b->dtype == TW_F64 ? TW_F64 : TW_F32,
-                                   .side = side,
-                                   .b_order = order_of(call->b_row, call->b_column, in),
-                                   .c_order = order_of(call->c_row, call->c_column, out)};
+    *problem =
+        (tw_matmul_problem){.m = m,
+                            .k = k,
+                            .n = call->n,
+                            .batch = call->batch,
+                            .input = b->dtype,
+                            .output = c->dtype,
+                            .partials = b->dtype == TW_F64 || c->dtype == TW_F64 ? TW_F64 : TW_F32,
+                            .side = side,
+                            .b_order = order_of(call->b_row, call->b_column, in),
+                            .c_order = order_of(call->c_row, call->c_column, out)};
     return TW_OK;
 }
 

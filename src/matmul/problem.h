@@ -19,7 +19,9 @@ typedef struct {
 
 /* The kernels' type. */
 static inline tw_dtype tw_working_type(const tw_matmul_problem *problem) {
-    return problem->input == TW_F64 || problem->partials == TW_F64 ? TW_F64 : TW_F32;
+    return problem->input == TW_F64 || problem->output == TW_F64 || problem->partials == TW_F64
+               ? TW_F64
+               : TW_F32;
 }
 
 /* Widths that would be cut alike share a plan: wide ones agree in their four leading bits. */
@@ -38,7 +40,7 @@ typedef struct {
     int64_t b_row, b_column, c_row, c_column;
     tw_finish finish;
     bool plain;             /* the epilogue changes nothing */
-    const char *values;     /* A's, packed */
+    char *values;           /* A's, packed; or a sampled product's results */
     int64_t first, columns; /* those of the batch that this run takes: see panels.h */
 } tw_matmul_call;
 

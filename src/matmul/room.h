@@ -8,18 +8,21 @@
 
 #include "matmul/cost.h"
 
-typedef struct {
-    double held, scratch, exchanged;
-} tw_room;
+/* What both products need for their stream, with caches, and for B. */
+tw_room tw_room_for_bands(const tw_matmul_model *model, const tw_matmul_task *task);
 
-tw_room tw_room_to_multiply(const tw_matmul_model *model, const tw_matmul_task *task);
-tw_room tw_room_to_add(const tw_matmul_model *model, const tw_matmul_task *task);
+/* For `sums` results of `terms` partial results in all, `foreign` of which other tiles hold. */
+tw_room tw_room_for_sums(const tw_matmul_model *model, double sums, double terms, double foreign,
+                         int64_t scratch_bytes);
 
-/* A part's values and offsets on a tile without caches. */
+/* A part's offsets on a tile without caches, and those with its values. */
+double tw_offset_bytes(double block_rows, double blocks);
 double tw_value_bytes(tw_dtype dtype, int64_t side, double block_rows, double blocks);
 
-/* They are fetched once, where several slices need them. */
-double tw_fetched_value_bytes(const tw_matmul_model *model, const tw_matmul_task *task);
+/* A count for a schedule. Nothing that fits a tile comes near the cap. */
+static inline int64_t tw_whole_bytes(double bytes) {
+    return (int64_t)fmin(bytes, 0x1p40);
+}
 
 /* The most that a tile holds in either stage, at the widest slice. */
 double tw_peak_bytes(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work);
@@ -29,7 +32,7 @@ double tw_peak_bytes(const tw_matmul_model *model, const tw_choice *choice, cons
 double tw_overfill(const tw_matmul_model *model, const tw_choice *choice, const tw_work *work);
 
 /* Raises the choice's passes to the fewest in which the work fits, or else to the most it can have.
- */
+ * With caches, passes also keep a tile's partial rows within the last of them, if they can. */
 void tw_fit_passes(const tw_matmul_model *model, tw_choice *choice, const tw_work *work);
 
 #endif

@@ -15,6 +15,7 @@ enum {
     LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
     UNCACHED_BLOCK_ROWS = 4096,
     MOST_K_SPLIT = 256,
+    MOST_STRIP_BLOCKS = 1 << 16,
     MOST_NARROW_COLUMNS = 48 /* beyond, whole vectors waste too little to be beaten */
 };
 
@@ -56,26 +57,29 @@ static bool consider(search *s, tw_choice choice) {
     const int64_t tasks = choice.n_split * choice.parts;
     const double turns = (double)tw_ceil_div(tasks, s->target->tiles),
                  passes = (double)choice.passes;
-    const tw_matmul_task task = {&choice, &work, tw_widest_slice(&choice, s->problem), true};
+    const tw_matmul_task task = tw_widest_task(model, &choice, &work);
+    const double addings = !model->product->adds(model, &choice, NULL) ? 0
+                           : model->product->sampled                   ? 1
+                                                                       : passes;
 
     tw_candidate c = {.choice = choice, .overfill = tw_overfill(model, &choice, &work)};
     if (tasks > 1 && s->target->tiles > 1)
-        c.cost.barriers = passes * (1 + choice.straddle) * s->target->barrier_cycles;
-    if (choice.straddle) {
-        const tw_breakdown adding = tw_price_adding(model, &task);
-        tw_add_cost(&c.cost, &adding, passes * turns);
+        c.cost.barriers = (passes + addings) * s->target->barrier_cycles;
+    if (addings > 0) {
+        const tw_breakdown adding = model->product->price_adding(model, &task);
+        tw_add_cost(&c.cost, &adding, addings * turns);
     }
     const double most = s->given.slack * s->least_cycles;
     const double limit = HOPELESS * (most - tw_total(tw_cycles_of(&c.cost))) / (passes * turns);
     tw_breakdown multiplying = tw_price_multiplying(model, &task, limit);
-    multiplying.fetch_values /= s->cached ? 1 : passes;
+    multiplying.fetch_values /= s->cached || model->product->sampled ? 1 : passes;
     tw_add_cost(&c.cost, &multiplying, passes * turns);
     c.cycles = tw_total(tw_cycles_of(&c.cost));
     if (c.cycles <= most)
         keep(s, c, &work);
     if (c.overfill <= 1)
         s->least_cycles = fmin(s->least_cycles, c.cycles);
-    return multiplying.kernel <= limit || multiplying.place > 0;
+    return multiplying.kernel <= limit || multiplying.fetch_b > 0;
 }
 
 /* Between bands, sums wait in the second level, beside the band and the stream. */
@@ -94,7 +98,7 @@ static bool try_blocks(search *s, tw_choice choice) {
     for (int i = 0; i < BLOCK_HALVINGS && choice.bands > 1 && s->cached && !pinned; i++) {
         rows /= 2;
         choice.block_rows = tw_round_up(tw_max(rows, 1), TW_GRAIN);
-        if (choice.block_rows < m * choice.k_split / choice.parts)
+        if (choice.block_rows < m * tw_ranges_of(&choice) / choice.parts)
             consider(s, choice);
     }
     return true;
@@ -102,7 +106,7 @@ static bool try_blocks(search *s, tw_choice choice) {
 
 static void try_bands(search *s, tw_choice choice) {
     const int64_t pinned = s->given.pins->bands / choice.k_split;
-    const int64_t used = tw_ceil_div(s->given.model->survey->entries.used, choice.k_split);
+    const int64_t used = tw_ceil_div(s->given.model->survey->entries.used, tw_ranges_of(&choice));
     const bool direct = choice.kernel->family == TW_DIRECT;
     if (direct && s->cached && pinned <= 1 && s->problem->b_order == TW_BY_ROWS &&
         s->problem->input == choice.kernel->set->dtype) {
@@ -110,7 +114,7 @@ static void try_bands(search *s, tw_choice choice) {
         try_blocks(s, choice);
     }
     const int64_t most_rows = tw_most_band_rows(&choice);
-    const bool more = !pinned && s->in_turn && !(direct && s->cached);
+    const bool more = !pinned && s->in_turn && (!direct || !s->cached || choice.kernel->samples);
     choice.packed = true;
     choice.bands = pinned ? pinned : tw_max(1, used / most_rows);
     do {
@@ -144,7 +148,9 @@ static void try_panels(search *s, tw_choice choice) {
     const int64_t most =
         pinned ? strips
                : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
-    const int64_t least = pinned || !s->cached ? most : kernel->window ? TW_WINDOW_COLUMNS : 1;
+    const int64_t least = pinned || !s->cached || kernel->samples ? most
+                          : kernel->window                        ? TW_WINDOW_COLUMNS
+                                                                  : 1;
     for (int64_t wide = tw_min(least, most); wide < 2 * most; wide *= 2) {
         choice.panel = tw_min(wide, most) * choice.strip;
         try_bands(s, choice);
@@ -158,12 +164,34 @@ static int64_t next_k_split(const search *s, int64_t k_split) {
                                   : k_split + tw_ceil_div(k_split, 8);
 }
 
+/* Unless they are asked for, strips are for masks that are quickly partitioned. On a core they are
+ * also only for blocks: rows alone do better in ranges. */
+static void try_strips(search *s, tw_choice choice, int64_t tiles) {
+    const tw_pins *pins = s->given.pins;
+    const tw_survey *survey = s->given.model->survey;
+    const int64_t blocks = tw_blocks_of(survey)->pattern->entries;
+    const bool unasked = !pins->strips && !pins->k_split && pins->bands <= 1 &&
+                         blocks <= MOST_STRIP_BLOCKS && (!s->cached || survey->side > 1);
+    choice.k_split = 1;
+    choice.parts = pins->parts ? pins->parts : tw_max(1, tw_min(tiles, blocks));
+    for (choice.strips = TW_ROW_STRIPS; choice.strips <= TW_COLUMN_STRIPS; choice.strips++)
+        if (pins->strips == choice.strips || (unasked && choice.parts > 1))
+            try_panels(s, choice);
+}
+
 /* The ways to deal A to the `tiles` of a slice. */
 static void try_deals(search *s, tw_choice choice, int64_t tiles, bool straddle) {
     const tw_pins *pins = s->given.pins;
     const tw_profile *blocks = tw_blocks_of(s->given.model->survey);
     const int64_t bus = s->target->bus_tiles;
+    if (pins->parts > tw_max(tiles, 1))
+        return;
     tiles = tiles < bus ? tw_max(tiles, 1) : tiles / bus * bus;
+    choice.straddle = straddle;
+    if (straddle)
+        try_strips(s, choice, tiles);
+    if (tw_pins_strips(pins))
+        return;
     if (!straddle) {
         choice.k_split = 1;
         choice.parts = tw_max(1, tw_min(tiles, blocks->pattern->rows));
@@ -174,7 +202,6 @@ static void try_deals(search *s, tw_choice choice, int64_t tiles, bool straddle)
     const int64_t most = pins->k_split ? pins->k_split
                          : pins->bands ? pins->bands
                                        : tw_min(MOST_K_SPLIT, blocks->used);
-    choice.straddle = true;
     for (choice.k_split = tw_max(pins->k_split, 1); choice.k_split <= tw_min(most, tiles);
          choice.k_split = next_k_split(s, choice.k_split)) {
         choice.parts = tw_max(choice.k_split, tw_min(tiles, blocks->pattern->entries));
@@ -212,15 +239,19 @@ bool tw_is_eligible(const tw_matmul_model *model, const tw_pins *pins, const tw_
     const int64_t columns =
         model->problem->n / (tw_max(pins->n_split, 1) * tw_max(pins->passes, 1));
     const bool needs_short_vectors = kernel->narrow || kernel->set->isa != model->target->isa;
-    return kernel->side <= model->survey->side &&
-           (!needs_short_vectors || columns <= MOST_NARROW_COLUMNS);
+    return kernel->side <= model->survey->height &&
+           (!needs_short_vectors || (kernel->samples && kernel->family == TW_DENSE) ||
+            columns <= MOST_NARROW_COLUMNS);
 }
 
 static void try_kernels(search *s) {
     const tw_kernel *kernel;
     const tw_dtype dtype = tw_working_type(s->problem);
-    for (int straddle = 0; straddle < 2; straddle++)
-        for (s->kernel = 0; (kernel = tw_kernel_at(s->target->isa, dtype, s->kernel)); s->kernel++)
+    const tw_matmul_model *model = s->given.model;
+    for (int straddle = 0; straddle < (model->survey->order ? 1 : 2); straddle++)
+        for (s->kernel = 0;
+             (kernel = tw_kernel_at(s->target->isa, dtype, model->product->sampled, s->kernel));
+             s->kernel++)
             if (!(s->given.banned >> s->kernel & 1) &&
                 tw_is_eligible(s->given.model, s->given.pins, kernel))
                 try_splits(s, kernel, straddle);
@@ -236,7 +267,7 @@ static int by_merit(const void *first, const void *second) {
                               c->cycles,
                               (double)(x->n_split * x->parts),
                               (double)x->n_split,
-                              (double)x->k_split + x->straddle,
+                              (double)x->k_split + x->straddle / 2.0 + x->strips / 8.0,
                               (double)x->bands + x->packed / 2.0,
                               (double)x->panel,
                               (double)x->block_rows,

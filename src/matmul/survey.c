@@ -27,12 +27,32 @@ static tw_status detect(const tw_pattern *pattern, tw_survey *survey) {
     return TW_OK;
 }
 
+/* Rows of one block have the same length and first column, which rows seldom have by chance. */
+static int64_t height_of(const tw_pattern *pattern) {
+    const int64_t *pointers = pattern->pointers;
+    int64_t height = 1;
+    for (int64_t more = 4; more <= tw_min(TW_MOST_SIDE, pattern->rows); more *= 2) {
+        int64_t alike = 0;
+        for (int64_t row = 0; row < pattern->rows; row++) {
+            const int64_t top = row & -more, length = pointers[row + 1] - pointers[row];
+            if (length && length == pointers[top + 1] - pointers[top] &&
+                pattern->indices[pointers[row]] == pattern->indices[pointers[top]])
+                alike += length;
+        }
+        if ((double)alike <= NEARLY_FULL * (double)pattern->entries)
+            break;
+        height = more;
+    }
+    return height;
+}
+
 tw_status tw_find_blocks(const tw_pattern *pattern, int64_t side, tw_survey *survey) {
     survey->side = tw_max(side, 1);
     if (side > 1)
         TW_TRY(tw_mask_of(pattern, side, pattern->entries, &survey->mask));
     else if (side == 0 && pattern->entries > 0)
         TW_TRY(detect(pattern, survey));
+    survey->height = tw_max(survey->side, height_of(pattern));
     return survey->mask ? tw_take_profile(survey->mask, &survey->of_mask) : TW_OK;
 }
 

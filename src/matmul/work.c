@@ -33,7 +33,7 @@ static double rows_of_a_part(const tw_profile *profile, const tw_choice *choice)
     if (!choice->straddle)
         return ceil((double)profile->pattern->rows / parts);
     const double mean =
-        tw_expected_segments(profile, (double)profile->used / (double)choice->k_split) / parts;
+        tw_expected_segments(profile, (double)profile->used / (double)tw_ranges_of(choice)) / parts;
     return fmin(mean + 1, widest_share(profile, choice));
 }
 
@@ -41,17 +41,17 @@ static double rows_of_a_part(const tw_profile *profile, const tw_choice *choice)
 tw_work tw_estimate_hand(const tw_survey *survey, const tw_choice *choice) {
     const tw_profile *blocks = tw_blocks_of(survey);
     const tw_pattern *pattern = survey->entries.pattern;
-    const double side = (double)survey->side, k_split = (double)choice->k_split;
+    const double side = (double)survey->side, k_split = (double)tw_ranges_of(choice);
     const double parts = (double)choice->parts, m = (double)pattern->rows;
     tw_work work = {.block_rows = rows_of_a_part(blocks, choice),
                     .blocks = widest_share(blocks, choice),
-                    .range = (double)pattern->columns / k_split};
+                    .range = choice->strips ? 0 : (double)pattern->columns / k_split};
     work.rows = fmin(side * work.block_rows, m);
     work.used = choice->parts == 1 ? (double)survey->entries.used
                                    : fmin(side * tw_expected_columns(blocks, work.blocks * k_split),
                                           (double)survey->entries.used) /
                                          k_split;
-    if (choice->straddle) {
+    if (choice->straddle && !choice->kernel->samples) {
         const double deepest = fmin(parts, (double)blocks->longest_row / fmax(work.blocks, 1) + 1);
         const double empty = (m - (double)survey->entries.filled_rows) / parts;
         work.slots = k_split > 1 ? work.rows : fmin(work.rows, 2 * side);
@@ -70,7 +70,7 @@ tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice, tw_wo
     const double share = entries / fmax((double)profile->pattern->entries, 1);
     const double band = work.used / bands, blocks = ceil(work.rows / (double)choice->block_rows);
     const double segments = fmin(work.rows * bands, tw_expected_segments(profile, band) * share);
-    const double outer = fmin(bands, 2); /* these bands list every row */
+    const double outer = kernel->samples ? 0 : fmin(bands, 2); /* these bands list every row */
 
     work.sweeps = blocks * bands;
     work.groups =
@@ -79,12 +79,14 @@ tw_work tw_estimate_work(const tw_survey *survey, const tw_choice *choice, tw_wo
     if (kernel->family == TW_DENSE) {
         /* Each block ends with a group that is half empty, unless groups divide square blocks. */
         const double filled =
-            fmax((double)profile->filled_rows * share * (double)choice->k_split, height);
-        const double spare = survey->side % kernel->rows ? blocks * (height - 1) / 2 / filled : 0;
+            fmax((double)profile->filled_rows * share * (double)tw_ranges_of(choice), height);
+        const double spare = survey->height % tw_min(kernel->rows, TW_MOST_SIDE)
+                                 ? blocks * (height - 1) / 2 / filled
+                                 : 0;
         work.steps = (double)tw_union_columns(profile, kernel->rows) * share * (1 + spare);
     } else {
         /* In sorted rows, a sweep's padding adds up to about half a group of its longest row. */
-        const double longest = (double)profile->longest_row / bands / (double)choice->k_split;
+        const double longest = (double)profile->longest_row / bands / (double)tw_ranges_of(choice);
         const double padding = work.sweeps * (height - 1) / 2 * (longest + sqrt(longest));
         const double waiting = kernel->window ? window_steps_an_entry(profile, kernel) : 1;
         work.steps = fmin(entries * waiting + padding, height * entries) / height;
@@ -125,7 +127,7 @@ tw_work tw_count_work(const tw_layout *layout, int64_t index) {
                     .range = (double)part->hand.range,
                     .used = (double)part->used,
                     .packed_rows = (double)packed_rows};
-    if (choice->straddle) {
+    if (layout->meeting.adders) {
         const tw_adder *adder = &layout->meeting.adders[index];
         work.slots = (double)adder->slots;
         work.sums = (double)(adder[1].first_sum - adder->first_sum);

@@ -56,7 +56,8 @@ static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index, in
     const tw_load load = tw_stage_load(schedule, stage);
     const int bottom = top + 24 + BARS;
     fprintf(svg,
-            "<text x=\"%d\" y=\"%d\">%s: %" PRId64 " busy, the slowest for %.0f cycles; %" PRId64
+            "<text x=\"%d\" y=\"%d\">%s: %" PRId64
+            " busy, the slowest for %.0f cycles before the barrier; %" PRId64
             " bytes exchanged</text>\n",
             MARGIN, top + 14, stage->name, load.tiles, tallest, load.exchange_bytes);
     for (int i = 0; i < count; i++) {

@@ -2,7 +2,8 @@
 
 static void clear_schedule(void *self) {
     tw_schedule *schedule = self;
-    schedule->operation->clear(schedule);
+    if (schedule->operation->clear)
+        schedule->operation->clear(schedule);
     free(schedule->stages.items);
     free(schedule->tasks.items);
 }
@@ -38,6 +39,7 @@ tw_status tw_add_task(tw_schedule *schedule, tw_task task) {
 static void clear_plan(void *self) {
     tw_plan *plan = self;
     tw_release(plan->schedule);
+    tw_release(plan->kept);
     free(plan->values);
 }
 

@@ -36,7 +36,7 @@ typedef struct {
     void (*run)(tw_tile *tile, int64_t task);
     json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
     void (*draw)(FILE *svg, const tw_plan *plan);     /* a figure of its own, or NULL */
-    void (*clear)(tw_schedule *schedule);             /* releases the operation's own members */
+    void (*clear)(tw_schedule *schedule); /* releases the operation's own members, if any */
 } tw_operation;
 
 struct tw_schedule {
@@ -72,6 +72,7 @@ struct tw_plan {
     const tw_schedule *schedule;
     void *values;
     int64_t value_bytes;
+    const void *kept; /* any other object that it holds a reference to */
 };
 
 /* A plan at the start of `bytes` zeroed bytes, with room for the values. It retains the schedule.

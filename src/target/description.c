@@ -1,5 +1,4 @@
 /* A target as JSON, both ways, from one table of its numbers. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -158,8 +157,10 @@ static tw_status take_kernels(json_t *list, tw_target *target) {
                            within);
         json_object_del(item, "dtype");
         TW_TRY(take_numbers(item, kernel_fields, within, &figures));
-        if (tw_find_figures(target, figures.side, (tw_dtype)figures.dtype))
-            return TW_FAIL(TW_ERROR_FORMAT, "the field \"%sside\" repeats an earlier kernel's",
+        if (figures.side == 2 || figures.side & (figures.side - 1) ||
+            tw_find_figures(target, figures.side, (tw_dtype)figures.dtype))
+            return TW_FAIL(TW_ERROR_FORMAT,
+                           "the field \"%sside\" must be 1, 4, 8 or 16, and once for each type",
                            within);
         target->kernels[i] = figures;
     }
@@ -206,6 +207,9 @@ static tw_status take_document(json_t *document, tw_target *target) {
     for (int i = 0; i < TW_COUNT_OF(others); i++)
         json_object_del(document, others[i]);
     TW_TRY(take_numbers(document, fields, "", target));
+    if (target->kernels[0].side && tw_is_core(target))
+        return TW_FAIL(TW_ERROR_FORMAT,
+                       "the field \"kernels\" needs \"flops_f32\": a core is priced by \"core\"");
     const double fewer = fmin(target->flops_f32, target->flops_f16);
     if (fewer < 1 && target->flops_f32 + target->flops_f16 > 0)
         return TW_FAIL(
@@ -216,12 +220,8 @@ static tw_status take_document(json_t *document, tw_target *target) {
 
 tw_status tw_read_target(const char *path, tw_target *target) {
     json_t *document;
-    tw_status status = tw_read_document(path, MOST_FILE_BYTES, &document);
-    if (status == TW_ERROR_IO && errno == ENOENT && !strpbrk(path, "./"))
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "there is no target \"%s\": use host, ipu-mk2 or a JSON file", path);
-    TW_TRY(status);
-    status = take_document(document, target);
+    TW_TRY(tw_read_document(path, MOST_FILE_BYTES, &document));
+    const tw_status status = take_document(document, target);
     json_decref(document);
     return status == TW_OK ? TW_OK : TW_FAIL(status, "%s: %s", path, tw_last_error());
 }

@@ -1,6 +1,7 @@
 /* Targets by name. */
 #include "target/target.h"
 
+#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
@@ -61,6 +62,14 @@ tw_status tw_take_target(const tw_target *given, tw_target *target) {
     return TW_OK;
 }
 
+static tw_status read_named(const char *name, tw_target *target) {
+    const tw_status status = tw_read_target(name, target);
+    if (status == TW_ERROR_IO && errno == ENOENT && !strpbrk(name, "./"))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "there is no target \"%s\": use host, ipu-mk2 or a JSON file", name);
+    return status;
+}
+
 tw_status tw_target_open(const char *name, tw_target **out) {
     TW_REQUIRE(name);
     TW_REQUIRE(out);
@@ -68,7 +77,7 @@ tw_status tw_target_open(const char *name, tw_target **out) {
     if (strcasecmp(name, "host") == 0)
         TW_TRY(tw_host_target(&target));
     else if (strcasecmp(name, ipu_mk2.name) != 0)
-        TW_TRY(tw_read_target(name, &target));
+        TW_TRY(read_named(name, &target));
     return tw_give_target(&target, out);
 }
 

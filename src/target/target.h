@@ -99,6 +99,19 @@ static inline const tw_level *tw_level_for(const tw_target *target, double bytes
     return level;
 }
 
+/* The tiles to spread work that divides freely over: each should have a barrier's worth at least.
+ */
+static inline int64_t tw_tiles_worth(const tw_target *target, double cycles, int64_t pieces) {
+    return (int64_t)fmax(1, fmin(cycles / (target->barrier_cycles + 1),
+                                 (double)(pieces < target->tiles ? pieces : target->tiles)));
+}
+
+/* Whether a task is long enough to repay the claims on its units, which cost a little of a barrier.
+ */
+static inline bool tw_is_worth_helping(const tw_target *target, double cycles) {
+    return tw_has_caches(target) && cycles > 16 * target->barrier_cycles;
+}
+
 /* For a kernel without figures, on a target that has `flops_f32`. */
 static inline double tw_half_peak_cycles(const tw_target *target, tw_dtype dtype, double flops) {
     return 2 * flops / (tw_dtype_size(dtype) == 2 ? target->flops_f16 : target->flops_f32);

@@ -222,8 +222,8 @@ TEST(bad_operands_are_refused) {
     REFUSED(tw_matmul(NULL, TW_LEFT, &b, &c, NULL, NULL), TW_ERROR_VALUE, "NULL");
     REFUSED(tw_matmul(a, TW_LEFT, NULL, &c, NULL, NULL), TW_ERROR_VALUE, "NULL");
     REFUSED(tw_matmul(a, 0, &b, &c, NULL, NULL), TW_ERROR_VALUE, "side");
-    bad = tw_matrix_view(x + 8, TW_F32, 3, 2);
-    REFUSED(tw_matmul(a, TW_LEFT, &b, &bad, NULL, NULL), TW_ERROR_TYPE, "f32");
+    bad = tw_matrix_view(x + 8, TW_I32, 3, 2);
+    REFUSED(tw_matmul(a, TW_LEFT, &b, &bad, NULL, NULL), TW_ERROR_TYPE, "int32");
     bad = c;
     bad.strides[0] = 0;
     REFUSED(tw_matmul(a, TW_LEFT, &b, &bad, NULL, NULL), TW_ERROR_VALUE, "overlap each other");

@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import subprocess
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.special
+
+import tilewise as tw
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -25,6 +28,61 @@ def random_sparse(rng, m, k, density=0.2, dtype=np.float64):
     return sp.csr_array(
         (rng.standard_normal((m, k)) * (rng.random((m, k)) < density)).astype(dtype)
     )
+
+
+VIEWS = [
+    lambda x: x,
+    np.asfortranarray,
+    lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    lambda x: x[::-1].copy()[::-1],
+    lambda x: np.frombuffer(bytearray(b"\0" + x.tobytes()), x.dtype, offset=1).reshape(x.shape),
+]
+
+
+KINDS = ["uniform", "banded", "power-law", "empty", "blocks"]
+
+
+def random_mask(rng, kind, m, k):
+    i, j = np.indices((m, k))
+    density = rng.choice([0.01, 0.1, 0.5])
+    if kind == "blocks":
+        side = rng.choice([4, 8, 16])
+        return (rng.random((m, k)) < 0.3)[i // side, j // side]
+    chance = {
+        "uniform": density,
+        "banded": abs(i * k / max(m, 1) - j) < 1 + density * k,
+        "power-law": 30 / (1 + rng.permutation(m)[i]) / (1 + rng.permutation(k)[j]) ** 0.7,
+        "empty": 0,
+    }[kind]
+    return rng.random((m, k)) < chance
+
+
+def random_options(rng, k, n, kernels):
+    options = {
+        "n_split": rng.integers(1, 2 + n // 8),
+        "passes": rng.integers(1, 4),
+        "bands": rng.integers(1, 1 + min(k, 12)),
+        "block_size": rng.choice([1, 4, 8, 16]),
+        "kernel": rng.choice(kernels),
+        "memory_proportion": rng.choice([0.02, 0.1, 1]),
+        "reorder": False,
+        "partials": "f32",
+    }
+    options = {name: value for name, value in options.items() if rng.random() < 0.3}
+    if rng.random() < 0.3:
+        options["k_split"] = options.get("bands", min(k, 2))
+    elif rng.random() < 0.3:
+        options["strips"] = rng.choice(["rows", "columns"])
+    return options
+
+
+def random_target(rng, small_target, folder):
+    tiles = int(rng.choice([1, 2, 3, 7, 64, 300, 1472]))
+    if rng.random() < 0.6:
+        memory = [{"bytes": int(rng.choice([1 << 15, 624 << 10])), "rate": 8}]
+        return small_target(tiles=tiles, memory=memory)
+    (folder / "cpu.json").write_text(json.dumps(tw.describe_target() | {"tiles": min(tiles, 64)}))
+    return folder / "cpu.json"
 
 
 def assert_product(result, a, b):

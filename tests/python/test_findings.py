@@ -133,7 +133,9 @@ def test_a_finding_cannot_make_a_plan_that_the_search_would_not(a, folder):
     document |= {"findings": {problem: choice}, "checksum": zlib.crc32((problem + choice).encode())}
     (folder / "f.json").write_text(json.dumps(document))
     tw.load_findings("f.json")
-    assert tw.plan_matmul(a, 8, effort="measure").report() == tw.plan_matmul(a, 8).report()
+    b = np.ones((200, 8), "f4")
+    assert np.array_equal(tw.SparseMatrix(a) @ b, tw.plan_matmul(a, 8)(b))
+    assert tw.plan_matmul(a, 8, effort="measure").report()["chosen_by"] == "measurement"
 
 
 def test_the_command_keeps_findings(a, folder):

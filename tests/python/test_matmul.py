@@ -6,15 +6,7 @@ import scipy.sparse as sp
 from numpy.lib.stride_tricks import as_strided
 
 import tilewise as tw
-from support import assert_product, public_matrices, random_sparse
-
-VIEWS = [
-    lambda x: x,
-    np.asfortranarray,
-    lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
-    lambda x: x[::-1].copy()[::-1],
-    lambda x: np.frombuffer(bytearray(b"\0" + x.tobytes()), x.dtype, offset=1).reshape(x.shape),
-]
+from support import VIEWS, assert_product, public_matrices, random_sparse
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -8,50 +8,15 @@ import pytest
 import scipy.sparse as sp
 
 import tilewise as tw
-from support import assert_product, random_sparse, tilewise
-
-KINDS = ["uniform", "banded", "power-law", "empty", "blocks"]
-
-
-def random_mask(rng, kind, m, k):
-    i, j = np.indices((m, k))
-    density = rng.choice([0.01, 0.1, 0.5])
-    if kind == "blocks":
-        side = rng.choice([4, 8, 16])
-        return (rng.random((m, k)) < 0.3)[i // side, j // side]
-    chance = {
-        "uniform": density,
-        "banded": abs(i * k / max(m, 1) - j) < 1 + density * k,
-        "power-law": 30 / (1 + rng.permutation(m)[i]) / (1 + rng.permutation(k)[j]) ** 0.7,
-        "empty": 0,
-    }[kind]
-    return rng.random((m, k)) < chance
-
-
-def random_options(rng, k, n):
-    options = {
-        "n_split": rng.integers(1, 2 + n // 8),
-        "passes": rng.integers(1, 4),
-        "bands": rng.integers(1, 1 + min(k, 12)),
-        "block_size": rng.choice([1, 4, 8, 16]),
-        "kernel": rng.choice(["sparse", "dense", "direct"]),
-        "memory_proportion": rng.choice([0.02, 0.1, 1]),
-        "reorder": False,
-        "partials": "f32",
-    }
-    options = {name: value for name, value in options.items() if rng.random() < 0.3}
-    if rng.random() < 0.3:
-        options["k_split"] = options.get("bands", min(k, 2))
-    return options
-
-
-def random_target(rng, small_target, folder):
-    tiles = int(rng.choice([1, 2, 3, 7, 64, 300, 1472]))
-    if rng.random() < 0.6:
-        memory = [{"bytes": int(rng.choice([1 << 15, 624 << 10])), "rate": 8}]
-        return small_target(tiles=tiles, memory=memory)
-    (folder / "cpu.json").write_text(json.dumps(tw.describe_target() | {"tiles": min(tiles, 64)}))
-    return folder / "cpu.json"
+from support import (
+    KINDS,
+    assert_product,
+    random_mask,
+    random_options,
+    random_sparse,
+    random_target,
+    tilewise,
+)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -62,7 +27,10 @@ def test_every_entry_is_multiplied_once_and_no_tile_overfills(small_target, fold
         m, k, n = (int(rng.choice([1, 5, 48, 130, 400])) for _ in range(3))
         a = (random_mask(rng, kind, m, k) * rng.integers(1, 9, (m, k))).astype("f4")
         b = rng.integers(1, 9, (*rng.choice([1, 3], rng.integers(0, 2)), k, n)).astype("f4")
-        target, options = random_target(rng, small_target, folder), random_options(rng, k, n)
+        target, options = (
+            random_target(rng, small_target, folder),
+            random_options(rng, k, n, ["sparse", "dense", "direct"]),
+        )
         right = rng.random() < 0.3
         try:
             plan = tw.plan_matmul(
@@ -128,6 +96,11 @@ def test_blocks_are_detected(rng, side):
     assert_product(plan(b := rng.standard_normal((a.shape[1], 40))), a, b)
 
 
+def test_a_plan_for_an_empty_batch_serves_any():
+    plan = tw.plan_matmul(np.ones((16, 64), "f4"), 8, batch=0, bands=4, target="ipu-mk2")
+    assert np.all(plan.check(np.ones((64, 8), "f4"))[0] == 64)
+
+
 def test_a_full_row_straddles_tiles(rng):
     a = sp.vstack([np.ones((1, 50_000)), sp.random_array((9, 50_000), density=1e-3, rng=rng)])
     plan = tw.plan_matmul(a, 2, dtype="f32", target="ipu-mk2")
@@ -159,7 +132,7 @@ def test_short_memory_takes_passes_or_says_what_to_raise(rng, small_target):
     plan = tw.plan_matmul(a, 3000, target=target, memory_proportion=0.1)
     assert plan.report()["passes"] > 1
     assert_product(plan.check(b := rng.random((200, 3000), "f4"), tile_bytes=63_897)[0], a, b)
-    with pytest.raises(ValueError, match="Raise passes, memory_proportion"):
+    with pytest.raises(ValueError, match="raise passes"):
         tw.plan_matmul(a, 3000, target=target, memory_proportion=0.1, passes=1)
     with pytest.raises(ValueError, match="offsets"):
         tw.plan_matmul(a, 200, target=target, passes=1, bands=1, n_split=1)

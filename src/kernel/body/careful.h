@@ -18,7 +18,27 @@ static void careful_entry(const tw_sweep *s, real value, const char *b, char *su
     }
 }
 
+/* Only the direct family reads B where it lies. */
+static void careful_samples(const tw_sweep *s) {
+    const uint32_t *index = s->stream.indices;
+    real *to = (real *)s->to;
+    for (int64_t group = 0; group < s->stream.groups; group++) {
+        const int64_t row = s->stream.rows[group];
+        const char *x = s->from + (s->row_map ? s->row_map[row] : row) * s->from_row;
+        for (const uint32_t *end = index + s->stream.steps[group]; index < end; index++, to++) {
+            *to = 0;
+            for (int64_t j = 0; j < s->columns; j++)
+                *to += real_load(x + j * REAL_BYTES) *
+                       real_load(s->b + *index * s->b_row + j * s->b_column);
+        }
+    }
+}
+
 static void careful_sweep(const tw_kernel *kernel, const tw_sweep *s) {
+    if (kernel->samples) {
+        careful_samples(s);
+        return;
+    }
     const tw_stream *stream = &s->stream;
     const int64_t height = kernel->rows;
     for (int64_t group = 0, first = 0; group < stream->groups; first += stream->steps[group++]) {

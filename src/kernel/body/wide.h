@@ -33,6 +33,7 @@ typedef struct {
     const char *b, *from;
     char *to;
     int64_t b_row, from_row, to_row;
+    const int64_t *row_map;
     int last_lanes;
     bool prefetch, finished;
     finisher finish;
@@ -146,15 +147,20 @@ TW_INLINE void wide_shared_step(wide_cursor *at, wide_shape shape, wide_tile sum
     wide_advance(at, shape);
 }
 
+TW_INLINE int64_t wide_mapped(const wide_strip *s, int64_t row) {
+    return s->row_map ? s->row_map[row] : row;
+}
+
 TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *rows,
                         wide_tile sums) {
     TW_UNROLLED_FOR (r, shape.rows) {
         if (r > 0 && rows[r] == TW_NO_ROW)
             return;
-        char *to = s->to + rows[r] * s->to_row;
+        const int64_t row = wide_mapped(s, rows[r]);
+        char *to = s->to + row * s->to_row;
         TW_SETTLE(to);
         if (s->finished) {
-            vec bias = bias_of_row(&s->finish, rows[r]);
+            vec bias = bias_of_row(&s->finish, row);
             TW_UNROLLED_FOR (v, shape.vectors)
                 finish_vector(&s->finish, sums[r][v], bias, to + v * VECTOR_BYTES, REAL_BYTES,
                               v == shape.vectors - 1 ? s->last_lanes : LANES);
@@ -187,7 +193,8 @@ TW_INLINE void wide_groups(const wide_strip *s, const tw_stream *stream, wide_sh
     for (int64_t group = 0; group < stream->groups; group++, rows += shape.rows) {
         if (s->prefetch && group + groups_ahead < stream->groups - 1) {
             TW_UNROLLED_FOR (r, shape.rows)
-                wide_prefetch(s->to + rows[groups_ahead * shape.rows + r] * s->to_row,
+                wide_prefetch(s->to +
+                                  wide_mapped(s, rows[groups_ahead * shape.rows + r]) * s->to_row,
                               shape.vectors);
         }
         wide_tile sums;
@@ -201,10 +208,12 @@ typedef void wide_body(const wide_strip *s, const tw_stream *stream);
 
 /* Strip after strip, each by the body of its own width: bodies[ragged][vectors - 1]. Kernels that
  * read a packed B have no ragged bodies. */
-static void wide_sweep(const tw_sweep *sweep, wide_body *const bodies[2][WIDE_MOST_VECTORS]) {
+static void wide_sweep(const tw_sweep *sweep, bool samples,
+                       wide_body *const bodies[2][WIDE_MOST_VECTORS]) {
     wide_strip s = {.b_row = sweep->b_row,
                     .from_row = sweep->from_row,
                     .to_row = sweep->to_row,
+                    .row_map = sweep->row_map,
                     .prefetch = sweep->prefetch,
                     .finished = sweep->finish,
                     .finish = finisher_for(sweep->finish)};
@@ -212,7 +221,8 @@ static void wide_sweep(const tw_sweep *sweep, wide_body *const bodies[2][WIDE_MO
         const int64_t width = tw_min(sweep->strip, sweep->columns - column);
         s.b = sweep->b + strip * sweep->b_strip;
         s.from = sweep->from ? sweep->from + column * REAL_BYTES : NULL;
-        s.to = sweep->to + column * REAL_BYTES;
+        s.to = samples ? sweep->to : sweep->to + column * REAL_BYTES;
+        s.finished |= samples && strip > 0;
         s.last_lanes = (int)((width - 1) % LANES + 1);
         bodies[s.last_lanes < LANES && bodies[1][0]][(width - 1) / LANES](&s, &sweep->stream);
     }

@@ -1,0 +1,105 @@
+"""Block-sparse attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._dense import (
+    Array,
+    DType,
+    as_mask,
+    as_number,
+    as_output,
+    empty,
+    float_dtype,
+    floats_alike,
+    hand_back,
+    name_of,
+)
+from ._formats import block_shape
+from ._plan import Plan
+
+BlockSize = int | tuple[int, int] | None
+
+
+def _options(
+    block_size: BlockSize, causal: bool, scale: float | None
+) -> tuple[int, int, bool, float]:
+    number = math.nan if scale is None else as_number(scale, "scale")
+    if scale is not None and not math.isfinite(number):
+        raise ValueError(f"scale is {number}")
+    return (*((0, 0) if block_size is None else block_shape(block_size)), bool(causal), number)
+
+
+def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
+    return (*q.shape[:-1], *v.shape[-1:])
+
+
+def _attend(by: Any, q: Any, k: Any, v: Any, out: Any, dtype: DType | None) -> Any:
+    arrays = floats_alike(q=q, k=k, v=v)
+    dtype = arrays[0].dtype if dtype is None else dtype
+    result = empty(_shape_of_result(arrays[0], arrays[2]), dtype) if out is None else as_output(out)
+    if result.dtype != dtype:
+        raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
+    if out is not None:
+        arrays = [x.copy() if np.may_share_memory(x, result) else x for x in arrays]
+    _core.attention(by, arrays[0], arrays[1], arrays[2], result)
+    return hand_back(result, out, q)
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    layout: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    block_size: BlockSize = None,
+    out: Any = None,
+    out_dtype: DTypeLike | None = None,
+) -> Any:
+    """softmax(scale * q @ k.mT) @ v on [batch, heads, length, depth], over the layout's blocks.
+
+    `layout` holds a bool for each block of queries and keys, for all heads or with leading axes for
+    each. Where it does not divide the lengths, `block_size` gives the queries and keys in a block.
+    A masked key takes no part at all, and a query that sees none gives zeros. `scale` defaults to
+    1 / sqrt(depth).
+    """
+    by = as_mask(layout, "the layout"), _options(block_size, causal, scale)
+    return _attend(
+        by, q, k, v, out, None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
+    )
+
+
+class AttentionPlan(Plan):
+    """Attention with one layout, for operands of fixed shapes and types."""
+
+    def __init__(self, handle: "_core.Plan", dtype: DType) -> None:
+        super().__init__(handle)
+        self._dtype = dtype
+
+    def __call__(self, q: Any, k: Any, v: Any, *, out: Any = None) -> Any:
+        return _attend(self._handle, q, k, v, out, self._dtype)
+
+
+def plan_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    layout: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    block_size: BlockSize = None,
+    out_dtype: DTypeLike | None = None,
+) -> AttentionPlan:
+    """Reads the layout once, for operands with the shapes and type of these."""
+    q, k, v = floats_alike(q=q, k=k, v=v)
+    dtype = q.dtype if out_dtype is None else float_dtype(out_dtype, "out_dtype")
+    by = as_mask(layout, "the layout"), _options(block_size, causal, scale)
+    result = np.broadcast_to(np.empty((), dtype), _shape_of_result(q, v))
+    return AttentionPlan(_core.plan_attention(by, q, k, v, result), dtype)

@@ -1,0 +1,51 @@
+#include "matmul/locality.h"
+
+#include "matmul/panels.h"
+#include "partition/partitioner.h"
+
+/* Denser matrices name every row of B all the time, in any order. */
+static const double MOST_DENSITY = 0.005;
+
+/* Of a plan's cycles. Ordering takes as long as some tens of products, and wins only part of them.
+ */
+static const double LEAST_SHARE_REFETCHING = 0.4;
+
+/* Clusters need not grow much past a cache. */
+enum { MOST_CLUSTER_ROWS = 1 << 14 };
+
+bool tw_locality_may_pay(const tw_matmul_model *model, const tw_matmul_schedule *s) {
+    const tw_matmul_problem *problem = model->problem;
+    const tw_choice *choice = &s->layout.choice;
+    const tw_profile *profile = &model->survey->entries;
+    if (!tw_is_core(model->target) || model->target->levels < 3 || model->product->sampled ||
+        choice->straddle || choice->kernel->narrow || model->survey->side > 1 ||
+        problem->c_order != TW_BY_ROWS ||
+        (double)profile->pattern->entries > MOST_DENSITY * (double)problem->m * (double)problem->k)
+        return false;
+    const double row = (double)(choice->panel * tw_element_bytes(choice));
+    const double misses = tw_expected_misses(
+        profile, model->target->core[TW_USABLE] * (double)model->target->level[1].bytes / row);
+    const double again = misses * (double)profile->pattern->entries - (double)profile->used;
+    const double cycles = again / (double)choice->parts * (double)tw_widest_slice(choice, problem) *
+                          (double)tw_element_bytes(choice) / model->target->level[2].rate;
+    return cycles > LEAST_SHARE_REFETCHING * tw_total(tw_cycles_of(&s->cost));
+}
+
+tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **out, int32_t **order) {
+    tw_pattern *ordered = *out =
+        tw_pattern_create(pattern->rows, pattern->columns, pattern->entries);
+    *order = tw_allocate(pattern->rows, sizeof **order);
+    if (!ordered || !*order || !(ordered->origins = tw_allocate(pattern->entries, sizeof(int64_t))))
+        return TW_ERROR_MEMORY;
+    const tw_hypergraph rows = {pattern->rows, pattern->columns,  NULL,
+                                NULL,          pattern->pointers, pattern->indices};
+    TW_TRY(tw_order_vertices(&rows, MOST_CLUSTER_ROWS, *order));
+    for (int64_t i = 0, place = 0; i < pattern->rows; ordered->pointers[++i] = place) {
+        for (int64_t entry = pattern->pointers[(*order)[i]];
+             entry < pattern->pointers[(*order)[i] + 1]; entry++) {
+            ordered->indices[place] = pattern->indices[entry];
+            ordered->origins[place++] = entry;
+        }
+    }
+    return TW_OK;
+}

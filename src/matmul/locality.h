@@ -1,0 +1,14 @@
+/* A graph's rows in an order in which neighbours name the same rows of B. */
+#ifndef TW_MATMUL_LOCALITY_H
+#define TW_MATMUL_LOCALITY_H
+
+#include "matmul/draft.h"
+
+/* Whether a plan spends enough on fetching rows of B again to repay looking for a better order. */
+bool tw_locality_may_pay(const tw_matmul_model *model, const tw_matmul_schedule *s);
+
+/* The pattern with its rows in that order. Its `origins` are the entries' places in `pattern`, and
+ * `*order` lists the rows. Both start as NULL; release them whether or not this fails. */
+tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **ordered, int32_t **order);
+
+#endif

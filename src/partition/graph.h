@@ -1,0 +1,37 @@
+/* A hypergraph as the built-in partitioner works on it, with its pins listed both ways. Every net
+ * has at least two pins, and no two nets have the same ones. */
+#ifndef TW_PARTITION_GRAPH_H
+#define TW_PARTITION_GRAPH_H
+
+#include <stdbool.h>
+
+#include "format/pattern.h"
+
+typedef struct {
+    int64_t vertices, weight; /* in all */
+    int64_t *weights;         /* of each vertex */
+    int64_t *costs;           /* of cutting each net */
+    tw_pattern *pins;         /* a row for each net */
+    const tw_pattern *nets;   /* its transpose: a row for each vertex */
+} tw_graph;
+
+/* These fill a graph of zeros. Clear it whether or not they fail. */
+tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph);
+
+/* The graph in which vertex v has become map[v], one of `count`, or is gone if that is negative. */
+tw_status tw_contract(const tw_graph *graph, const int32_t *map, int64_t count, tw_graph *smaller);
+
+void tw_clear_graph(tw_graph *graph);
+
+/* The finaliser of Steele, Lea and Flood's SplitMix generator. */
+static inline uint64_t tw_mix(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+static inline int64_t tw_random_below(uint64_t *state, int64_t limit) {
+    return (int64_t)((tw_mix(*state += 0x9e3779b97f4a7c15) >> 32) * (uint64_t)limit >> 32);
+}
+
+#endif

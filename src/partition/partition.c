@@ -1,0 +1,173 @@
+/* The public calls on a matrix's strips, and hMETIS's two files. */
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "format/sparse.h"
+#include "io/sink.h"
+#include "io/source.h"
+#include "partition/partitioner.h"
+#include "partition/strips.h"
+
+typedef struct {
+    tw_partition_options options;
+    tw_pattern *strips; /* a row for each */
+} subject;
+
+static tw_status open_strips(const tw_sparse *a, const tw_partition_options *options, subject *s) {
+    TW_REQUIRE(a);
+    *s = (subject){.options = TW_PARTITION_OPTIONS_INIT};
+    TW_TRY(tw_take_options(&s->options, options, "options"));
+    TW_TRY(tw_check_block_size(s->options.block_size));
+    if (s->options.strips != TW_ROW_STRIPS && s->options.strips != TW_COLUMN_STRIPS)
+        return TW_FAIL(TW_ERROR_VALUE, "strips must be the rows or the columns");
+    if (!(s->options.imbalance >= 0 && s->options.imbalance <= TW_MAX_TILES))
+        return TW_FAIL(TW_ERROR_VALUE, "imbalance is %g: give a share such as 0.05",
+                       s->options.imbalance);
+    tw_pattern *pattern = tw_pattern_by_rows(a, s->options.strips == TW_COLUMN_STRIPS);
+    if (!pattern)
+        return TW_ERROR_MEMORY;
+    if (s->options.block_size > 1)
+        return tw_mask_of(pattern, s->options.block_size, pattern->entries, &s->strips);
+    s->strips = tw_retain(pattern);
+    return TW_OK;
+}
+
+tw_status tw_partition(const tw_sparse *a, int64_t parts, const tw_partition_options *options,
+                       tw_tensor *out) {
+    TW_REQUIRE(out);
+    if (parts < 1 || parts > TW_MAX_TILES)
+        return TW_FAIL(TW_ERROR_VALUE, "parts is %" PRId64 ", outside 1 to %d", parts,
+                       TW_MAX_TILES);
+    subject s;
+    TW_TRY(open_strips(a, options, &s));
+    tw_strip_graph graph = {0};
+    tw_tensor partition = {0};
+    tw_status status = tw_graph_of_rows(s.strips, INT64_MAX, &graph);
+    if (status == TW_OK)
+        status = tw_tensor_create(TW_I32, 1, &s.strips->rows, &partition);
+    if (status == TW_OK)
+        status = tw_run_partitioner(
+            s.options.partitioner, &graph.hypergraph,
+            &(tw_partition_goal){parts, s.options.imbalance, s.options.seed}, partition.data);
+    if (status == TW_OK)
+        *out = partition;
+    else
+        tw_tensor_free(&partition);
+    tw_clear_strip_graph(&graph);
+    tw_release(s.strips);
+    return status;
+}
+
+static tw_status score(tw_pattern *strips, const int32_t *numbers, int64_t parts,
+                       tw_partition_score *out) {
+    const tw_pattern *nets = tw_pattern_transpose(strips);
+    int64_t *latest_net = tw_allocate_zeros(2 * parts, sizeof *latest_net);
+    if (!nets || !latest_net) {
+        free(latest_net);
+        return TW_ERROR_MEMORY;
+    }
+    int64_t *weights = latest_net + parts, cut = 0, heaviest = 0;
+    for (int64_t net = 0; net < nets->rows; net++) {
+        for (int64_t pin = nets->pointers[net]; pin < nets->pointers[net + 1]; pin++) {
+            const int32_t part = numbers[nets->indices[pin]];
+            cut += latest_net[part] != net + 1 && pin > nets->pointers[net];
+            latest_net[part] = net + 1;
+            heaviest = tw_max(heaviest, ++weights[part]);
+        }
+    }
+    free(latest_net);
+    *out = (tw_partition_score){
+        parts, cut, heaviest ? (double)heaviest * (double)parts / (double)nets->entries - 1 : 0};
+    return TW_OK;
+}
+
+tw_status tw_score_partition(const tw_sparse *a, const tw_tensor *partition,
+                             const tw_partition_options *options, tw_partition_score *out) {
+    TW_REQUIRE(out);
+    subject s;
+    TW_TRY(open_strips(a, options, &s));
+    int32_t *numbers = NULL;
+    int64_t parts;
+    tw_status status = tw_take_partition(partition, s.strips->rows, &numbers, &parts);
+    if (status == TW_OK)
+        status = score(s.strips, numbers, parts, out);
+    free(numbers);
+    tw_release(s.strips);
+    return status;
+}
+
+/* The counts and format 10 (vertices have weights), a line of pins from 1 for each net that has
+ * any, and a line for each vertex's weight. */
+static void put_hypergraph(tw_sink *sink, const tw_pattern *strips, const tw_pattern *nets) {
+    int64_t filled = 0;
+    for (int64_t net = 0; net < nets->rows; net++)
+        filled += nets->pointers[net + 1] > nets->pointers[net];
+    tw_put_text(sink, "%" PRId64 " %" PRId64 " 10\n", filled, strips->rows);
+    for (int64_t net = 0; net < nets->rows && !sink->error; net++)
+        for (int64_t pin = nets->pointers[net]; pin < nets->pointers[net + 1]; pin++)
+            tw_put_text(sink, "%d%c", nets->indices[pin] + 1,
+                        pin + 1 < nets->pointers[net + 1] ? ' ' : '\n');
+    for (int64_t v = 0; v < strips->rows && !sink->error; v++)
+        tw_put_text(sink, "%" PRId64 "\n", strips->pointers[v + 1] - strips->pointers[v]);
+}
+
+tw_status tw_hypergraph_write(const char *path, const tw_sparse *a,
+                              const tw_partition_options *options) {
+    TW_REQUIRE(path);
+    subject s;
+    TW_TRY(open_strips(a, options, &s));
+    const tw_pattern *nets = tw_pattern_transpose(s.strips);
+    tw_status status = TW_ERROR_MEMORY;
+    if (nets) {
+        tw_sink sink = tw_open_sink(path, false);
+        put_hypergraph(&sink, s.strips, nets);
+        status = tw_close_sink(&sink, TW_OK);
+    }
+    tw_release(s.strips);
+    return status;
+}
+
+tw_status tw_partition_write(const char *path, const tw_tensor *partition) {
+    TW_REQUIRE(path);
+    TW_REQUIRE(partition);
+    int32_t *numbers = NULL;
+    int64_t parts;
+    tw_status status = tw_take_partition(partition, partition->shape[0], &numbers, &parts);
+    if (status == TW_OK) {
+        tw_sink sink = tw_open_sink(path, false);
+        for (int64_t i = 0; i < partition->shape[0] && !sink.error; i++)
+            tw_put_text(&sink, "%d\n", numbers[i]);
+        status = tw_close_sink(&sink, TW_OK);
+    }
+    free(numbers);
+    return status;
+}
+
+static tw_status read_numbers(tw_source *source, tw_array *numbers) {
+    tw_take_prefix(source, "\xef\xbb\xbf");
+    while (tw_seek_word(source, true) != EOF) {
+        int64_t part;
+        TW_TRY(tw_take_integer(source, "a part's number", 0, TW_MAX_TILES - 1, &part));
+        TW_TRY(tw_end_line(source, "a part's number"));
+        int32_t *number = tw_array_extend(numbers, 1, sizeof *number);
+        if (!number)
+            return TW_ERROR_MEMORY;
+        *number = (int32_t)part;
+    }
+    return TW_OK;
+}
+
+tw_status tw_partition_read(const char *path, tw_tensor *out) {
+    TW_REQUIRE(out);
+    tw_source source;
+    tw_array numbers = {0};
+    tw_status status = tw_open_source(path, NULL, &source);
+    if (status == TW_OK)
+        status = read_numbers(&source, &numbers);
+    status = tw_close_source(&source, status);
+    if (status == TW_OK)
+        *out = tw_tensor_view(numbers.items, TW_I32, 1, &numbers.count);
+    else
+        free(numbers.items);
+    return status;
+}

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+
+import tilewise as tw
+from support import VIEWS, run_python
+
+
+def reference(q, k, v, layout, block, causal=False, scale=None):
+    """In float64. A masked key's value is never touched."""
+    q, k, v = (
+        torch.as_tensor(x.copy() if isinstance(x, np.ndarray) else x).double() for x in (q, k, v)
+    )
+    seen = np.kron(layout, np.ones(block, bool))[..., : q.shape[-2], : k.shape[-2]]
+    seen = torch.tensor(np.tril(seen) if causal else seen)
+    scores = q @ k.mT * (scale or max(q.shape[-1], 1) ** -0.5)
+    weights = scores.masked_fill(~seen, -torch.inf).softmax(-1).masked_fill(~seen, 0)
+    if v.isfinite().all():
+        return (weights @ v).numpy()
+    return (
+        (weights[..., None] * v[..., None, :, :]).masked_fill(~seen[..., None], 0).sum(-2).numpy()
+    )
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_random_attention(seed):
+    rng = np.random.default_rng(seed)
+    queries, keys = (int(rng.choice([0, 1, 15, 64, 100, 333])) for _ in range(2))
+    depth, value_depth = (int(rng.choice([0, 1, 5, 16, 64, 70])) for _ in range(2))
+    block = tuple(int(size) for size in rng.choice([1, 3, 8, 16, 32, 64, 100], 2))
+    leading, dtype = [(2, 3), (1, 2), (3,), ()][seed % 4], rng.choice(["f4", "f8"])
+    grid = -(-queries // block[0]), -(-keys // block[1])
+    own = [rng.choice([1, n]) for n in leading[rng.integers(0, 3) :]]
+    layout = rng.random((*own, *grid)) < rng.choice([0.1, 0.5, 1])
+    q, k, v = (
+        rng.choice(VIEWS)(rng.standard_normal((*leading, *shape)).astype(dtype))
+        for shape in ((queries, depth), (keys, depth), (keys, value_depth))
+    )
+    options = {"causal": bool(seed % 3 == 0), "scale": rng.choice([None, 0.3])}
+    result = tw.attention(q, k, v, layout, block_size=block, **options)
+    expected = reference(q, k, v, layout, block, **options)
+    assert result.dtype == dtype and np.allclose(result, expected, 0, 100 * np.finfo(dtype).eps)
+    out = rng.choice(VIEWS)(np.full(result.shape, np.nan, dtype))
+    assert tw.plan_attention(q, k, v, layout, block_size=block, **options)(q, k, v, out=out) is out
+    assert np.array_equal(out, result)
+
+
+@pytest.mark.parametrize("block, causal", [(4, False), (16, True), (64, True)])
+def test_masked_keys_take_no_part_and_a_masked_row_gives_zeros(rng, block, causal):
+    q, k, v = (rng.standard_normal((1, 1, 128, 8), "f4") for _ in range(3))
+    layout = np.eye(128 // block, dtype=bool)
+    layout[-1] = False
+    k[..., 10, 0], v[..., 11, 3], v[..., 30, :], q[..., 127, :] = np.nan, np.inf, np.nan, np.nan
+    result = tw.attention(q, k, v, layout, causal=causal)
+    assert np.allclose(result, reference(q, k, v, layout, (block, block), causal), 0, 1e-5, True)
+    assert np.isfinite(result[..., :8, :]).all() and not result[..., -block:, :].any()
+
+
+def test_huge_scores_do_not_overflow():
+    q, k = np.full((1, 1), 200, "f4"), np.array([[-100], [-100], [-900]], "f4")
+    assert tw.attention(q, k, np.array([[1], [3], [9]], "f4"), [[True]]).item() == 2
+
+
+@pytest.mark.parametrize("half, eps", [(torch.float16, 1e-3), (torch.bfloat16, 8e-3)])
+def test_short_types_and_tensors(rng, half, eps):
+    q, k, v = (
+        torch.from_numpy(rng.standard_normal((2, 96, 3, 40))).to(half).transpose(1, 2)
+        for _ in range(3)
+    )
+    layout = torch.from_numpy(rng.random((3, 6, 6)) < 0.6)
+    expected = reference(q, k, v, layout.numpy(), (16, 16))
+    result = tw.attention(q, k, v, layout)
+    assert result.dtype == half and np.allclose(result.double(), expected, eps, 1e-5)
+    assert np.allclose(tw.attention(q, k, v, layout, out_dtype="f32"), expected, 0, 1e-5)
+
+
+def test_the_same_bits_on_any_threads_and_in_place(rng):
+    q, k, v = (rng.standard_normal((1, 3, 512, 32), "f4") for _ in range(3))
+    layout, results = rng.random((16, 16)) < 0.4, []
+    for threads in 1, 2, 3, 0:
+        tw.set_num_threads(threads)
+        results.append(tw.attention(q, k, v, layout))
+    results.append(tw.attention(q, k, v, layout, out=k))
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+def test_a_long_window_takes_little_memory():
+    code = """
+import resource, numpy as np, tilewise as tw
+q = np.ones((1, 1, 32768, 64), "f4")
+layout = sum(np.eye(1024, k=k, dtype="i1") for k in (-1, 0, 1)) > 0
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+assert np.allclose(tw.attention(q, q, q, layout, causal=True)[..., ::999, :], 1)
+print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / q.nbytes)"""
+    assert float(run_python(code)) < 2
+
+
+Q, ALL = np.ones((1, 2, 8, 4), "f4"), np.ones((2, 2), bool)
+
+
+@pytest.mark.parametrize(
+    "call, error, words",
+    [
+        (lambda: tw.attention(Q, Q[..., :3], Q, ALL), ValueError, "depths differ"),
+        (lambda: tw.attention(Q, Q, Q[:, :, :4], ALL), ValueError, "lengths differ"),
+        (lambda: tw.attention(Q, Q[:, :1], Q, ALL), ValueError, "leading axes"),
+        (lambda: tw.attention(Q[0, 0, 0], Q, Q, ALL), ValueError, "length, depth"),
+        (lambda: tw.attention(Q, Q, Q, np.ones((3, 2), bool)), ValueError, "give the block size"),
+        (lambda: tw.attention(Q, Q, Q, ALL, block_size=3), ValueError, r"makes \(3, 3\)"),
+        (lambda: tw.attention(Q, Q, Q, ALL, block_size=0), ValueError, "block_size"),
+        (
+            lambda: tw.attention(Q, Q, Q, np.ones((3, 2, 2), bool)),
+            ValueError,
+            r"match q's \(1, 2\)",
+        ),
+        (lambda: tw.attention(Q, Q, Q, ALL[0]), ValueError, "two axes"),
+        (lambda: tw.attention(Q, Q, Q, np.zeros((2, 2))), TypeError, "bools"),
+        (lambda: tw.attention(Q, Q, Q, ALL, scale=np.nan), ValueError, "scale"),
+        (lambda: tw.attention(Q, Q, Q, ALL, out=Q.astype("f8")), TypeError, "out holds float64"),
+        (lambda: tw.attention(Q, Q, Q, ALL, out=Q[..., :2].copy()), ValueError, "depths differ"),
+        (lambda: tw.attention(torch.ones(8, 4).half(), Q, Q, ALL), TypeError, "do not mix"),
+        (lambda: tw.plan_attention(Q, Q, Q, ALL)(Q[0], Q[0], Q[0]), ValueError, "the plan is for"),
+    ],
+)
+def test_mistakes_name_their_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
