@@ -1,4 +1,4 @@
-"""How good the planner's predictions and choices are, and what planning costs."""
+"""How good the planner's predictions and choices are, what planning costs, and partitions' cuts."""
 
 import argparse
 import json
@@ -120,6 +120,26 @@ def efficiency_table(kinds: dict[str, Named], folder: Path) -> str:
     return table(*rows)
 
 
+def partition_table(graphs: Named) -> str:
+    rows = [("graph", "entries", "cut of equal runs", "cut", "imbalance", "time an entry")]
+    for name, a in graphs:
+        w = tw.SparseMatrix(a[rng.permutation(a.shape[0])][:, rng.permutation(a.shape[1])])
+        start = time.perf_counter()
+        parts = tw.partition(w, 16)
+        each = f"{1e6 * (time.perf_counter() - start) / w.nnz:.1f} us"
+        runs = np.minimum(16 * w.indptr[:-1] // w.nnz, 15)
+        theirs, ours = tw.score_partition(w, runs), tw.score_partition(w, parts)
+        rows.append(
+            (
+                name,
+                *(f"{x:,}" for x in (w.nnz, theirs.cut, ours.cut)),
+                f"{ours.imbalance:.1%}",
+                each,
+            )
+        )
+    return table(*rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for kind in "layers", "graphs":
@@ -145,6 +165,8 @@ def main() -> None:
                 ipu_table(),
                 "### 64 cores, modelled",
                 efficiency_table(kinds, Path(name)),
+                "### Partitions: 16 parts, rows and columns shuffled",
+                partition_table(kinds["graphs"]),
             ]
         )
     print(text)

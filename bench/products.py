@@ -9,7 +9,7 @@ import torch
 
 import mkl
 import tilewise as tw
-from case import OURS, Case, normal
+from case import OURS, Case, normal, rng
 from matrices import Patterns
 
 Source = Callable[[str], Patterns]
@@ -64,4 +64,11 @@ def graph(source: Source) -> Iterator[Case]:
     )
 
 
-SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph)}
+def block(_: Source) -> Iterator[Case]:
+    for side in 4, 8, 16, 32:
+        for m, density in (1024, 1 / 2), (2048, 1 / 8), (4096, 1 / 16):
+            a = tw.SparseMatrix.from_mask(rng.random((m // side,) * 2) < density, side).to_scipy()
+            yield product(f"{m} x {m}, blocks of {side}, density {density}", a, 256)
+
+
+SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph, block)}

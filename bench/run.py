@@ -11,10 +11,11 @@ import numpy as np
 import products
 import reductions
 import report
+import sampled
 from case import OURS, Case, Result, burst
 from matrices import generated, in_folder
 
-SUITES = products.SUITES | reductions.SUITES
+SUITES = products.SUITES | sampled.SUITES | reductions.SUITES
 
 
 def measure(case: Case, rounds: int, pause: float) -> Result:

@@ -6,9 +6,9 @@
 /* Denser matrices name every row of B all the time, in any order. */
 static const double MOST_DENSITY = 0.005;
 
-/* Of a plan's cycles. Ordering takes as long as some tens of products, and wins only part of them.
- */
-static const double LEAST_SHARE_REFETCHING = 0.4;
+/* Ordering wins only part of the cycles that go to fetching again. They must be this share of a
+ * plan's, and in so many runs must add up to the time that ordering takes. */
+static const double LEAST_SHARE_REFETCHING = 0.4, RUNS = 200, ORDERING_CYCLES_AN_ENTRY = 1500;
 
 /* Clusters need not grow much past a cache. */
 enum { MOST_CLUSTER_ROWS = 1 << 14 };
@@ -26,9 +26,12 @@ bool tw_locality_may_pay(const tw_matmul_model *model, const tw_matmul_schedule 
     const double misses = tw_expected_misses(
         profile, model->target->core[TW_USABLE] * (double)model->target->level[1].bytes / row);
     const double again = misses * (double)profile->pattern->entries - (double)profile->used;
-    const double cycles = again / (double)choice->parts * (double)tw_widest_slice(choice, problem) *
-                          (double)tw_element_bytes(choice) / model->target->level[2].rate;
-    return cycles > LEAST_SHARE_REFETCHING * tw_total(tw_cycles_of(&s->cost));
+    const double rate = tw_level_for(model->target, (double)profile->used * row)->rate;
+    const double cycles = again / (double)choice->parts *
+                          (double)tw_ceil_div(tw_widest_slice(choice, problem), choice->panel) *
+                          (row + 2 * model->target->core[TW_RUN_START]) / rate;
+    return cycles > LEAST_SHARE_REFETCHING * tw_total(tw_cycles_of(&s->cost)) &&
+           RUNS * cycles > ORDERING_CYCLES_AN_ENTRY * (double)profile->pattern->entries;
 }
 
 tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **out, int32_t **order) {

@@ -10,10 +10,13 @@
 #include "partition/coarsen.h"
 #include "partition/refine.h"
 
-enum { COARSEST = 120, MOST_TRIALS = 8 };
+enum { COARSEST = 60, MOST_TRIALS = 8 };
 
 /* Trials at the coarsest level may cost about this many times the graph's own pins. */
 static const int64_t TRIAL_BUDGET = 2;
+
+/* Clusters that share fewer pins than this show that a graph has no more locality to find. */
+static const double MOST_PINS_LEFT = 0.95;
 
 typedef struct {
     uint64_t random;
@@ -151,8 +154,13 @@ static tw_status place_vertices(const tw_graph *graph, int64_t most_weight, uint
     int64_t *cursors = tw_allocate_zeros(clusters + 1, sizeof *cursors);
     if (status == TW_OK && (!cluster_places || !cursors))
         status = TW_ERROR_MEMORY;
-    if (status == TW_OK && coarser.map)
+    const bool deeper =
+        status == TW_OK && coarser.map &&
+        (double)coarser.graph.pins->entries < MOST_PINS_LEFT * (double)graph->pins->entries;
+    if (deeper)
         status = place_vertices(&coarser.graph, most_weight, random, cluster_places);
+    for (int32_t i = 0; status == TW_OK && !deeper && i < clusters; i++)
+        cluster_places[i] = i;
     if (status == TW_OK) {
         for (int64_t v = 0; coarser.map && v < graph->vertices; v++)
             cursors[cluster_places[coarser.map[v]] + 1]++;

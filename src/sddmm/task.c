@@ -28,23 +28,32 @@ int64_t tw_collecting_scratch_bytes(const tw_choice *choice) {
     return tw_summer_bytes(choice->kernel->set, TW_RESULTS_AT_ONCE, choice->n_split);
 }
 
+/* A group's results go row by row, as its rows often lie a power of two apart. Padding goes to a
+ * sink, by arithmetic: a branch on it would be a toss of a coin. */
 static inline void scatter(const char *from, size_t size, const void *origins, tw_dtype type,
-                           int64_t count, char *to) {
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t entry = tw_get_index(origins, type, i);
-        if (entry >= 0)
-            memcpy(to + (size_t)entry * size, from + (size_t)i * size, size);
+                           int64_t count, int64_t height, char *to) {
+    double sink;
+    const uintptr_t distance = (uintptr_t)to - (uintptr_t)&sink;
+    for (int64_t r = 0; r < height; r++) {
+        for (int64_t i = r; i < count; i += height) {
+            const int64_t entry = tw_get_index(origins, type, i);
+            const uintptr_t place =
+                (uintptr_t)&sink + ((distance + (size_t)entry * size) & ~(uintptr_t)(entry >> 63));
+            memcpy((void *)place, from + (size_t)i * size,
+                   size); /* NOLINT(performance-no-int-to-ptr) */
+        }
     }
 }
 
 /* Scales and rounds the results from the stream's place `first` on, and gives them to their
  * entries. */
 static void hand_over(const tw_progress *p, const char *results, int64_t first, int64_t count) {
-    enum { STAGED = 512 };
+    enum { STAGED = 1024 };
     const tw_layout *layout = p->layout;
     const tw_kernel_set *set = layout->choice.kernel->set;
     const tw_dtype dtype = p->s->key.problem.output, type = layout->place_type;
     const size_t size = tw_dtype_size(dtype);
+    const int64_t height = layout->choice.kernel->rows;
     double staged[STAGED];
     for (int64_t done = 0; done < count; done += STAGED) {
         const int64_t some = tw_min(STAGED, count - done);
@@ -57,11 +66,11 @@ static void hand_over(const tw_progress *p, const char *results, int64_t first, 
         const char *origins =
             (const char *)layout->places + (size_t)(first + done) * tw_dtype_size(type);
         if (size == 4 && type == TW_I32)
-            scatter(from, 4, origins, TW_I32, some, p->call->values);
+            scatter(from, 4, origins, TW_I32, some, height, p->call->values);
         else if (size == 2)
-            scatter(from, 2, origins, type, some, p->call->values);
+            scatter(from, 2, origins, type, some, height, p->call->values);
         else
-            scatter(from, size, origins, type, some, p->call->values);
+            scatter(from, size, origins, type, some, height, p->call->values);
     }
 }
 

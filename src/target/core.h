@@ -17,8 +17,8 @@
     X(WINDOW_STEP,    "window_step",    2.1)                                                       \
     X(WINDOW_VECTOR,  "window_vector",  1.3)  /* loaded and picked from, for each column */        \
     X(HALF_VECTOR,    "half_vector",    0.9)  /* an instruction on one, against a whole one */     \
-    X(SAMPLED_SUM,    "sampled_sum",    4.5)  /* across the vector of a sampled entry */           \
-    X(SAMPLED_PLACE,  "sampled_place",  2)    /* taking a result to its entry */                   \
+    X(SAMPLED_SUM,    "sampled_sum",    8)    /* across the vector of a sampled entry */           \
+    X(SAMPLED_PLACE,  "sampled_place",  3)    /* taking a result to its entry */                   \
     /* Round the steps. A loop's end is often mispredicted. */                                     \
     X(SWEEP,          "sweep",          700)                                                       \
     X(LOOP_END,       "loop_end",       8)                                                         \

@@ -32,7 +32,7 @@ def test_a_shuffled_grid_is_cut_as_well_as_into_squares(rng):
 
 
 def test_separate_pieces_are_found(rng):
-    a = sp.csr_array(sp.block_diag([rng.random((40, 30)) < 0.3 for _ in range(7)]))
+    a = sp.csr_array(sp.block_diag([rng.random((40, 30)) < 0.3 for _ in range(7)]).toarray())
     a = a[rng.permutation(280)]
     assert tw.score_partition(a, tw.partition(a, 7, imbalance=0.3)).cut == 0
 

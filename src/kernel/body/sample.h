@@ -57,13 +57,13 @@ TW_INLINE void sample_groups(const wide_strip *s, const tw_stream *stream, wide_
             vec sums[2];
             TW_UNROLLED_FOR (v, shape.vectors) {
                 const vec of_b = sample_vector(row, shape, v, last_lanes);
-                const int chain = shape.vectors > 8 ? v % 2 : 0;
+                const int chain = shape.vectors > 3 ? v % 2 : 0;
                 if (v == chain)
                     sums[chain] = x[v] * of_b;
                 else
                     sums[chain] = vec_fma(x[v], of_b, sums[chain]);
             }
-            if (shape.vectors > 8)
+            if (shape.vectors > 3)
                 sums[0] += sums[1];
             *next++ = sums[0];
             if (__builtin_expect(next == waiting + SAMPLE_WAITING, 0))
