@@ -3,6 +3,19 @@
 
 enum { OUTPUT, TRANSPOSE_Y, SCALE, DTYPE, SOFTMAX };
 
+/* Scores keep at least f32's precision: only the weights are rounded to dtype. */
+static tw_sparse *weigh(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, tw_dtype dtype,
+                        double scale) {
+    tw_sparse *scores, *weights, *rounded;
+    check(tw_sddmm(a, x, y, x->dtype == TW_F64 || dtype == TW_F64 ? TW_F64 : TW_F32, 1, NULL,
+                   &scores));
+    check(tw_softmax(scores, scale, NULL, &weights));
+    tw_sparse_free(scores);
+    check(tw_sparse_cast(weights, dtype, &rounded));
+    tw_sparse_free(weights);
+    return rounded;
+}
+
 static void run(const arguments *args) {
     const char *output = output_option(args, OUTPUT);
     const double scale = real_option(args, SCALE, 1);
@@ -15,13 +28,11 @@ static void run(const arguments *args) {
     convert(&y, both);
     if (args->values[TRANSPOSE_Y])
         y = tw_tensor_transpose(&y);
-    check(tw_sddmm(a, &x, &y, dtype, scale, NULL, &result));
+    if (args->values[SOFTMAX])
+        result = weigh(a, &x, &y, dtype ? dtype : both, scale);
+    else
+        check(tw_sddmm(a, &x, &y, dtype, scale, NULL, &result));
     tw_sparse_free(a);
-    if (args->values[SOFTMAX]) {
-        tw_sparse *scores = result;
-        check(tw_softmax(scores, 1, NULL, &result));
-        tw_sparse_free(scores);
-    }
     check(tw_sparse_write(output, result));
     tw_sparse_free(result);
     tw_tensor_free(&x);
@@ -41,4 +52,4 @@ const command sddmm_command = {
         [TRANSPOSE_Y] = {"transpose-y", 0, NULL, "use the transpose of Y"},
         [SCALE] = {"scale", 0, "X", "scale the product"},
         [DTYPE] = {"dtype", 0, "TYPE", "round S to f64, f32, f16 or bf16"},
-        [SOFTMAX] = {"softmax", 0, NULL, "then take the softmax of each row"}}};
+        [SOFTMAX] = {"softmax", 0, NULL, "make S the softmax of each of the product's rows"}}};

@@ -436,7 +436,7 @@ TW_API tw_status tw_run_sddmm(const tw_plan *plan, const tw_tensor *x, const tw_
                               double scale, const tw_run_options *run, tw_sparse **out);
 
 /* The softmax of scale times each row's entries, on the same pattern. A score of -Inf weighs 0,
- * even in a row of nothing else. */
+ * at any scale and even in a row of nothing else. The scale must be finite in f32. */
 TW_API tw_status tw_softmax(const tw_sparse *scores, double scale, const tw_run_options *run,
                             tw_sparse **out);
 

@@ -168,6 +168,10 @@ def floats_alike(**operands: Any) -> list[Array]:
 
 def as_mask(x: Any, name: str) -> Array:
     """Bools, from those or from whole numbers. A float mask might be one to add, where 0 keeps."""
+    if hasattr(x, "nnz"):
+        raise TypeError(
+            f"{name} must be a dense array with a bool for each block, not a sparse matrix"
+        )
     array = as_input(x, name)
     if array.size and array.dtype.kind not in "biu":
         raise TypeError(f"{name} must hold bools, not {name_of(array.dtype)}")

@@ -42,6 +42,8 @@ def _as_indices(x: Any, name: str) -> Array:
 def _as_pair(pair: Any, name: str) -> tuple[int, int]:
     if len(pair) != 2:
         raise ValueError(f"{name} must have two dimensions, not {tuple(pair)}")
+    if not all(hasattr(side, "__index__") for side in pair):
+        raise TypeError(f"{name} must hold whole numbers, not {tuple(pair)}")
     first, second = map(operator.index, pair)
     if not (0 <= first < 1 << 63 and 0 <= second < 1 << 63):
         raise ValueError(f"{name} is out of range: {first, second}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._dense import Array, as_input
+from ._dense import Array, as_input, as_number
 from ._plan import count_of
 from ._sparse import as_matrix
 
@@ -56,7 +56,7 @@ def partition(
         as_matrix(a)._handle,
         count_of(parts, "parts"),
         _strips(strips, block_size),
-        imbalance,
+        as_number(imbalance, "imbalance"),
         count_of(seed, "seed", bits=64),
     )
 

@@ -15,6 +15,8 @@ TargetLike: TypeAlias = str | os.PathLike[str]
 
 
 def count_of(value: int, name: str, least: int = 0, bits: int = 63) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
     count = operator.index(value)
     if not least <= count < 1 << bits:
         raise ValueError(f"{name} must be at least {least} and below 2^{bits}, not {count}")

@@ -83,9 +83,15 @@ def softmax(scores: Any, *, scale: float = 1.0) -> Any:
     return wrap(_core.softmax(as_matrix(scores)._handle, as_number(scale, "scale")))
 
 
-def softmax_gradient(weights: SparseMatrix, gradient: Any, *, scale: float = 1.0) -> SparseMatrix:
+def softmax_gradient(weights: Any, gradient: Any, *, scale: float = 1.0) -> Any:
     """The gradient at the scores, from `weights = softmax(scores, scale=scale)` and the gradient at
-    those: a SparseMatrix with their pattern, or an array in the order of their values."""
+    those: a SparseMatrix with their pattern, or an array in the order of their values. With a
+    list of weights, `gradient` has an item for each."""
+    if is_batch(weights):
+        if len(gradient) != len(weights):
+            raise ValueError(f"there are {len(weights)} weights, but {len(gradient)} gradients")
+        pairs = zip(weights, gradient, strict=True)
+        return [softmax_gradient(one, its, scale=scale) for one, its in pairs]
     weights = as_matrix(weights)
     if isinstance(gradient, SparseMatrix):
         if not (
@@ -95,5 +101,9 @@ def softmax_gradient(weights: SparseMatrix, gradient: Any, *, scale: float = 1.0
         ):
             raise ValueError("the gradient's pattern is not that of the weights")
         gradient = gradient.values
+    elif np.shape(gradient) != (weights.nnz,):
+        raise ValueError(
+            f"the gradient has shape {np.shape(gradient)}, but there are {weights.nnz} weights"
+        )
     handles = weights._handle, weights.with_values(gradient)._handle
     return wrap(_core.softmax_gradient(*handles, as_number(scale, "scale")))

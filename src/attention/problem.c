@@ -1,9 +1,17 @@
 #include "attention/problem.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "format/mask.h"
 #include "format/tensor.h"
+
+tw_status tw_check_scale(double scale) {
+    if (!(fabs(scale) <= FLT_MAX))
+        return TW_FAIL(TW_ERROR_VALUE, "scale is %g, but must be a finite number in f32's range",
+                       scale);
+    return TW_OK;
+}
 
 /* Two operands agree in their leading axes, and along one of the last two (1: the last). */
 static tw_status check_pair(const tw_tensor *a, const char *a_name, const tw_tensor *b,
@@ -93,6 +101,7 @@ tw_status tw_settle_attention(const tw_attention_problem *problem, const tw_tens
                        &options->block_columns));
     if (isnan(options->scale))
         options->scale = problem->depth ? 1 / sqrt((double)problem->depth) : 1;
+    TW_TRY(tw_check_scale(options->scale));
     return tw_check_mask(layout, "the layout", problem->queries, problem->keys, options->block_rows,
                          options->block_columns);
 }

@@ -24,4 +24,7 @@ tw_status tw_bind_attention(const tw_attention_call *call);
 tw_status tw_settle_attention(const tw_attention_problem *problem, const tw_tensor *q,
                               const tw_tensor *layout, tw_attention_options *options);
 
+/* Of the scores of a softmax. */
+tw_status tw_check_scale(double scale);
+
 #endif

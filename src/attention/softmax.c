@@ -1,6 +1,7 @@
 /* The softmax of each row of a sparse matrix, and its gradient. A task is a range of rows. Values
  * that the kernel cannot read where they lie, those of 16 bits and those of a transpose, go through
  * scratch a row at a time. */
+#include "attention/problem.h"
 #include "format/element.h"
 #include "format/sparse.h"
 #include "kernel/kernel.h"
@@ -108,6 +109,7 @@ static tw_status execute(tw_pattern *pattern, const softmax_call *call,
 static tw_status by_rows(const tw_sparse *x, const tw_csr *gradient, double scale,
                          const tw_run_options *options, tw_sparse **out) {
     TW_REQUIRE(out);
+    TW_TRY(tw_check_scale(scale));
     tw_pattern *pattern = tw_pattern_by_rows(x, false);
     tw_csr *csr = pattern ? tw_csr_create(x->csr->pattern, x->csr->dtype) : NULL;
     if (!csr)

@@ -83,3 +83,8 @@ void tw_enter_sweep(tw_progress *p, const tw_band_sweep *at) {
     p->stream_bytes += p->sweep.stream.groups * tw_group_bytes(kernel) +
                        (at[1].first_step - at->first_step) * tw_step_bytes(kernel);
 }
+
+void tw_note_cached_room(const tw_progress *p, int64_t band) {
+    tw_note_held(p->tile, p->stream_bytes);
+    tw_note_scratch(p->tile, tw_scratch_bytes(&p->layout->choice, band));
+}

@@ -32,4 +32,8 @@ void tw_take_blocks(tw_progress *p, void (*take)(tw_progress *p, const tw_block 
 /* Makes the sweep at hand one of the block's, and packs its band unless that is done. */
 void tw_enter_sweep(tw_progress *p, const tw_band_sweep *at);
 
+/* Tells a checked run what a core holds for this panel: its stream, and scratch for the widest
+ * band. */
+void tw_note_cached_room(const tw_progress *p, int64_t band);
+
 #endif

@@ -123,7 +123,7 @@ tw_status tw_add_group(tw_stream_writer *w, const tw_segment *given, int64_t cou
     const size_t index_bytes = (size_t)tw_index_bytes(kernel);
     tw_segment rows[MOST_GROUP_ROWS];
     int64_t room = 0;
-    for (int r = 0; r < kernel->rows; r++) {
+    for (int r = 0; r < 2 || r < kernel->rows; r++) { /* write_pair reads two */
         rows[r] = r < count ? given[r] : (tw_segment){.row = TW_NO_ROW};
         room += rows[r].count;
     }

@@ -286,7 +286,7 @@ tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
                        "n is %.0f over the whole batch, past a plan's limit of 2^40",
                        (double)problem->n * (double)problem->batch);
     tw_matmul_key key = {
-        .product = product, .problem = *problem, .trace = options.trace != 0, .turned = turned};
+        .product = product, .problem = *problem, .trace = (bool)options.trace, .turned = turned};
     key.problem.batch = tw_max(problem->batch, 1); /* a plan serves any batch */
     TW_TRY(tw_take_target(options.target, &key.target));
     key.target.isa = tw_runnable_isa(key.target.isa);

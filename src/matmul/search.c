@@ -267,7 +267,7 @@ static int by_merit(const void *first, const void *second) {
                               c->cycles,
                               (double)(x->n_split * x->parts),
                               (double)x->n_split,
-                              (double)x->k_split + x->straddle / 2.0 + x->strips / 8.0,
+                              (double)x->k_split + x->straddle / 2.0 + (int)x->strips / 8.0,
                               (double)x->bands + x->packed / 2.0,
                               (double)x->panel,
                               (double)x->block_rows,

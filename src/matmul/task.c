@@ -64,8 +64,7 @@ static void note_room(const tw_progress *p) {
     const tw_choice *choice = &p->layout->choice;
     const int64_t band = tw_widest_band(p->part->used, choice->bands);
     if (tw_has_caches(&p->s->schedule.target)) {
-        tw_note_held(p->tile, p->stream_bytes);
-        tw_note_scratch(p->tile, tw_scratch_bytes(choice, band));
+        tw_note_cached_room(p, band);
         return;
     }
     const tw_hand *hand = &p->part->hand;

@@ -45,6 +45,7 @@ static int32_t best_cluster(const clustering *c, int32_t v, int64_t room) {
     }
     float highest = 0;
     for (int64_t i = 0; i < count; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): count grows by 0 or 1 */
         const int32_t leader = rated[i];
         const float squared = c->ratings[leader] * c->ratings[leader],
                     weight = (float)c->weights[leader] + 1;
@@ -111,7 +112,7 @@ tw_status tw_coarsen(const tw_graph *graph, int64_t most_weight, uint64_t *rando
     tw_status status =
         c.leaders && c.weights && c.ratings && c.joined && map ? TW_OK : TW_ERROR_MEMORY;
     const int64_t clusters = status == TW_OK ? cluster(&c, map, most_weight) : vertices;
-    if ((double)clusters < MOST_LEFT * (double)vertices) {
+    if (status == TW_OK && (double)clusters < MOST_LEFT * (double)vertices) {
         number_clusters(&c, map);
         status = tw_contract(graph, map, clusters, &coarser->graph);
         coarser->map = map;

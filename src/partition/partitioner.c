@@ -115,6 +115,37 @@ static tw_status divide(const tw_graph *graph, division *d, int64_t first, int64
     return status;
 }
 
+static int32_t lightest_of(const int64_t *weights, int64_t count) {
+    int32_t lightest = 0;
+    for (int32_t part = 1; part < count; part++)
+        lightest = weights[part] < weights[lightest] ? part : lightest;
+    return lightest;
+}
+
+/* A side's few vertices may allow no even cut. A part that is left too heavy hands the lightest
+ * part what that has room for. */
+static tw_status shed_excess(const tw_graph *graph, int64_t count, double most_weight,
+                             int32_t *parts) {
+    int64_t *weights = tw_allocate_zeros(count, sizeof *weights);
+    if (!weights)
+        return TW_ERROR_MEMORY;
+    for (int64_t v = 0; v < graph->vertices; v++)
+        weights[parts[v]] += graph->weights[v];
+    int32_t lightest = lightest_of(weights, count);
+    for (int64_t v = 0; v < graph->vertices; v++) {
+        const int64_t weight = graph->weights[v];
+        if (weight && (double)weights[parts[v]] > most_weight &&
+            (double)(weights[lightest] + weight) <= most_weight) {
+            weights[parts[v]] -= weight;
+            weights[lightest] += weight;
+            parts[v] = lightest;
+            lightest = lightest_of(weights, count);
+        }
+    }
+    free(weights);
+    return TW_OK;
+}
+
 static tw_status run_built_in(const tw_hypergraph *hypergraph, const tw_partition_goal *goal,
                               int32_t *parts) {
     tw_graph graph = {0};
@@ -123,6 +154,8 @@ static tw_status run_built_in(const tw_hypergraph *hypergraph, const tw_partitio
                   tw_mix(goal->seed)};
     if (status == TW_OK)
         status = divide(&graph, &d, 0, goal->parts, parts);
+    if (status == TW_OK)
+        status = shed_excess(&graph, goal->parts, d.most_weight, parts);
     tw_clear_graph(&graph);
     return status;
 }

@@ -39,8 +39,8 @@ static inline void scatter(const char *from, size_t size, const void *origins, t
             const int64_t entry = tw_get_index(origins, type, i);
             const uintptr_t place =
                 (uintptr_t)&sink + ((distance + (size_t)entry * size) & ~(uintptr_t)(entry >> 63));
-            memcpy((void *)place, from + (size_t)i * size,
-                   size); /* NOLINT(performance-no-int-to-ptr) */
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+            memcpy((void *)place, from + (size_t)i * size, size);
         }
     }
 }
@@ -161,8 +161,7 @@ static void note_room(const tw_progress *p) {
     const tw_choice *choice = &p->layout->choice;
     const int64_t band = tw_widest_band(p->part->used, choice->bands);
     if (tw_has_caches(&p->s->schedule.target)) {
-        tw_note_held(p->tile, p->stream_bytes);
-        tw_note_scratch(p->tile, tw_scratch_bytes(choice, band));
+        tw_note_cached_room(p, band);
         return;
     }
     const tw_hand *hand = &p->part->hand;

@@ -1,6 +1,6 @@
 /* What the pieces of this library's product kernels cost on a processor core. Every kernel's price
- * is made from these, so one fit serves the whole table. The typical values are those that
- * `tilewise calibrate` finds on a Skylake server, in cycles of the target's clock. */
+ * is made from these, so one fit serves the whole table. The typical values, in cycles of
+ * the target's clock, are a blend of several fits on one Skylake server. */
 #ifndef TW_TARGET_CORE_H
 #define TW_TARGET_CORE_H
 

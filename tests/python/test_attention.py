@@ -116,6 +116,8 @@ Q, ALL = np.ones((1, 2, 8, 4), "f4"), np.ones((2, 2), bool)
         (lambda: tw.attention(Q, Q, Q, ALL[0]), ValueError, "two axes"),
         (lambda: tw.attention(Q, Q, Q, np.zeros((2, 2))), TypeError, "bools"),
         (lambda: tw.attention(Q, Q, Q, ALL, scale=np.nan), ValueError, "scale"),
+        (lambda: tw.attention(Q, Q, Q, ALL, scale=1e39), ValueError, "scale"),
+        (lambda: tw.attention(Q, Q, Q, tw.SparseMatrix(ALL)), TypeError, "dense array"),
         (lambda: tw.attention(Q, Q, Q, ALL, out=Q.astype("f8")), TypeError, "out holds float64"),
         (lambda: tw.attention(Q, Q, Q, ALL, out=Q[..., :2].copy()), ValueError, "depths differ"),
         (lambda: tw.attention(torch.ones(8, 4).half(), Q, Q, ALL), TypeError, "do not mix"),

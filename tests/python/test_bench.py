@@ -10,7 +10,8 @@ def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):
     (folder / "page.md").write_text(
         "before\n<!-- bench/run.py writes from here -->old<!-- to here -->\nafter\n"
     )
-    options = "pruned linear narrow graph sddmm --layers . --graphs . --rounds 1 --pause 0 --write page.md"
+    suites = "pruned linear narrow graph sddmm"
+    options = f"{suites} --layers . --graphs . --rounds 1 --pause 0 --write page.md"
     run(sys.executable, ROOT / "bench" / "run.py", *options.split())
     page = (folder / "page.md").read_text()
     assert page.startswith("before\n") and page.endswith("after\n") and "old" not in page

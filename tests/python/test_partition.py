@@ -155,3 +155,11 @@ def test_a_shuffled_mesh_is_ordered_for_locality(rng):
 def test_mistakes_name_their_cause(call, error, words):
     with pytest.raises(error, match=words):
         call(np.eye(3))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_row_of_a_heavy_part_fits_the_lightest(seed):
+    mask = np.random.default_rng(seed).random((64, 64)) < 0.1
+    rows, parts = mask.sum(1), tw.partition(mask, 16)
+    weights, limit = np.bincount(parts, rows, 16), 1.05 * mask.sum() / 16
+    assert all(rows[(weights[parts] > limit) & (rows > 0)] + weights.min() > limit)

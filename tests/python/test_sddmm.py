@@ -201,7 +201,7 @@ W, X = tw.SparseMatrix(np.ones((2, 3))), np.ones((2, 4))
         (lambda: tw.plan_sddmm(W, 4, kernel="sparse"), ValueError, "no kernel"),
         (lambda: tw.plan_sddmm(W, 4, band=2), TypeError, "no option 'band'"),
         (lambda: tw.softmax_gradient(W, W.T), ValueError, "pattern"),
-        (lambda: tw.softmax_gradient(W, X), ValueError, "6 entries"),
+        (lambda: tw.softmax_gradient(W, X), ValueError, "6 weights"),
         (lambda: tw.matmul([W, W.T], np.ones((2, 3, 1))), ValueError, "one shape"),
         (lambda: tw.matmul([W, W], np.ones((3, 3, 1))), ValueError, "batch of 2"),
         (lambda: tw.SparseMatrix.from_mask(X, 4), TypeError, "bools"),
@@ -248,3 +248,41 @@ def test_the_commands(folder, rng):
     plan = tw.plan_sddmm(a, 64, dtype="f32", target="ipu-mk2", n_split=2)
     assert json.loads(tilewise(*words.split()).stdout) == plan.report()
     assert (folder / "s.svg").read_text() == plan.svg() and "sddmm" in plan.svg()
+
+
+@pytest.mark.parametrize(
+    ("scores", "scale", "weights"),
+    [
+        ([2, 3], 2e38, [0, 1]),
+        ([-2, -3], 2e38, [1, 0]),
+        ([2, 3], -2e38, [1, 0]),
+        ([-np.inf, 1], -1, [0, 1]),
+        ([-np.inf, 1, 5], 0, [0, 0.5, 0.5]),
+        ([np.inf, 1, np.inf], 2, [0.5, 0, 0.5]),
+    ],
+)
+def test_softmax_at_extremes(scores, scale, weights):
+    assert list(tw.softmax(np.float32([scores]), scale=scale).values) == weights
+
+
+@pytest.mark.parametrize("scale", [np.nan, np.inf, 1e39])
+def test_softmax_refuses_a_scale_past_f32(scale):
+    with pytest.raises(ValueError, match="scale is"):
+        tw.softmax(np.ones((1, 2), np.float32), scale=scale)
+
+
+def test_softmax_gradient_of_a_batch():
+    weights = [tw.SparseMatrix(np.array([[0.25, 0.75]]))] * 2
+    gradients = tw.softmax_gradient(weights, [[1.0, 0.0], [0.0, 2.0]])
+    assert [list(one.values) for one in gradients] == [[3 / 16, -3 / 16], [-3 / 8, 3 / 8]]
+    with pytest.raises(ValueError, match="2 weights, but 1 gradients"):
+        tw.softmax_gradient(weights, [[1.0, 0.0]])
+    with pytest.raises(ValueError, match="the gradient has shape"):
+        tw.softmax_gradient(weights[0], [1.0])
+
+
+def test_the_command_rounds_after_the_softmax(folder):
+    for name, array in {"a": [[1, 1]], "x": [[1]], "y": [[3000, 3001]]}.items():
+        np.save(name, np.float32(array))
+    tilewise("sddmm", "a.npy", "x.npy", "y.npy", "--softmax", "--dtype", "f16", "-o", "s.npy")
+    assert np.allclose(np.load("s.npy"), [[1 / (1 + np.e), np.e / (1 + np.e)]], atol=1e-3)

@@ -111,22 +111,34 @@ TW_INLINE vec across_lanes(vec x, bool greatest) {
 }
 
 TW_INLINE vec scaled_scores(const real *x, int64_t left, vec scale) {
-    const vec scores = vec_load_up_to(x, left) * scale;
-    return left >= LANES ? scores : where_seen(scores, (vec_bits)(lane_numbers() < (uint32_t)left));
+    const vec scores = vec_load_up_to(x, left);
+    vec_bits seen = (vec_bits)(scores != vec_splat((real)-INFINITY));
+    if (left < LANES)
+        seen &= (vec_bits)(lane_numbers() < (uint32_t)left);
+    return where_seen(scores * scale, seen);
 }
 
+/* exp((score - greatest) * stretch) */
+TW_INLINE vec stretched_weight(vec score, vec greatest, vec stretch) {
+    const vec lead =
+        (vec)((vec_bits)((score - greatest) * stretch) & (vec_bits)(score != greatest));
+    return weight_of(where_seen(lead, (vec_bits)(score != vec_splat((real)-INFINITY))), vec_zero(),
+                     vec_splat(EXP_LEAST));
+}
+
+/* What a scale has beyond 1 is applied after the greatest score is taken off, so none overflows. */
 static void softmax(const void *scores, int64_t count, double by, void *result) {
     const real *x = scores;
     real *to = result;
-    const vec scale = vec_splat((real)by);
+    const double beyond = fabs(by) > 1 ? fabs(by) : 1;
+    const vec scale = vec_splat((real)(by / beyond)), stretch = vec_splat((real)beyond);
     vec greatest = vec_splat((real)-INFINITY), total = vec_zero();
     for (int64_t i = 0; i < count; i += LANES)
         greatest = vec_max(scaled_scores(x + i, count - i, scale), greatest);
     greatest = across_lanes(greatest, true);
-    const vec negligible = negligible_below(greatest);
     vec last = vec_zero();
     for (int64_t i = 0; i < count; i += LANES) {
-        total += last = weight_of(scaled_scores(x + i, count - i, scale), greatest, negligible);
+        total += last = stretched_weight(scaled_scores(x + i, count - i, scale), greatest, stretch);
         if (count - i > LANES)
             vec_store(to + i, last);
     }

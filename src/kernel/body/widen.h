@@ -78,7 +78,7 @@ static void round_reals(const char *restrict from, int64_t count, char *restrict
     for (; wanted == TW_F16 && stride == 2 && i + LANES <= count; i += LANES)
         vec_store_f16(to + 2 * i, vec_load(&x[i]));
 #endif
-    if (REAL_DTYPE == TW_F32 && wanted == TW_BF16 && stride == 2)
+    if (TW_BY_TYPE(true, false) && wanted == TW_BF16 && stride == 2)
         for (; i < count; i++)
             memcpy(to + 2 * i, &(uint16_t){bf16_of((float)x[i])}, 2);
     else if (wanted == REAL_DTYPE && stride == REAL_BYTES)
