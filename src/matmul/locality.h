@@ -8,7 +8,8 @@
 bool tw_locality_may_pay(const tw_matmul_model *model, const tw_matmul_schedule *s);
 
 /* The pattern with its rows in that order. Its `origins` are the entries' places in `pattern`, and
- * `*order` lists the rows. Both start as NULL; release them whether or not this fails. */
+ * `*order` lists the rows. Both start as NULL, and stay so if the rows show no clusters. Release
+ * them whether or not this fails. */
 tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **ordered, int32_t **order);
 
 #endif

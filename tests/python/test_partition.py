@@ -114,6 +114,11 @@ def test_strips_win_on_shuffled_blocks_and_heavy_ones_are_split(rng, small_targe
     assert split < whole / 4
 
 
+def test_a_random_graph_keeps_its_order(rng):
+    a = sp.random_array((160_000, 160_000), density=5 / 160_000, rng=rng, dtype="f4")
+    assert not tw.plan_matmul(a, 40).report()["reordered"]
+
+
 def test_a_shuffled_mesh_is_ordered_for_locality(rng):
     a = shuffled_grid(rng, 400).astype("f4")
     a.data[:] = rng.standard_normal(a.nnz)
