@@ -135,7 +135,7 @@ def test_short_memory_takes_passes_or_says_what_to_raise(rng, small_target):
     with pytest.raises(ValueError, match="raise passes"):
         tw.plan_matmul(a, 3000, target=target, memory_proportion=0.1, passes=1)
     with pytest.raises(ValueError, match="offsets"):
-        tw.plan_matmul(a, 200, target=target, passes=1, bands=1, n_split=1)
+        tw.plan_matmul(a, 200, target=target, passes=1, bands=1, n_split=1, strips="none")
 
 
 def test_a_trace_lists_every_candidate(rng):
