@@ -35,7 +35,7 @@ struct command {
 };
 
 extern const command mul_command, sddmm_command, plan_command, partition_command, reduce_command,
-    calibrate_command, info_command, bench_command;
+    cholesky_command, calibrate_command, info_command, bench_command;
 
 /* Parses a command's words, the first of which is its name, and serves --help and --threads. */
 arguments parse_arguments(const command *which, int count, char **words);

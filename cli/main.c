@@ -7,9 +7,9 @@
 
 #include "cli.h"
 
-static const command *const commands[] = {&mul_command,       &sddmm_command,     &plan_command,
-                                          &partition_command, &reduce_command,    &info_command,
-                                          &bench_command,     &calibrate_command, NULL};
+static const command *const commands[] = {
+    &mul_command,      &sddmm_command, &plan_command,  &partition_command, &reduce_command,
+    &cholesky_command, &info_command,  &bench_command, &calibrate_command, NULL};
 
 static void complain(const char *format, va_list values) {
     fputs("tilewise: ", stderr);

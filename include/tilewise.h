@@ -3,7 +3,8 @@
  * Conventions that hold for the whole interface:
  *
  * - A call that can fail returns a tw_status, and tw_last_error() then names the argument and the
- *   cause. A failed call writes no result. The library never prints, exits or aborts.
+ *   cause. A failed call writes no result, unless it says so. The library never prints, exits or
+ * aborts.
  * - Handles are immutable, so threads may share them. Constructors copy what they are given, and a
  *   plan outlives the matrix it was made from. Every *_free function accepts NULL.
  * - A struct that begins with `size` may grow in later releases. Start from its *_INIT macro and
@@ -33,8 +34,9 @@ typedef enum {
     TW_ERROR_OVERLAP, /* an output that shares memory with an input */
     TW_ERROR_LIMIT,   /* input past one of the TW_MAX_* limits */
     TW_ERROR_MEMORY,
-    TW_ERROR_IO,    /* the system refused to read or write; errno says why */
-    TW_ERROR_FORMAT /* a malformed file */
+    TW_ERROR_IO,     /* the system refused to read or write; errno says why */
+    TW_ERROR_FORMAT, /* a malformed file */
+    TW_ERROR_PIVOT   /* a matrix that is not positive definite, or a singular triangle */
 } tw_status;
 
 /* The message of this thread's latest failure. It is valid until the next one. */
@@ -552,6 +554,80 @@ TW_API tw_status tw_run_reduce(const tw_plan *plan, const tw_tensor *x, const tw
 TW_API tw_status tw_balanced_reduction_cycles(const tw_target *target, tw_reduce_op op,
                                               tw_dtype partials, int64_t tiles, int64_t values,
                                               int update, double *exchange, double *compute);
+
+/* ---- Cholesky factors and triangular solves -------------------------------------------------- */
+
+#define TW_MAX_ORDER (1 << 18)
+
+/* A = L L^T for each matrix of [..., N, N]. Each tensor has any float type; the arithmetic is in
+ * f64 if a matrix is, and otherwise in f32. Outputs that are NULL are left out. The factor may be
+ * the very view that `a` is, and `x` the one that `b` is. */
+typedef struct {
+    size_t size;
+    tw_triangle triangle; /* the one that is read; with TW_UPPER the factor is L^T */
+    const tw_tensor *a;
+    const tw_tensor *factor; /* its other triangle is zeroed */
+    /* Integers, [...]. As in LAPACK: 0, or the number, from 1, of the first pivot that is not
+     * positive. That matrix's results hold NaN from there on, and the others' are as ever. Without
+     * `info` everything is written all the same, and the call gives TW_ERROR_PIVOT. */
+    const tw_tensor *info;
+    const tw_tensor *logdet; /* [...] */
+    /* A X = B. B is [N], or [..., N, K] with leading axes that broadcast against a's. A factor that
+     * many right-hand sides share is made once. */
+    const tw_tensor *b, *x;
+} tw_factoring;
+#define TW_FACTORING_INIT                                                                          \
+    { sizeof(tw_factoring), TW_LOWER, NULL, NULL, NULL, NULL, NULL, NULL }
+
+TW_API tw_status tw_cholesky(const tw_factoring *factoring, const tw_run_options *run);
+
+/* A matrix in each lane of a vector, a whole matrix for each tile, or blocks dealt over tiles. */
+typedef enum { TW_IN_LANES = 1, TW_ONE_A_TILE, TW_DEALT } tw_strategy;
+
+/* "lanes", "whole" or "dealt"; NULL for a number that is no strategy. */
+TW_API const char *tw_strategy_name(tw_strategy strategy);
+
+/* Fields left at 0 or NULL are the planner's to choose. */
+typedef struct {
+    size_t size;
+    const tw_target *target; /* NULL: the host */
+    int64_t block_size;      /* rounded up to whole vectors */
+    tw_strategy strategy;
+    int trace; /* the report lists every candidate, with its cost */
+} tw_cholesky_options;
+#define TW_CHOLESKY_OPTIONS_INIT                                                                   \
+    { sizeof(tw_cholesky_options), NULL, 0, (tw_strategy)0, 0 }
+
+/* Of the tensors only the types and shapes count. A run has the planned types, order and number of
+ * matrices, and the planned number of right-hand sides or none. */
+TW_API tw_status tw_plan_cholesky(const tw_factoring *factoring, const tw_cholesky_options *options,
+                                  tw_plan **out);
+TW_API tw_status tw_run_cholesky(const tw_plan *plan, const tw_factoring *factoring,
+                                 const tw_run_options *run);
+
+/* An uninitialised `a`, with strides that the plan reads without transposing. Release it with
+ * tw_tensor_free. */
+TW_API tw_status tw_create_cholesky_input(const tw_plan *plan, tw_tensor *out);
+
+typedef struct {
+    size_t size;
+    tw_side side;      /* T X = B, or X T = B, where B is [N] or [..., K, N] */
+    int transpose;     /* T is the transpose of `l` */
+    int unit_diagonal; /* l's own is not read */
+} tw_solve_options;
+#define TW_SOLVE_OPTIONS_INIT                                                                      \
+    { sizeof(tw_solve_options), TW_LEFT, 0, 0 }
+
+/* These read one triangle of `l`, and take `b` and `x` as a factoring does. A zero on the diagonal
+ * gives TW_ERROR_PIVOT, after `x` is written. */
+TW_API tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
+                                     const tw_tensor *x, const tw_solve_options *options,
+                                     const tw_run_options *run);
+
+/* A X = B, and the logarithm of A's determinant, from A's factor. */
+TW_API tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
+                              const tw_tensor *x, const tw_run_options *run);
+TW_API tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet);
 
 #ifdef __cplusplus
 }

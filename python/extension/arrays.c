@@ -42,15 +42,43 @@ bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
     return true;
 }
 
-PyObject *new_array(tw_tensor *tensor) {
+static PyObject *array_for(const tw_tensor *tensor, void *memory) {
     static const int types[] = {[TW_F32] = NPY_FLOAT, [TW_F64] = NPY_DOUBLE, [TW_F16] = NPY_HALF,
                                 [TW_I32] = NPY_INT32, [TW_I64] = NPY_INT64,  [TW_BOOL] = NPY_BOOL};
-    npy_intp shape[TW_MAX_RANK];
-    for (int axis = 0; axis < tensor->rank; axis++)
+    npy_intp shape[TW_MAX_RANK], strides[TW_MAX_RANK];
+    for (int axis = 0; axis < tensor->rank; axis++) {
         shape[axis] = tensor->shape[axis];
-    PyObject *array = PyArray_SimpleNew(tensor->rank, shape, types[tensor->dtype]);
+        strides[axis] = memory ? tensor->strides[axis] : 0;
+    }
+    PyArray_Descr *type = tensor->dtype == TW_BF16
+                              ? (PyArray_Descr *)Py_NewRef((PyObject *)bfloat16)
+                              : PyArray_DescrFromType(types[tensor->dtype]);
+    return PyArray_NewFromDescr(&PyArray_Type, type, tensor->rank, shape, memory ? strides : NULL,
+                                memory, memory ? NPY_ARRAY_WRITEABLE : 0, NULL);
+}
+
+PyObject *new_array(tw_tensor *tensor) {
+    PyObject *array = array_for(tensor, NULL);
     if (array)
         view_array(array, true, tensor);
+    return array;
+}
+
+static void free_memory(PyObject *capsule) {
+    tw_tensor_free(&(tw_tensor){.data = PyCapsule_GetPointer(capsule, NULL)});
+}
+
+PyObject *give_tensor(tw_status status, tw_tensor *tensor) {
+    if (status != TW_OK)
+        return raise_failure(status);
+    PyObject *owner = PyCapsule_New(tensor->data, NULL, free_memory);
+    PyObject *array = owner ? array_for(tensor, tensor->data) : NULL;
+    if (!owner)
+        tw_tensor_free(tensor);
+    else if (!array)
+        Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) != 0)
+        Py_CLEAR(array);
     return array;
 }
 
@@ -72,6 +100,12 @@ int take_input(PyObject *array, void *tensor) {
 
 int take_output(PyObject *array, void *tensor) {
     return take_array(array, true, tensor);
+}
+
+int take_optional(PyObject *array, void *optional) {
+    optional_array *o = optional;
+    o->tensor = array == Py_None ? NULL : &o->view;
+    return !o->tensor || take_input(array, &o->view);
 }
 
 int take_run_options(PyObject *counts, void *options) {

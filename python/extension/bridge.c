@@ -3,6 +3,20 @@
 
 #include <errno.h>
 
+static PyObject *linalg_error;
+
+int add_exceptions(PyObject *module) {
+    PyObject *linalg = PyImport_ImportModule("numpy.linalg");
+    PyObject *base = linalg ? PyObject_GetAttrString(linalg, "LinAlgError") : NULL;
+    if (base)
+        linalg_error = PyErr_NewExceptionWithDoc(
+            "tilewise.LinAlgError", "A matrix is not positive definite, or is singular.", base,
+            NULL);
+    Py_XDECREF(base);
+    Py_XDECREF(linalg);
+    return linalg_error ? PyModule_AddObjectRef(module, "LinAlgError", linalg_error) : -1;
+}
+
 PyObject *raise_failure(tw_status status) {
     const int cause = errno;
     PyObject *message = PyUnicode_DecodeFSDefault(tw_last_error());
@@ -16,6 +30,7 @@ PyObject *raise_failure(tw_status status) {
     } else {
         PyErr_SetObject(status == TW_ERROR_TYPE     ? PyExc_TypeError
                         : status == TW_ERROR_MEMORY ? PyExc_MemoryError
+                        : status == TW_ERROR_PIVOT  ? linalg_error
                                                     : PyExc_ValueError,
                         message);
     }

@@ -9,7 +9,7 @@
 #include "tilewise.h"
 
 extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
-    reduce_methods[], sddmm_methods[], partition_methods[];
+    reduce_methods[], sddmm_methods[], partition_methods[], cholesky_methods[];
 
 /* Evaluates a library call into `status` while other Python threads run. */
 #define WITHOUT_GIL(status, call)                                                                  \
@@ -18,6 +18,9 @@ extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_meth
         (status) = (call);                                                                         \
         PyEval_RestoreThread(saved);                                                               \
     } while (0)
+
+/* Gives the module LinAlgError, a subclass of NumPy's. */
+int add_exceptions(PyObject *module);
 
 /* Raises what fits a failed call, and returns NULL. */
 PyObject *raise_failure(tw_status status);
@@ -42,7 +45,17 @@ bool view_array(PyObject *array, bool writable, tw_tensor *tensor);
 int take_input(PyObject *array, void *tensor);
 int take_output(PyObject *array, void *tensor);
 
-/* A new array, viewed in `tensor`, whose dtype, rank and shape are set. NumPy has no bf16. */
+/* One that may be None: `tensor` is then NULL. */
+typedef struct {
+    tw_tensor view;
+    const tw_tensor *tensor;
+} optional_array;
+int take_optional(PyObject *array, void *optional);
+
+/* An array of the memory of a tensor that tw_tensor_free can release, which it takes over. */
+PyObject *give_tensor(tw_status status, tw_tensor *tensor);
+
+/* A new array, viewed in `tensor`, whose dtype, rank and shape are set. */
 PyObject *new_array(tw_tensor *tensor);
 
 /* An array of no dimensions as a scalar, and any other as it is. It takes the reference over. */

@@ -8,6 +8,18 @@ array([10., 21.])
 
 from . import _core
 from ._attention import AttentionPlan, attention, plan_attention
+from ._cholesky import (
+    CholeskyPlan,
+    cho_logdet,
+    cho_solve,
+    cholesky,
+    cholesky_ex,
+    logdet,
+    plan_cholesky,
+    solve_positive,
+    solve_triangular,
+)
+from ._core import LinAlgError
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._partition import PartitionScore, partition, score_partition, write_hypergraph
 from ._plan import (
@@ -37,6 +49,8 @@ __version__: str = _core.VERSION
 
 __all__ = [
     "AttentionPlan",
+    "CholeskyPlan",
+    "LinAlgError",
     "MatmulPlan",
     "PartitionScore",
     "Plan",
@@ -47,14 +61,20 @@ __all__ = [
     "attention",
     "balanced_reduction_cycles",
     "calibrate",
+    "cho_logdet",
+    "cho_solve",
+    "cholesky",
+    "cholesky_ex",
     "clear_findings",
     "describe_target",
     "entry_positions",
     "get_num_threads",
     "load_findings",
+    "logdet",
     "matmul",
     "partition",
     "plan_attention",
+    "plan_cholesky",
     "plan_matmul",
     "plan_reduce",
     "plan_reduce_many",
@@ -69,6 +89,8 @@ __all__ = [
     "set_num_threads",
     "softmax",
     "softmax_gradient",
+    "solve_positive",
+    "solve_triangular",
     "write",
     "write_hypergraph",
 ]

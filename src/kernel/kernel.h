@@ -33,6 +33,7 @@
 
 #include "kernel/attend.h"
 #include "kernel/fold.h"
+#include "kernel/triangle.h"
 
 /* In a stream: the unused rows of a sweep's last group. */
 enum { TW_NO_ROW = UINT16_MAX };
@@ -130,6 +131,7 @@ typedef struct {
     void (*careful)(const tw_kernel *kernel, const tw_sweep *sweep);
     const tw_fold_kernel *const *folds; /* ends with NULL */
     const tw_attention_kernel *attention;
+    const tw_triangle_kernel *triangle;
 } tw_kernel_set;
 
 struct tw_kernel {

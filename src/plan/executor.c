@@ -17,7 +17,8 @@ typedef struct {
     const tw_schedule *schedule;
     const void *call;
     char *workspace;
-    claims *claims; /* of each task; NULL: no thread helps another */
+    /* Of a stage's tasks, in two banks that stages use in turn. NULL: no thread helps another. */
+    claims *claims;
 } job;
 
 /* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
@@ -42,6 +43,21 @@ static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stag
 static char *scratch_of(const job *j, int thread) {
     return j->workspace + tw_round_up(j->schedule->shared_bytes, TW_PAGE) +
            thread * scratch_stride(j->schedule);
+}
+
+static tw_tile tile_of(const job *j, int thread) {
+    return (tw_tile){.schedule = j->schedule,
+                     .call = j->call,
+                     .shared = j->workspace,
+                     .scratch = scratch_of(j, thread),
+                     .round = j->schedule->stages.count ? 0 : j->schedule->rounds};
+}
+
+static void next_stage(tw_tile *tile) {
+    if (++tile->stage == tile->schedule->stages.count) {
+        tile->stage = 0;
+        tile->round++;
+    }
 }
 
 static void run_task(tw_tile *tile, int64_t task) {
@@ -72,41 +88,43 @@ static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *che
 
 static tw_status run_checked(const job *j, tw_check *check) {
     tw_ledger ledger = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
-    tw_tile tile = {j->schedule, j->call, j->workspace, scratch_of(j, 0), 0, &ledger, NULL};
+    tw_tile tile = tile_of(j, 0);
+    tile.ledger = &ledger;
     tw_status status = ledger.writers ? TW_OK : TW_ERROR_MEMORY;
     check->exchange_bytes = check->peak_tile_bytes = 0;
-    for (int64_t s = 0; status == TW_OK && s < j->schedule->stages.count; s++)
-        status = check_stage(&tile, tw_stage_at(j->schedule, s), check);
+    for (; status == TW_OK && tile.round < j->schedule->rounds; next_stage(&tile))
+        status = check_stage(&tile, tw_stage_at(j->schedule, tile.stage), check);
     free(ledger.writers);
     return status;
 }
 
-static void work_and_help(const job *j, tw_tile *tile, int thread, int team) {
-    const int64_t tasks = j->schedule->tasks.count;
-    const int64_t end = tw_share(tasks, team, thread + 1) + tw_min(team - 1, NEIGHBOURS_HELPED);
-    for (int64_t i = tw_share(tasks, team, thread); i < end; i++) {
-        tile->claims = &j->claims[i % tasks].count;
-        run_task(tile, i % tasks);
+static void work_in_stage(tw_tile *tile, claims *bank, int thread, int team) {
+    const tw_schedule *schedule = tile->schedule;
+    const tw_stage *stage = tw_stage_at(schedule, tile->stage);
+    const int64_t first =
+        first_task_from(schedule, stage, tw_share(schedule->tiles_used, team, thread));
+    const int64_t own =
+        first_task_from(schedule, stage, tw_share(schedule->tiles_used, team, thread + 1)) - first;
+    const int64_t count = tw_min(stage->count, own + (bank ? NEIGHBOURS_HELPED : 0));
+    for (int64_t i = first - stage->first, done = 0; done < count; i++, done++) {
+        i = i < stage->count ? i : 0;
+        tile->claims = bank ? &bank[i].count : NULL;
+        run_task(tile, stage->first + i);
     }
 }
 
+/* While a stage runs, no one needs the other bank, which is cleared for the next. */
 static void work(void *context, int thread, int team) {
     const job *j = context;
-    const tw_schedule *schedule = j->schedule;
-    tw_tile tile = {schedule, j->call, j->workspace, scratch_of(j, thread), 0, NULL, NULL};
-    if (j->claims) {
-        work_and_help(j, &tile, thread, team);
-        return;
-    }
-    const int64_t first_tile = tw_share(schedule->tiles_used, team, thread);
-    const int64_t end_tile = tw_share(schedule->tiles_used, team, thread + 1);
-    for (int64_t s = 0; s < schedule->stages.count; s++) {
-        const tw_stage *stage = tw_stage_at(schedule, s);
-        if (s > 0)
+    const int64_t width = j->schedule->widest_stage;
+    tw_tile tile = tile_of(j, thread);
+    for (int64_t turn = 0; tile.round < j->schedule->rounds; turn++, next_stage(&tile)) {
+        if (turn > 0)
             tw_team_barrier(team);
-        int64_t end = first_task_from(schedule, stage, end_tile);
-        for (int64_t task = first_task_from(schedule, stage, first_tile); task < end; task++)
-            run_task(&tile, task);
+        for (int64_t i = thread; j->claims && turn > 0 && i < width; i += team)
+            atomic_store_explicit(&j->claims[(turn + 1) % 2 * width + i].count, 0,
+                                  memory_order_relaxed);
+        work_in_stage(&tile, j->claims ? j->claims + turn % 2 * width : NULL, thread, team);
     }
 }
 
@@ -117,7 +135,7 @@ static int team_for(const tw_schedule *schedule, int limit) {
 }
 
 static int64_t claimed_tasks(const tw_schedule *schedule, int team) {
-    return schedule->divisible && team > 1 ? schedule->tasks.count : 0;
+    return schedule->divisible && team > 1 ? 2 * schedule->widest_stage : 0;
 }
 
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {

@@ -1,18 +1,12 @@
 #include "plan/load.h"
 
-static void add_cycles(tw_cycles *sum, tw_cycles more) {
-    sum->exchange += more.exchange;
-    sum->compute += more.compute;
-    sum->reduce += more.reduce;
-}
-
 tw_load tw_tile_load(const tw_schedule *schedule, const tw_stage *stage, int64_t *next) {
     const tw_task *task = tw_task_at(schedule, *next),
                   *end = tw_task_at(schedule, stage->first) + stage->count;
     tw_load load = {.tiles = 1};
     int64_t scratch = 0;
     for (const int tile = task->tile; task < end && task->tile == tile; task++, ++*next) {
-        add_cycles(&load.cycles, task->cycles);
+        load.cycles = tw_add_cycles(load.cycles, 1, task->cycles);
         load.exchange_bytes += task->exchange_bytes;
         load.peak_bytes += task->held_bytes;
         scratch = tw_max(scratch, task->scratch_bytes);
@@ -39,9 +33,9 @@ tw_load tw_schedule_load(const tw_schedule *schedule) {
     tw_load load = {0};
     for (int64_t i = 0; i < schedule->stages.count; i++) {
         const tw_load stage = tw_stage_load(schedule, tw_stage_at(schedule, i));
-        add_cycles(&load.cycles, stage.cycles);
+        load.cycles = tw_add_cycles(load.cycles, schedule->rounds, stage.cycles);
         load.tiles = tw_max(load.tiles, stage.tiles);
-        load.exchange_bytes += stage.exchange_bytes;
+        load.exchange_bytes += schedule->rounds * stage.exchange_bytes;
         load.peak_bytes = tw_max(load.peak_bytes, stage.peak_bytes);
     }
     return load;

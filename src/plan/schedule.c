@@ -13,6 +13,7 @@ void *tw_schedule_create(size_t bytes, const tw_operation *operation, const tw_t
     if (schedule) {
         schedule->operation = operation;
         schedule->target = *target;
+        schedule->rounds = 1;
     }
     return schedule;
 }
@@ -30,7 +31,8 @@ tw_status tw_add_task(tw_schedule *schedule, tw_task task) {
     if (!added)
         return TW_ERROR_MEMORY;
     *added = task;
-    ((tw_stage *)schedule->stages.items)[schedule->stages.count - 1].count++;
+    tw_stage *stage = (tw_stage *)schedule->stages.items + schedule->stages.count - 1;
+    schedule->widest_stage = tw_max(schedule->widest_stage, ++stage->count);
     schedule->tiles_used = (int)tw_max(schedule->tiles_used, task.tile + 1);
     schedule->scratch_bytes = tw_max(schedule->scratch_bytes, task.scratch_bytes);
     return TW_OK;

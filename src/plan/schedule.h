@@ -18,6 +18,12 @@ static inline double tw_total(tw_cycles cycles) {
     return cycles.exchange + cycles.compute + cycles.reduce;
 }
 
+static inline tw_cycles tw_add_cycles(tw_cycles sum, int64_t count, tw_cycles each) {
+    const double times = (double)count;
+    return (tw_cycles){sum.exchange + times * each.exchange, sum.compute + times * each.compute,
+                       sum.reduce + times * each.reduce};
+}
+
 typedef struct {
     int tile;
     tw_cycles cycles;
@@ -44,11 +50,13 @@ struct tw_schedule {
     const tw_operation *operation;
     tw_target target;
     tw_array stages, tasks;
+    int64_t rounds;        /* the stages are run so many times over, on different operands */
+    int64_t widest_stage;  /* in tasks */
     int tiles_used;        /* tasks are on tiles 0 to tiles_used - 1 */
     int64_t scratch_bytes; /* for each thread */
     int64_t shared_bytes;  /* for results that pass from stage to stage */
     int64_t own_bytes;     /* that the operation's own members take */
-    bool divisible;        /* its one stage's tasks are worth helping with: see tw_claim_unit */
+    bool divisible;        /* its tasks are worth helping with: see tw_claim_unit */
     bool at_half_peak;     /* some kernel has no figures on the target, and is priced so */
 };
 

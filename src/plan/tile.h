@@ -24,6 +24,7 @@ typedef struct {
     int64_t taken;     /* of the scratch, by this task */
     tw_ledger *ledger; /* NULL unless the run is checked */
     _Atomic int64_t *claims; /* of the task's units; NULL: they are all this thread's */
+    int64_t round, stage;
 } tw_tile;
 
 /* The task of a schedule that is `divisible` is a list of independent units, which other threads

@@ -17,6 +17,10 @@ TW_INLINE vec vec_fma(vec a, vec b, vec c) {
     return OP(vfmaq)(c, a, b);
 }
 
+TW_INLINE vec vec_sqrt(vec x) {
+    return OP(vsqrtq)(x);
+}
+
 TW_INLINE vec vec_max(vec limit, vec x) {
     return OP(vmaxq)(limit, x);
 }

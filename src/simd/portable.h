@@ -19,6 +19,12 @@ TW_INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+TW_INLINE vec vec_sqrt(vec x) {
+    TW_UNROLLED_FOR (i, LANES)
+        x[i] = TW_BY_TYPE(__builtin_sqrtf, __builtin_sqrt)(x[i]);
+    return x;
+}
+
 TW_INLINE vec vec_max(vec limit, vec x) {
     TW_UNROLLED_FOR (i, LANES)
         x[i] = limit[i] > x[i] ? limit[i] : x[i];

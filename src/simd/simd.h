@@ -6,6 +6,7 @@
  *
  *   vec_splat(x)                       x in every lane
  *   vec_fma(a, b, c)                   a * b + c
+ *   vec_sqrt(x)                        correctly rounded
  *   vec_max(limit, x), vec_min         a NaN in x comes through
  *   vec_load_part(p, n)                lanes below n, 0 < n <= LANES, and zeros; reads nothing else
  *   vec_store_part(p, n, x)            likewise

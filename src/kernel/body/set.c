@@ -11,6 +11,7 @@
 #include "kernel/body/window.h"
 
 extern const tw_kernel_set TW_SYMBOL(tw_set);
+extern const tw_triangle_kernel TW_SYMBOL(tw_triangle);
 
 #define KERNEL(name, kind, height, ...)                                                            \
     static const tw_kernel name = {.set = &TW_SYMBOL(tw_set),                                      \
@@ -127,6 +128,14 @@ static const tw_kernel *const kernels[] = {
 #endif
     NULL};
 
-const tw_kernel_set TW_SYMBOL(tw_set) = {TW_SIMD_ISA, REAL_DTYPE, kernels, samplers,
-                                         pack,        all_finite, store,   careful_sweep,
-                                         folds,       &attention};
+const tw_kernel_set TW_SYMBOL(tw_set) = {TW_SIMD_ISA,
+                                         REAL_DTYPE,
+                                         kernels,
+                                         samplers,
+                                         pack,
+                                         all_finite,
+                                         store,
+                                         careful_sweep,
+                                         folds,
+                                         &attention,
+                                         &TW_SYMBOL(tw_triangle)};

@@ -12,19 +12,24 @@ enum { TILE_MOST_ROWS = 16, TILE_MOST_VECTORS = VECTOR_REGISTERS / 8 };
     ((vectors) == 1 ? VECTOR_REGISTERS / 2 : VECTOR_REGISTERS * 3 / 4 / (vectors))
 #define TILE_POINTERS(vectors) (TILE_ROWS(vectors) < 8 ? TILE_ROWS(vectors) : 8)
 
-typedef vec tile_sums[TILE_MOST_ROWS][TILE_MOST_VECTORS];
+typedef vec tile_sums[TILE_MOST_ROWS][4];
 
 /* Row r has an element at lefts[r] + at. */
+TW_INLINE void tile_add(const char *const *lefts, int64_t at, const vec *right, int rows,
+                        int vectors, tile_sums sums) {
+    TW_UNROLLED_FOR (r, rows) {
+        const vec of_left = vec_splat(real_load(lefts[r] + at));
+        TW_UNROLLED_FOR (v, vectors)
+            sums[r][v] = vec_fma(of_left, right[v], sums[r][v]);
+    }
+}
+
 TW_INLINE void tile_step(const char *const *lefts, int64_t at, const char *right, int rows,
                          int vectors, tile_sums sums) {
     vec of_right[TILE_MOST_VECTORS];
     TW_UNROLLED_FOR (v, vectors)
         of_right[v] = vec_keep(vec_load(right + v * VECTOR_BYTES));
-    TW_UNROLLED_FOR (r, rows) {
-        const vec of_left = vec_splat(real_load(lefts[r] + at));
-        TW_UNROLLED_FOR (v, vectors)
-            sums[r][v] = vec_fma(of_left, of_right[v], sums[r][v]);
-    }
+    tile_add(lefts, at, of_right, rows, vectors, sums);
 }
 
 /* Of `rows` rows of whole vectors, one after another. */

@@ -1,0 +1,274 @@
+"""Cholesky factors and triangular solves, over stacks of matrices."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._dense import (
+    CODES,
+    F32,
+    F64,
+    Array,
+    DType,
+    as_output,
+    as_tensor,
+    empty,
+    float_dtype,
+    floats_alike,
+    hand_back,
+    is_tensor,
+    name_of,
+)
+from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
+
+_SIDES = {"left": _core.LEFT, "right": _core.RIGHT}
+_STRATEGIES = {None: 0, "lanes": 1, "whole": 2, "dealt": 3}
+
+
+def _floats(a: Any, name: str) -> Array:
+    return a if type(a) is np.ndarray and a.dtype in CODES else floats_alike(**{name: a})[0]
+
+
+def _result(out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
+    result = empty(shape, dtype) if out is None else as_output(out)
+    if result.dtype != dtype:
+        raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
+    return result
+
+
+def _apart(x: Array, out: Array | None, replaces: bool) -> Array:
+    """The library works in place where an output is the very view that it replaces."""
+    if out is None or not np.may_share_memory(x, out):
+        return x
+    same = replaces and (x is out or x.__array_interface__ == out.__array_interface__)
+    return x if same else x.copy()
+
+
+def _shape_of_solution(a: Array, b: Array) -> tuple[int, ...]:
+    with contextlib.suppress(ValueError):  # the library says what is wrong
+        return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
+    return b.shape
+
+
+def _logdets_for(a: Array) -> Array:
+    return np.empty(a.shape[:-2], F64 if a.dtype == F64 else F32)
+
+
+def _numbers(result: Array, like: Any) -> Any:
+    return hand_back(result, None, like) if is_tensor(like) else result[()]
+
+
+def _factor(
+    plan: "_core.Plan | None",
+    a: Any,
+    upper: bool,
+    out: Any,
+    with_info: bool,
+    counts: Array | None = None,
+) -> Any:
+    matrices = _floats(a, "a")
+    factor = _result(out, matrices.shape, matrices.dtype)
+    info = np.empty(matrices.shape[:-2], np.int32) if with_info else None
+    if out is not None:
+        matrices = _apart(matrices, factor, replaces=True)
+    try:
+        _core.cholesky((upper, matrices, factor, info, None, None, None), plan, counts)
+    finally:
+        result = hand_back(factor, out, a)
+    return result if info is None else (result, hand_back(info, None, a))
+
+
+def cholesky(a: Any, *, upper: bool = False, out: Any = None) -> Any:
+    """The lower L with L @ L.mT == a for each matrix of [..., N, N], or with `upper` its transpose.
+
+    Only that triangle of `a` is read, and the factor's other one is zero. `out=a` works in place. A
+    matrix that is not positive definite raises LinAlgError, after all of `out` has been written.
+    """
+    return _factor(None, a, upper, out, with_info=False)
+
+
+def cholesky_ex(a: Any, *, upper: bool = False, out: Any = None) -> tuple[Any, Any]:
+    """The factors, and LAPACK's info for each: 0, or the number, from 1, of the first pivot that is
+    not positive. Such a factor holds NaN from that pivot on."""
+    factor, info = _factor(None, a, upper, out, with_info=True)
+    return factor, info
+
+
+def _factor_and_solve(
+    plan: "_core.Plan | None", a: Any, b: Any, upper: bool, out: Any, factor: bool, logdet: bool
+) -> Any:
+    matrices, sides = floats_alike(a=a, b=b)
+    x = _result(out, _shape_of_solution(matrices, sides), sides.dtype)
+    factors = empty(matrices.shape, matrices.dtype) if factor else None
+    logdets = _logdets_for(matrices) if logdet else None
+    matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
+    try:
+        _core.cholesky((upper, matrices, factors, None, logdets, sides, x), plan, None)
+    finally:
+        results = [hand_back(x, out, b if is_tensor(b) else a)]
+    results += [] if factors is None else [hand_back(factors, None, a)]
+    results += [] if logdets is None else [_numbers(logdets, a)]
+    return tuple(results) if factor or logdet else results[0]
+
+
+def solve_positive(
+    a: Any,
+    b: Any,
+    *,
+    upper: bool = False,
+    out: Any = None,
+    return_factor: bool = False,
+    return_logdet: bool = False,
+) -> Any:
+    """The x with a @ x == b, for positive definite `a`: factors and solves in one pass.
+
+    `b` is a vector [N], or [..., N, K] with leading axes that broadcast against a's. The factor and
+    the log-determinant follow x in a tuple, in that order, if they are asked for.
+    """
+    return _factor_and_solve(None, a, b, upper, out, return_factor, return_logdet)
+
+
+def logdet(a: Any, *, upper: bool = False) -> Any:
+    """The logarithm of each positive definite matrix's determinant, in float32 or float64."""
+    matrices = _floats(a, "a")
+    logdets = _logdets_for(matrices)
+    _core.cholesky((upper, matrices, None, None, logdets, None, None), None, None)
+    return _numbers(logdets, a)
+
+
+def cho_logdet(l: Any) -> Any:  # noqa: E741
+    """The same from the matrices' factors, lower or upper."""
+    factors = _floats(l, "l")
+    logdets = _logdets_for(factors)
+    _core.cho_logdet(factors, logdets)
+    return _numbers(logdets, l)
+
+
+def _unrepeated(x: Any) -> Any:
+    """Without the leading axes' repeats by a stride of 0, which a cast would fill in."""
+    if type(x) is not np.ndarray:
+        return x
+    return x[(*(slice(None if stride else 1) for stride in x.strides[:-2]), ...)]
+
+
+def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bool, bool]) -> Any:
+    matrices, sides = floats_alike(l=_unrepeated(triangle), b=b)
+    if type(triangle) is np.ndarray and matrices.shape != triangle.shape:
+        matrices = np.broadcast_to(matrices, triangle.shape)
+    x = _result(out, _shape_of_solution(matrices, sides), sides.dtype)
+    if out is not None:
+        matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
+    try:
+        _core.solve(matrices, lower, sides, x, *options)
+    finally:
+        result = hand_back(x, out, b if is_tensor(b) else triangle)
+    return result
+
+
+def solve_triangular(
+    l: Any,  # noqa: E741
+    b: Any,
+    *,
+    lower: bool,
+    side: str = "left",
+    transpose: bool = False,
+    unit_diagonal: bool = False,
+    out: Any = None,
+) -> Any:
+    """The x with t @ x == b, or x @ t == b from the right, where t is l's triangle or its transpose.
+
+    `b` is a vector [N], or matrices with leading axes that broadcast against l's. A triangle that
+    they share is not copied. `out=b` works in place. A zero on the diagonal raises LinAlgError.
+    """
+    if side not in _SIDES:
+        raise ValueError(f'side must be "left" or "right", not {side!r}')
+    return _solve(l, b, lower, out, (_SIDES[side], transpose, unit_diagonal))
+
+
+def cho_solve(l: Any, b: Any, *, lower: bool, out: Any = None) -> Any:  # noqa: E741
+    """The x with a @ x == b, from a's factor. The shapes are those of `solve_triangular`."""
+    return _solve(l, b, lower, out)
+
+
+class CholeskyPlan(Plan):
+    """For a fixed order, number of matrices and type. Its calls are those of the module."""
+
+    def __init__(self, handle: "_core.Plan", upper: bool, for_torch: bool) -> None:
+        super().__init__(handle)
+        self._upper, self._for_torch = upper, for_torch
+
+    def __call__(self, a: Any, *, out: Any = None) -> Any:
+        return _factor(self._handle, a, self._upper, out, with_info=False)
+
+    def ex(self, a: Any, *, out: Any = None) -> tuple[Any, Any]:
+        factor, info = _factor(self._handle, a, self._upper, out, with_info=True)
+        return factor, info
+
+    def solve(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        out: Any = None,
+        return_factor: bool = False,
+        return_logdet: bool = False,
+    ) -> Any:
+        """`solve_positive`, for as many right-hand sides as were planned."""
+        return _factor_and_solve(self._handle, a, b, self._upper, out, return_factor, return_logdet)
+
+    def check(self, a: Any, *, tile_bytes: int | None = None) -> tuple[Any, dict[str, int]]:
+        """Runs tile by tile, and gives the factors with the bytes that were moved and held."""
+        return run_checked(
+            lambda counts: _factor(self._handle, a, self._upper, None, False, counts), tile_bytes
+        )
+
+    def empty(self) -> Any:
+        """An uninitialised input, or output, with strides that the plan need not transpose. It is
+        a PyTorch tensor if the plan was made from one."""
+        array = _core.create_cholesky_input(self._handle)
+        return as_tensor(array) if self._for_torch else array
+
+
+def plan_cholesky(
+    a: Any,
+    b: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    upper: bool = False,
+    target: TargetLike = "host",
+    strategy: str | None = None,
+    block_size: int | None = None,
+    trace: bool = False,
+) -> CholeskyPlan:
+    """Plans for matrices like `a`, and for any right-hand sides like `b`.
+
+    Each is an array, or a shape as a tuple; `dtype` defaults to a's, or float32. `strategy` pins
+    "lanes", "whole" or "dealt". `block_size` is rounded up to whole vectors.
+    """
+    if strategy not in _STRATEGIES:
+        raise ValueError(f'strategy must be "lanes", "whole" or "dealt", not {strategy!r}')
+    given = {name: x for name, x in (("a", a), ("b", b)) if name == "a" or x is not None}
+    arrays = {name: x for name, x in given.items() if not isinstance(x, tuple)}
+    natural = floats_alike(**arrays)[0].dtype if arrays else F32
+    element = np.empty((), natural if dtype is None else float_dtype(dtype))
+    matrices, *rest = (
+        np.broadcast_to(element, [count_of(n, f"a length of {name}") for n in _shape_of(x)])
+        for name, x in given.items()
+    )
+    sides = rest[0] if rest else None
+    x = None if sides is None else np.broadcast_to(element, _shape_of_solution(matrices, sides))
+    handle = _core.plan_cholesky(
+        (upper, matrices, None, None, None, sides, x),
+        open_target(target),
+        pin(block_size, "block_size"),
+        _STRATEGIES[strategy],
+        trace,
+    )
+    return CholeskyPlan(handle, upper, is_tensor(a))
+
+
+def _shape_of(x: Any) -> tuple[int, ...]:
+    return x if isinstance(x, tuple) else tuple(np.shape(x))

@@ -1,0 +1,133 @@
+#include "cholesky/lanes.h"
+
+#include "cholesky/pivots.h"
+#include "format/element.h"
+
+/* The packed vectors: one that takes what is not wanted, one of zeros, L, and right-hand sides. */
+enum { RUBBISH, ZEROS, TRIANGLE };
+
+static const int moved[] = {TW_A, TW_FACTOR, TW_B, TW_X};
+
+static int64_t packed_bytes(const tw_cholesky_schedule *s) {
+    const tw_cholesky_problem *p = &s->key.problem;
+    return (TRIANGLE + tw_triangle_of(p->order) + p->order * p->sides) * s->vector_bytes;
+}
+
+static int64_t table_bytes(const tw_cholesky_schedule *s, int operand) {
+    const int64_t rows = s->key.problem.order,
+                  columns = operand < TW_B ? rows : s->key.problem.sides;
+    return tw_max(rows * tw_ceil_div(columns, s->lanes), columns * tw_ceil_div(rows, s->lanes)) *
+           (int64_t)sizeof(tw_chunk);
+}
+
+int64_t tw_lane_scratch_bytes(const tw_cholesky_schedule *s) {
+    int64_t bytes = tw_scratch_size(packed_bytes(s));
+    for (int i = 0; i < TW_COUNT_OF(moved); i++)
+        bytes += tw_scratch_size(table_bytes(s, moved[i]));
+    return bytes;
+}
+
+static int64_t vector_of(int operand, int64_t order, int64_t row, int64_t column) {
+    if (operand >= TW_B)
+        return TRIANGLE + tw_triangle_of(order) + column * order + row;
+    return column <= row     ? TRIANGLE + tw_triangle_of(row) + column
+           : operand == TW_A ? RUBBISH
+                             : ZEROS;
+}
+
+/* Chunks run along the nearer stride, and on from line to line where those follow each other. A
+ * ragged one steps back to be whole, if there is room. */
+static void list_chunks(const tw_lane_work *work, int operand, struct tw_chunks *table) {
+    const tw_operand *m = &work->call->operands[operand];
+    const tw_axis *run = &work->call->sides.axes[0];
+    const int64_t rows = work->s->key.problem.order, lanes = work->s->lanes;
+    const int64_t columns = operand < TW_B ? rows : run->length;
+    const int64_t across = operand < TW_B ? m->column : run->strides[operand];
+    const bool down = columns == 1 || (rows > 1 && llabs(m->row) < llabs(across));
+    const int64_t length = down ? rows : columns, pitch = down ? across : m->row;
+    const int64_t all = rows * columns;
+    table->step = all == 1 ? (int64_t)tw_dtype_size(m->dtype) : down ? m->row : across;
+    const int64_t span = pitch == length * table->step ? all : length;
+    for (int64_t start = 0; start < all; start += span)
+        for (int64_t next = 0; next < span; next += lanes) {
+            const int64_t first = start + tw_max(0, tw_min(next, span - lanes));
+            int64_t line = first / length, place = first % length;
+            tw_chunk chunk = {
+                line * pitch + place * table->step, (int32_t)tw_min(lanes, span), true, {0}};
+            for (int j = 0; j < chunk.count; j++) {
+                chunk.vectors[j] =
+                    (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
+                chunk.blank &= chunk.vectors[j] < TRIANGLE;
+                line += ++place == length;
+                place = place == length ? 0 : place;
+            }
+            if (!chunk.blank || operand != TW_A)
+                table->list[table->count++] = chunk;
+        }
+}
+
+void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
+    const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)tile->schedule;
+    *work = (tw_lane_work){s, tile->call, tw_take_scratch(tile, packed_bytes(s)), {{0}}};
+    memset(work->packed, 0, (size_t)(TRIANGLE * s->vector_bytes));
+    for (int i = 0; i < TW_COUNT_OF(moved); i++) {
+        struct tw_chunks *table = &work->tables[moved[i]];
+        table->list = (tw_chunk *)tw_take_scratch(tile, table_bytes(s, moved[i]));
+        if (work->call->operands[moved[i]].data && (moved[i] < TW_B || work->call->problem.sides))
+            list_chunks(work, moved[i], table);
+    }
+}
+
+static void move(const tw_lane_work *work, int operand, const tw_group *group, int64_t further) {
+    const tw_operand *m = &work->call->operands[operand];
+    const struct tw_chunks *table = &work->tables[operand];
+    const int64_t stride = work->call->items.axes[0].strides[operand];
+    if (!table->count)
+        return;
+    const tw_lanes lanes = {m->data + group->at[operand] + further,
+                            m->dtype,
+                            group->count,
+                            stride,
+                            table->step,
+                            stride * work->s->lanes};
+    if (operand == TW_A || operand == TW_B)
+        work->s->set->triangle->gather(&lanes, table->list, table->count, work->packed);
+    else
+        work->s->set->triangle->scatter(&lanes, table->list, table->count, work->packed);
+}
+
+static void record_pivots(const tw_lane_work *work, const tw_group *group, bool sound) {
+    const tw_cholesky_call *call = work->call;
+    const tw_cholesky_problem *p = &call->problem;
+    const bool looks = !sound || call->operands[TW_LOGDET].data;
+    for (int64_t lane = 0; (looks || call->operands[TW_INFO].data) && lane < group->count; lane++) {
+        tw_pivots pivots = TW_NO_PIVOTS;
+        for (int64_t i = 0; looks && i < p->order; i++)
+            tw_take_pivot(&pivots,
+                          tw_get_real(work->packed, p->dtype,
+                                      vector_of(TW_A, p->order, i, i) * work->s->lanes + lane),
+                          p->factors);
+        tw_record_pivots(call, group, lane, &pivots);
+    }
+}
+
+void tw_run_lanes(const tw_lane_work *work, const tw_group *group) {
+    const tw_cholesky_problem *p = &work->call->problem;
+    const tw_triangle_kernel *kernel = work->s->set->triangle;
+    const tw_walk *walk = &work->call->sides;
+    char *triangle = work->packed + TRIANGLE * work->s->vector_bytes;
+    char *sides = triangle + tw_triangle_of(p->order) * work->s->vector_bytes;
+    move(work, TW_A, group, 0);
+    bool sound = !p->factors || !p->order || kernel->factor_lanes(triangle, p->order);
+    move(work, TW_FACTOR, group, 0);
+    for (int64_t run = 0; p->sides && run < walk->runs; run++) {
+        const tw_group some = tw_group_at(walk, walk->axes[0].length, run);
+        move(work, TW_B, group, some.at[TW_B]);
+        for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
+            if (p->directions & direction)
+                sound &= kernel->solve_lanes(triangle, p->order, (tw_direction)direction,
+                                             work->call->unit, sides, some.count);
+        move(work, TW_X, group, some.at[TW_X]);
+    }
+    record_pivots(work, group, sound);
+}

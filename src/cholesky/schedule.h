@@ -1,0 +1,59 @@
+/* A schedule for Cholesky factors and triangular solves, and the sizes that follow from its choice.
+ */
+#ifndef TW_CHOLESKY_SCHEDULE_H
+#define TW_CHOLESKY_SCHEDULE_H
+
+#include "cholesky/problem.h"
+#include "kernel/kernel.h"
+#include "plan/schedule.h"
+
+/* The limits of a matrix in each lane: beyond them slabs are faster in any case. */
+enum { TW_MOST_LANE_ORDER = 64, TW_MOST_LANE_SIDES = 32 };
+
+typedef struct {
+    tw_strategy strategy;
+    int64_t block; /* the side, in slabs */
+    int64_t teams; /* dealt: the matrices that are worked on at once */
+} tw_cholesky_choice;
+
+typedef struct {
+    tw_schedule schedule;
+    struct tw_cholesky_key {
+        tw_cholesky_problem problem;
+        int64_t threads;
+    } key;
+    tw_cholesky_choice choice;
+    const tw_kernel_set *set;
+    int64_t lanes, vector_bytes;
+    int64_t slabs, blocks; /* down a matrix */
+    int64_t side_slabs;    /* of right-hand sides, solved together */
+    int64_t team_tiles;
+    int64_t grain;      /* the groups in a unit that a thread claims */
+    json_t *candidates; /* NULL unless traced */
+} tw_cholesky_schedule;
+
+extern const tw_operation tw_cholesky_operation;
+
+static inline int64_t tw_triangle_of(int64_t side) {
+    return side * (side + 1) / 2;
+}
+
+/* Of a matrix in slabs: where a slab begins, or, given their number, the size of all. */
+static inline int64_t tw_slab_offset(const tw_cholesky_schedule *s, int64_t slab) {
+    return tw_triangle_of(slab) * s->lanes * s->vector_bytes;
+}
+
+/* What a target's tile holds for a whole matrix, receives of one, and holds for a block. */
+static inline int64_t tw_matrix_bytes(const tw_cholesky_problem *p) {
+    return p->order * (p->order + p->sides) * (int64_t)tw_dtype_size(p->stored);
+}
+
+static inline int64_t tw_input_bytes(const tw_cholesky_problem *p, int64_t sides) {
+    return (tw_triangle_of(p->order) + p->order * sides) * (int64_t)tw_dtype_size(p->stored);
+}
+
+static inline int64_t tw_block_bytes(const tw_cholesky_schedule *s) {
+    return s->choice.block * s->choice.block * s->lanes * s->vector_bytes;
+}
+
+#endif

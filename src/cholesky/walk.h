@@ -1,0 +1,38 @@
+/* A walk over axes that several operands share. Axes that follow on in all of them are merged, and
+ * the longest becomes the *run*, which is cut into groups for the lanes of a vector. */
+#ifndef TW_CHOLESKY_WALK_H
+#define TW_CHOLESKY_WALK_H
+
+#include "base/sizes.h"
+#include "tilewise.h"
+
+/* TW_INDEX has no memory: it counts matrices in row-major order. */
+enum { TW_A, TW_FACTOR, TW_INFO, TW_LOGDET, TW_B, TW_X, TW_INDEX, TW_OPERANDS };
+
+typedef struct {
+    int64_t length, strides[TW_OPERANDS];
+} tw_axis;
+
+typedef struct {
+    int rank;
+    int64_t runs;
+    tw_axis axes[TW_MAX_RANK]; /* the run first */
+} tw_walk;
+
+/* Begin, add axes from the last to the first, and end. */
+void tw_begin_walk(tw_walk *walk);
+void tw_add_axis(tw_walk *walk, const tw_axis *axis);
+void tw_end_walk(tw_walk *walk);
+
+static inline int64_t tw_groups_in(const tw_walk *walk, int64_t width) {
+    return walk->runs * tw_ceil_div(walk->axes[0].length, width);
+}
+
+/* `count` points along the run, and where the first is in each operand. */
+typedef struct {
+    int64_t count, at[TW_OPERANDS];
+} tw_group;
+
+tw_group tw_group_at(const tw_walk *walk, int64_t width, int64_t index);
+
+#endif
