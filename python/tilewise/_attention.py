@@ -12,12 +12,10 @@ from ._dense import (
     DType,
     as_mask,
     as_number,
-    as_output,
-    empty,
     float_dtype,
     floats_alike,
     hand_back,
-    name_of,
+    result_in,
 )
 from ._formats import block_shape
 from ._plan import Plan
@@ -41,9 +39,7 @@ def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
 def _attend(by: Any, q: Any, k: Any, v: Any, out: Any, dtype: DType | None) -> Any:
     arrays = floats_alike(q=q, k=k, v=v)
     dtype = arrays[0].dtype if dtype is None else dtype
-    result = empty(_shape_of_result(arrays[0], arrays[2]), dtype) if out is None else as_output(out)
-    if result.dtype != dtype:
-        raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
+    result = result_in(out, _shape_of_result(arrays[0], arrays[2]), dtype)
     if out is not None:
         arrays = [x.copy() if np.may_share_memory(x, result) else x for x in arrays]
     _core.attention(by, arrays[0], arrays[1], arrays[2], result)

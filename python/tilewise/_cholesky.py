@@ -12,15 +12,13 @@ from ._dense import (
     F32,
     F64,
     Array,
-    DType,
-    as_output,
     as_tensor,
     empty,
     float_dtype,
     floats_alike,
     hand_back,
     is_tensor,
-    name_of,
+    result_in,
 )
 from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
 
@@ -30,13 +28,6 @@ _STRATEGIES = {None: 0, "lanes": 1, "whole": 2, "dealt": 3}
 
 def _floats(a: Any, name: str) -> Array:
     return a if type(a) is np.ndarray and a.dtype in CODES else floats_alike(**{name: a})[0]
-
-
-def _result(out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
-    result = empty(shape, dtype) if out is None else as_output(out)
-    if result.dtype != dtype:
-        raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
-    return result
 
 
 def _apart(x: Array, out: Array | None, replaces: bool) -> Array:
@@ -70,7 +61,7 @@ def _factor(
     counts: Array | None = None,
 ) -> Any:
     matrices = _floats(a, "a")
-    factor = _result(out, matrices.shape, matrices.dtype)
+    factor = result_in(out, matrices.shape, matrices.dtype)
     info = np.empty(matrices.shape[:-2], np.int32) if with_info else None
     if out is not None:
         matrices = _apart(matrices, factor, replaces=True)
@@ -101,7 +92,7 @@ def _factor_and_solve(
     plan: "_core.Plan | None", a: Any, b: Any, upper: bool, out: Any, factor: bool, logdet: bool
 ) -> Any:
     matrices, sides = floats_alike(a=a, b=b)
-    x = _result(out, _shape_of_solution(matrices, sides), sides.dtype)
+    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype)
     factors = empty(matrices.shape, matrices.dtype) if factor else None
     logdets = _logdets_for(matrices) if logdet else None
     matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
@@ -158,7 +149,7 @@ def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bo
     matrices, sides = floats_alike(l=_unrepeated(triangle), b=b)
     if type(triangle) is np.ndarray and matrices.shape != triangle.shape:
         matrices = np.broadcast_to(matrices, triangle.shape)
-    x = _result(out, _shape_of_solution(matrices, sides), sides.dtype)
+    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype)
     if out is not None:
         matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
     try:

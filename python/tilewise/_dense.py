@@ -187,6 +187,14 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
+def result_in(out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Where a result goes: to `out`, whose shape is the library's to check, or to a new array."""
+    result = empty(shape, dtype) if out is None else as_output(out)
+    if result.dtype != dtype:
+        raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
+    return result
+
+
 class _Loan:
     def __init__(self, owner: object, address: int, length: int, dtype: DType) -> None:
         self.owner = owner

@@ -11,7 +11,7 @@ foreach(group base sparse files)
   add_test(NAME ${group} COMMAND tilewise_tests ${group})
 endforeach()
 foreach(isa IN LISTS isas)
-  foreach(group kernels matmul sampled reduce)
+  foreach(group kernels matmul sampled reduce cholesky)
     add_test(NAME ${group}-${isa} COMMAND tilewise_tests ${group})
     set_tests_properties(${group}-${isa} PROPERTIES SKIP_RETURN_CODE 77
                          ENVIRONMENT "TILEWISE_ISA=${isa};OMP_WAIT_POLICY=passive")

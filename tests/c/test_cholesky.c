@@ -1,0 +1,138 @@
+/* Factors and solves on operands between guard pages, on every instruction set. A is made from a
+ * known factor, and B from a known solution. The Python tests cover ranks and conditioning. */
+#include <math.h>
+#include <string.h>
+
+#include "support.h"
+
+enum { MOST_SIDES = 60 };
+
+/* A stack of matrices that are the rows of one, and the same memory as [items, rows, columns]. */
+typedef struct {
+    matrix flat;
+    tw_tensor tensor;
+} stack;
+
+static stack random_stack(tw_dtype dtype, int64_t items, int64_t rows, int64_t columns) {
+    stack s = {.flat = random_matrix(dtype, items * rows, columns, (layout)random_below(LAYOUTS))};
+    const tw_tensor *t = &s.flat.tensor;
+    s.tensor = (tw_tensor){.data = t->data,
+                           .dtype = dtype,
+                           .rank = 3,
+                           .shape = {items, rows, columns},
+                           .strides = {rows * t->strides[0], t->strides[0], t->strides[1]}};
+    return s;
+}
+
+/* Small enough, and with few enough bits, that L L^T and A X are exact in f32. */
+static double factor_at(int64_t item, int64_t i, int64_t j) {
+    return i == j ? 2 : j > i ? 0 : (double)((item + 7 * i + 3 * j + i * j) % 3 - 1) / 32;
+}
+
+static double solution_at(int64_t item, int64_t i, int64_t side) {
+    return (double)((item + i + 2 * side) % 5 - 2);
+}
+
+static void pose(const stack *a, const stack *b, bool upper) {
+    const int64_t items = a->tensor.shape[0], n = a->tensor.shape[1], sides = b->tensor.shape[2];
+    for (int64_t row = 0; row < items * n; row++) {
+        const int64_t item = row / n, i = row % n;
+        double sums[MOST_SIDES] = {0};
+        for (int64_t j = 0; j < n; j++) {
+            double sum = 0;
+            for (int64_t k = 0; k <= tw_min(i, j); k++)
+                sum += factor_at(item, i, k) * factor_at(item, j, k);
+            put(&a->flat.tensor, row, j, (upper ? j < i : j > i) ? NAN : sum);
+            for (int64_t side = 0; side < sides; side++)
+                sums[side] += sum * solution_at(item, j, side);
+        }
+        for (int64_t side = 0; side < sides; side++)
+            put(&b->flat.tensor, row, side, sums[side]);
+    }
+}
+
+static void assert_holds(const stack *x, double (*wanted)(int64_t, int64_t, int64_t), bool turned) {
+    const int64_t n = x->tensor.shape[1];
+    for (int64_t row = 0; row < x->flat.tensor.shape[0]; row++)
+        for (int64_t j = 0; j < x->tensor.shape[2]; j++) {
+            const double got = get(&x->flat.tensor, row, j);
+            const double right = wanted(row / n, turned ? j : row % n, turned ? row % n : j);
+            if (!(fabs(got - right) <= (x->tensor.dtype == TW_F64 ? 1e-13 : 1e-5)))
+                fail_msg("row %d, column %d is %g, not %g", (int)row, (int)j, got, right);
+        }
+}
+
+static void check_stack(tw_strategy strategy, int64_t items, int64_t n, int64_t sides) {
+    const tw_dtype dtype = random_below(2) ? TW_F32 : TW_F64;
+    const bool upper = random_below(2);
+    stack a = random_stack(dtype, items, n, n), l = random_stack(dtype, items, n, n),
+          b = random_stack(dtype, items, n, sides), x = random_stack(dtype, items, n, sides);
+    pose(&a, &b, upper);
+    const tw_factoring f = {.size = sizeof f,
+                            .triangle = upper ? TW_UPPER : TW_LOWER,
+                            .a = &a.tensor,
+                            .factor = &l.tensor,
+                            .b = &b.tensor,
+                            .x = &x.tensor};
+    const tw_cholesky_options options = {
+        sizeof options, NULL, strategy == TW_IN_LANES ? 0 : random_below(40), strategy, 0};
+    tw_plan *plan;
+    OK(tw_plan_cholesky(&f, &options, &plan));
+    tw_run_options run = {sizeof run, 0, NULL, tw_plan_workspace_bytes(plan, 0), NULL};
+    const guarded workspace = guard(run.workspace_bytes, true);
+    run.workspace = memset(workspace.data, 0xff, run.workspace_bytes);
+    OK(tw_run_cholesky(plan, &f, &run));
+    assert_holds(&l, factor_at, upper);
+    assert_holds(&x, solution_at, false);
+    OK(tw_cho_solve(&l.tensor, f.triangle, &b.tensor, &b.tensor, NULL));
+    assert_holds(&b, solution_at, false);
+
+    unguard(workspace);
+    tw_plan_free(plan);
+    free_matrix(&a.flat);
+    free_matrix(&l.flat);
+    free_matrix(&b.flat);
+    free_matrix(&x.flat);
+}
+
+TEST(every_order_in_lanes) {
+    seed(1);
+    for (int64_t n = 1; n <= 20; n++)
+        for (int turn = 0; turn < 4; turn++)
+            check_stack(TW_IN_LANES, 1 + random_below(35), n, 1 + random_below(turn ? 3 : 20));
+}
+
+TEST(random_orders_in_slabs) {
+    seed(2);
+    for (int turn = 0; turn < 40; turn++)
+        check_stack(turn % 2 ? TW_DEALT : TW_ONE_A_TILE, 1 + random_below(3), 1 + random_below(90),
+                    1 + random_below(turn % 3 ? 3 : MOST_SIDES));
+}
+
+TEST(a_bad_pivot_is_named) {
+    seed(3);
+    for (int64_t n = 5; n < 100; n += 70) {
+        stack a = random_stack(TW_F32, 3, n, n), b = random_stack(TW_F32, 3, n, 1);
+        int32_t info[3];
+        const tw_tensor infos = {info, TW_I32, 1, {3}, {sizeof *info}};
+        tw_factoring f = {.size = sizeof f, .triangle = TW_LOWER, .a = &a.tensor, .info = &infos};
+        pose(&a, &b, false);
+        put(&a.flat.tensor, n + 3, 3, -1);
+        OK(tw_cholesky(&f, NULL));
+        assert_memory_equal(info, ((int32_t[]){0, 4, 0}), sizeof info);
+        f.info = NULL;
+        f.factor = &a.tensor;
+        REFUSED(tw_cholesky(&f, NULL), TW_ERROR_PIVOT, "matrix 1 is not positive definite");
+        f.a = &b.tensor;
+        REFUSED(tw_cholesky(&f, NULL), TW_ERROR_VALUE, "square");
+        free_matrix(&a.flat);
+        free_matrix(&b.flat);
+    }
+}
+
+int test_cholesky(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_order_in_lanes),
+                                       cmocka_unit_test(random_orders_in_slabs),
+                                       cmocka_unit_test(a_bad_pivot_is_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
