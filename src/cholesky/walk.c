@@ -33,20 +33,10 @@ void tw_end_walk(tw_walk *walk) {
     }
 }
 
-static void move_along(tw_group *group, const tw_axis *axis, int64_t steps) {
-    for (int i = 0; i < TW_OPERANDS; i++)
-        group->at[i] += steps * axis->strides[i];
-}
-
-tw_group tw_group_at(const tw_walk *walk, int64_t width, int64_t index) {
-    tw_group group = {0};
-    if (walk->rank > 1) {
-        const int64_t in_a_run = tw_ceil_div(walk->axes[0].length, width);
-        for (int64_t i = 1, rest = index / in_a_run; i < walk->rank; rest /= walk->axes[i++].length)
-            move_along(&group, &walk->axes[i], rest % walk->axes[i].length);
-        index %= in_a_run;
+void tw_add_outer_axes(const tw_walk *walk, int64_t run, tw_group *group) {
+    for (const tw_axis *axis = walk->axes + 1; axis < walk->axes + walk->rank; axis++) {
+        for (int i = 0; i < TW_OPERANDS; i++)
+            group->at[i] += run % axis->length * axis->strides[i];
+        run /= axis->length;
     }
-    move_along(&group, &walk->axes[0], index * width);
-    group.count = tw_min(width, walk->axes[0].length - index * width);
-    return group;
 }

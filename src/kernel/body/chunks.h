@@ -8,6 +8,9 @@
 #include "kernel/body/widen.h"
 #include "kernel/triangle.h"
 
+/* Stores retire in order, so one that misses L1 holds up all the rest. */
+enum { STORE_AHEAD = 128 };
+
 /* Spare lanes repeat the first. */
 TW_INLINE void point_at_lanes(const tw_lanes *lanes, const char *rows[LANES]) {
     TW_UNROLLED_FOR (i, LANES)
@@ -80,35 +83,49 @@ static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
         store_any(first + i * to->stride, to->dtype, to->step, count, &t[i]);
 }
 
-/* The two above, for whole chunks that turn in registers. */
+/* The two above, for chunks that turn in registers. */
 TW_INLINE void turn_in(const char *const rows[LANES], int64_t at, int64_t ahead, vec t[LANES]) {
     TW_UNROLLED_FOR (i, LANES)
         __builtin_prefetch(rows[i] + at + ahead, 0, 2);
     vec_load_transposed(rows, at, t);
 }
 
-TW_INLINE void store_rows(const tw_lanes *to, int64_t at, const vec t[LANES]) {
+TW_INLINE void turn_part_in(const char *const rows[LANES], int64_t at, int64_t ahead, int count,
+                            vec t[LANES]) {
+    vec staged[LANES];
+    const char *vectors[LANES];
+    TW_UNROLLED_FOR (i, LANES) {
+        __builtin_prefetch(rows[i] + at + ahead, 0, 2);
+        staged[i] = vec_load_part(rows[i] + at, count);
+    }
+    point_at_vectors(staged, vectors);
+    vec_load_transposed(vectors, 0, t);
+}
+
+TW_INLINE void store_rows(const tw_lanes *to, int64_t at, int width, const vec t[LANES]) {
     const int64_t count = to->count, stride = to->stride, ahead = to->ahead;
     char *row = to->data + at;
     TW_UNROLLED_FOR (i, LANES)
         if (i < count) {
             __builtin_prefetch(row + ahead, 1, 2);
-            vec_store(row, t[i]);
+            __builtin_prefetch(row + STORE_AHEAD, 1, 3);
+            vec_store_up_to(row, width, t[i]);
             row += stride;
         }
 }
 
-TW_INLINE void turn_out(const tw_lanes *to, int64_t at, const char *const vectors[LANES]) {
+TW_INLINE void turn_out(const tw_lanes *to, int64_t at, int width,
+                        const char *const vectors[LANES]) {
     vec t[LANES];
     vec_load_transposed(vectors, 0, t);
-    store_rows(to, at, t);
+    store_rows(to, at, width, t);
 }
 
 TW_INLINE void store_zeros(const tw_lanes *to, int64_t at) {
     vec zeros[LANES];
     TW_UNROLLED_FOR (i, LANES)
         zeros[i] = vec_zero();
-    store_rows(to, at, zeros);
+    store_rows(to, at, LANES, zeros);
 }
 
 #endif

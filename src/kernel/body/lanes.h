@@ -12,9 +12,13 @@ static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, 
     const char *rows[LANES];
     point_at_lanes(from, rows);
     for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        vec t[LANES], staged[LANES];
+        vec t[LANES] = {0}, staged[LANES];
         if (turns && chunk->count == LANES) {
             turn_in(rows, chunk->at, from->ahead, t);
+            TW_UNROLLED_FOR (j, LANES)
+                ((vec *)packed)[chunk->vectors[j]] = t[j];
+        } else if (turns) {
+            turn_part_in(rows, chunk->at, from->ahead, chunk->count, t);
             TW_UNROLLED_FOR (j, LANES)
                 ((vec *)packed)[chunk->vectors[j]] = t[j];
         } else {
@@ -36,7 +40,9 @@ static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, c
         TW_UNROLLED_FOR (j, LANES)
             vectors[j] = packed + (size_t)chunk->vectors[j] * VECTOR_BYTES;
         if (turns && chunk->count == LANES)
-            turn_out(to, chunk->at, vectors);
+            turn_out(to, chunk->at, LANES, vectors);
+        else if (turns)
+            turn_out(to, chunk->at, chunk->count % LANES, vectors);
         else
             store_chunk(to, chunk->at, chunk->count, vectors);
     }

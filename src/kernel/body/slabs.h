@@ -32,7 +32,7 @@ static void store_slab(const tw_lanes *to, int64_t columns, const char *slab) {
         if (!turns || j + LANES > columns)
             store_chunk(to, j * to->step, columns - j < LANES ? columns - j : LANES, vectors);
         else if (slab)
-            turn_out(to, j * REAL_BYTES, vectors);
+            turn_out(to, j * REAL_BYTES, LANES, vectors);
         else
             store_zeros(to, j * REAL_BYTES);
     }
