@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+import factors
 import products
 import reductions
 import report
@@ -15,7 +16,7 @@ import sampled
 from case import OURS, Case, Result, burst
 from matrices import generated, in_folder
 
-SUITES = products.SUITES | sampled.SUITES | reductions.SUITES
+SUITES = products.SUITES | sampled.SUITES | reductions.SUITES | factors.SUITES
 
 
 def measure(case: Case, rounds: int, pause: float) -> Result:
