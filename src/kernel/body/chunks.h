@@ -31,6 +31,11 @@ TW_INLINE bool lies_across(const tw_lanes *lanes) {
     return llabs(lanes->stride) < llabs(lanes->step);
 }
 
+/* Whether each element of the lanes is a whole vector as it lies. */
+TW_INLINE bool lies_in_vectors(const tw_lanes *lanes) {
+    return lanes->dtype == REAL_DTYPE && lanes->stride == REAL_BYTES && lanes->count == LANES;
+}
+
 TW_INLINE vec load_any(const char *p, tw_dtype dtype, int64_t stride, int64_t count) {
     if (dtype == REAL_DTYPE)
         return vec_load_strided(p, stride, count);

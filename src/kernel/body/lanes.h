@@ -7,7 +7,26 @@
 /* A block of sums, a column of each factor and a spare fill the registers. */
 enum { LANE_BLOCK = VECTOR_REGISTERS >= 32 ? 4 : 3 };
 
+/* From or to the layout that tw_create_cholesky_input gives. */
+TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk *chunks, int64_t count,
+                            vec *packed, bool inward) {
+    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        char *element = lanes.data + chunk->at;
+        for (int64_t j = 0, end = chunk->count; j < end; j++, element += lanes.step) {
+            __builtin_prefetch(element + lanes.ahead, 0, 3);
+            if (inward)
+                packed[chunk->vectors[j]] = vec_load(element);
+            else
+                vec_store(element, packed[chunk->vectors[j]]);
+        }
+    }
+}
+
 static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, char *packed) {
+    if (lies_in_vectors(from)) {
+        copy_vectors(*from, chunks, count, (vec *)packed, true);
+        return;
+    }
     const bool turns = turns_in_registers(from);
     const char *rows[LANES];
     point_at_lanes(from, rows);
@@ -30,6 +49,10 @@ static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, 
 }
 
 static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, const char *packed) {
+    if (lies_in_vectors(to)) {
+        copy_vectors(*to, chunks, count, (vec *)packed, false);
+        return;
+    }
     const bool turns = turns_in_registers(to);
     for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         const char *vectors[LANES];
