@@ -377,6 +377,10 @@ typedef struct {
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
+/* For operands whose width keeps changing, such as sequences. From now on, on all matrices with a's
+ * pattern, the first tw_matmul or tw_sddmm for a type and layout plans for every width. */
+TW_API tw_status tw_sparse_expect_any_width(const tw_sparse *a);
+
 /* Fields left at 0 or NULL are the planner's to choose. */
 typedef struct {
     size_t size;

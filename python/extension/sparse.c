@@ -115,6 +115,11 @@ static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return give_sparse(status, turned);
 }
 
+static PyObject *expect_any_width(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    tw_sparse *a;
+    return take_sparse(capsule, &a) ? give_none(tw_sparse_expect_any_width(a)) : NULL;
+}
+
 static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *capsule) {
     tw_sparse *a;
     if (!take_sparse(capsule, &a))
@@ -147,6 +152,7 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"with_values", with_values, METH_VARARGS, NULL},
                                 {"cast", cast, METH_VARARGS, NULL},
                                 {"transpose", transpose, METH_O, NULL},
-                                {"measure", measure, METH_O, NULL},
+                                {"expect_any_width", expect_any_width, METH_O, NULL},
+{"measure", measure, METH_O, NULL},
                                 {"csr_addresses", csr_addresses, METH_O, NULL},
                                 {0}};

@@ -169,7 +169,7 @@ def solve_triangular(
     unit_diagonal: bool = False,
     out: Any = None,
 ) -> Any:
-    """The x with t @ x == b, or x @ t == b from the right, where t is l's triangle or its transpose.
+    """The x with t @ x == b, or x @ t == b from the right; t is l's triangle or its transpose.
 
     `b` is a vector [N], or matrices with leading axes that broadcast against l's. A triangle that
     they share is not copied. `out=b` works in place. A zero on the diagonal raises LinAlgError.

@@ -50,7 +50,7 @@ def detached(tensor: Any, name: str) -> Any:
     if sys.modules["torch"].is_grad_enabled():
         raise ValueError(
             f"{name} requires a gradient, which this call would lose: "
-            "detach it, or call under torch.no_grad()"
+            "use tilewise.torch, detach it, or call under torch.no_grad()"
         )
     return tensor.detach()
 

@@ -52,17 +52,17 @@ class Multiplier(NamedTuple):
     counts: Array | None = None  # of a checked run
 
 
-def _product_shape(by: Multiplier, shape: tuple[int, ...]) -> tuple[int, ...]:
-    rows, columns = by.shape
-    if by.side == _core.RIGHT:
+def product_shape(sparse: tuple[int, int], right: bool, shape: tuple[int, ...]) -> tuple[int, ...]:
+    rows, columns = sparse
+    if right:
         if shape[-1:] == (rows,):
             return (*shape[:-1], columns)
     elif shape == (columns,):
         return (rows,)
     elif shape[-2:-1] == (columns,):
         return (*shape[:-2], rows, shape[-1])
-    left, right = (by.shape, shape) if by.side == _core.LEFT else (shape, by.shape)
-    raise ValueError(f"cannot multiply shape {left} by shape {right}: the inner lengths differ")
+    a, b = (shape, sparse) if right else (sparse, shape)
+    raise ValueError(f"cannot multiply shape {a} by shape {b}: the inner lengths differ")
 
 
 def _product_dtype(by: Multiplier, operands: list[tuple[str, Any, Array]]) -> DType:
@@ -87,7 +87,7 @@ def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) ->
         if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts, False):
             return out
     elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
-        c = empty(_product_shape(by, dense.shape), by.dtype)
+        c = empty(product_shape(by.shape, by.side == _core.RIGHT, dense.shape), by.dtype)
         if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts, False):
             return c
     return convert_and_multiply(by, dense, out, epilogue)
@@ -113,7 +113,7 @@ def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bo
 
 def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) -> Any:
     b = as_input(dense, "the dense operand")
-    shape = _product_shape(by, b.shape)
+    shape = product_shape(by.shape, by.side == _core.RIGHT, b.shape)
     operands = [("the dense operand", dense, b)]
     if epilogue and epilogue[2] is not None:
         operands.append(("bias", epilogue[2], as_input(epilogue[2], "bias")))

@@ -139,8 +139,7 @@ class SparseMatrix:
 
     @property
     def values(self) -> Array:
-        address = _core.csr_addresses(self._handle)[2]
-        values = for_numpy(borrow(self._handle, address, self.nnz, self._left.dtype))
+        values = for_numpy(own_values(self))
         values.flags.writeable = False
         return values
 
@@ -150,6 +149,11 @@ class SparseMatrix:
 
     def astype(self, dtype: DTypeLike) -> "SparseMatrix":
         return wrap(self._handle, float_dtype(dtype))
+
+    def expect_any_width(self) -> None:
+        """For operands whose width keeps changing: from now on, the first product on this pattern
+        plans for every width."""
+        _core.expect_any_width(self._handle)
 
     def to_arrays(
         self, format: str = "csr", *, blocksize: tuple[int, int] | None = None
@@ -181,6 +185,14 @@ class SparseMatrix:
     def __rmatmul__(self, x: Any) -> Any:
         return multiply(self._right, x, None, None)
 
+    # What scipy.sparse.linalg looks for in an operator.
+    matvec = matmat = __matmul__
+
+    def rmatvec(self, b: Any) -> Any:
+        return self.T @ b
+
+    rmatmat = rmatvec
+
     def __reduce__(self) -> tuple[Any, ...]:
         build = functools.partial(SparseMatrix.from_arrays, dtype=str(self.dtype))
         return build, ("csr", self.shape, *self.to_arrays())
@@ -206,6 +218,11 @@ def wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix
     matrix = SparseMatrix.__new__(SparseMatrix)
     matrix._adopt(handle, dtype)
     return matrix
+
+
+def own_values(a: SparseMatrix) -> Array:
+    """A view of the values, in their own type."""
+    return borrow(a._handle, _core.csr_addresses(a._handle)[2], a.nnz, a._left.dtype)
 
 
 def as_matrix(a: Any) -> SparseMatrix:

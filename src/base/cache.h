@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* Enough for the widths and layouts that one layer meets; each may hold a copy of the matrix. */
-enum { TW_CACHE_SLOTS = 8 };
+enum { TW_CACHE_SLOTS = 16 };
 
 /* Start from zeros. */
 typedef struct {

@@ -2,6 +2,8 @@
 #ifndef TW_FORMAT_PATTERN_H
 #define TW_FORMAT_PATTERN_H
 
+#include <stdbool.h>
+
 #include "base/cache.h"
 #include "base/object.h"
 #include "base/status.h"
@@ -15,6 +17,7 @@ typedef struct {
     void *_Atomic transpose; /* a tw_pattern, built on first use */
     int64_t *origins;        /* in such a transpose: each entry's place in the original */
     tw_cache schedules;
+    _Atomic bool widths_vary; /* see tw_sparse_expect_any_width */
 } tw_pattern;
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns);

@@ -89,7 +89,11 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
 
     const tw_pattern *seen = tw_pattern_by_rows(a, false);
     tw_csr *csr = seen ? tw_csr_create(pattern, values->dtype) : NULL;
-    for (int64_t entry = 0; csr && entry < pattern->entries; entry++) {
+    const size_t size = tw_dtype_size(values->dtype);
+    const bool whole = !a->transposed && values->strides[0] == (int64_t)size && pattern->entries;
+    if (csr && whole)
+        memcpy(csr->values, values->data, (size_t)pattern->entries * size);
+    for (int64_t entry = 0; csr && !whole && entry < pattern->entries; entry++) {
         const char *value = (const char *)values->data + entry * values->strides[0];
         tw_set_real(csr->values, csr->dtype, a->transposed ? seen->origins[entry] : entry,
                     tw_get_real(value, csr->dtype, 0));

@@ -3,6 +3,7 @@
 #include "format/tensor.h"
 #include "matmul/operation.h"
 #include "matmul/planner.h"
+#include "matmul/widths.h"
 #include "plan/findings.h"
 
 /* What tw_matmul finds a matrix's plans by: the host changes only in its number of tiles. */
@@ -33,11 +34,25 @@ static tw_status execute(const tw_plan *plan, tw_matmul_call *call, const tw_run
     return tw_run_product(tw_as_matmul(plan->schedule), call, run);
 }
 
+/* The first product of a kind pays for all its classes, so that no later width waits. */
+static tw_status schedule_classes(tw_pattern *pattern, tw_matmul_key key) {
+    for (int i = 0; i < TW_WIDTH_CLASSES; i++) {
+        tw_matmul_schedule *s;
+        key.problem.n = tw_class_width(i);
+        TW_TRY(tw_schedule_product(pattern, &key, &s));
+        tw_release(s);
+    }
+    return TW_OK;
+}
+
 static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_problem *problem,
                              matmul_plan **plan) {
     call_key key = {*problem, tw_get_num_threads(), tw_findings_epoch(), pattern != csr->pattern};
     key.problem.n = tw_planned_width(problem->n);
     key.problem.batch = tw_planned_width(problem->batch);
+    const bool any_width = csr->pattern->widths_vary;
+    if (any_width)
+        tw_widen_to_class(&key.problem);
     key.problem.side = TW_LEFT;
     *plan = tw_cache_find(&csr->plans, &key, sizeof key);
     if (*plan)
@@ -47,6 +62,8 @@ static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_p
                            .findings = TW_USE_FINDINGS,
                            .epoch = key.epoch};
     TW_TRY(tw_host_target(&whole.target));
+    if (any_width)
+        TW_TRY(schedule_classes(pattern, whole));
     tw_matmul_schedule *s;
     TW_TRY(tw_schedule_product(pattern, &whole, &s));
     TW_TRY(make_plan(csr, pattern, s, plan));
@@ -72,6 +89,12 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     tw_status status = execute(&plan->plan, &call, run);
     tw_release(plan);
     return status;
+}
+
+tw_status tw_sparse_expect_any_width(const tw_sparse *a) {
+    TW_REQUIRE(a);
+    a->csr->pattern->widths_vary = true;
+    return TW_OK;
 }
 
 tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,

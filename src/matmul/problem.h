@@ -24,14 +24,6 @@ static inline tw_dtype tw_working_type(const tw_matmul_problem *problem) {
                : TW_F32;
 }
 
-/* Widths that would be cut alike share a plan: wide ones agree in their four leading bits. */
-static inline int64_t tw_planned_width(int64_t n) {
-    enum { EXACT = 64, LEADING_BITS = 4, WIDEST = 1 << 16 };
-    if (n <= EXACT || n >= WIDEST)
-        return tw_min(n, WIDEST);
-    return tw_round_up(n, 1 << (64 - __builtin_clzll((uint64_t)n) - LEADING_BITS));
-}
-
 /* What one run works on. Axes of the batch that go on where the columns end count as columns. */
 typedef struct {
     int64_t n, batch;

@@ -9,7 +9,6 @@
 #include "matmul/room.h"
 
 enum {
-    WIDEST_PANEL_BYTES = 2048, /* bounds the scratch, whatever n is */
     FEWEST_BAND_ROWS = 32,
     BLOCK_HALVINGS = 2,
     LOCAL_BLOCK_GROUPS = 256, /* with one band: enough to sort, and few enough to keep locality */
@@ -147,7 +146,7 @@ static void try_panels(search *s, tw_choice choice) {
         choice.grain = choice.strip;
     const int64_t most =
         pinned ? strips
-               : tw_min(strips, WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
+               : tw_min(strips, TW_WIDEST_PANEL_BYTES / (choice.strip * tw_element_bytes(&choice)));
     const int64_t least = pinned || !s->cached || kernel->samples ? most
                           : kernel->window                        ? TW_WINDOW_COLUMNS
                                                                   : 1;

@@ -5,6 +5,8 @@
 #include "matmul/cost.h"
 #include "matmul/pins.h"
 
+enum { TW_WIDEST_PANEL_BYTES = 2048 }; /* bounds the scratch, whatever n is */
+
 typedef struct {
     tw_choice choice;
     tw_breakdown cost;

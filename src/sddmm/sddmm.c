@@ -73,6 +73,11 @@ tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, t
                          .problem = p.problem,
                          .findings = TW_USE_FINDINGS,
                          .epoch = tw_findings_epoch()};
+    if (a->csr->pattern->widths_vary) {
+        /* A lone slice, planned for more than one panel, adds up as many as come. */
+        key.problem.n = TW_WIDEST_PANEL_BYTES / 2;
+        key.pins = (tw_pins){.n_split = 1, .passes = 1};
+    }
     TW_TRY(tw_host_target(&key.target));
     tw_matmul_schedule *s;
     TW_TRY(tw_schedule_product(a->csr->pattern, &key, &s));

@@ -6,9 +6,9 @@ import pytest
 import scipy.io
 import scipy.linalg
 import torch
-from support import VIEWS, public_matrices, random_target, tilewise
 
 import tilewise as tw
+from support import VIEWS, public_matrices, random_target, tilewise
 
 STRATEGIES = ["lanes", "whole", "dealt"]
 

@@ -1,0 +1,25 @@
+"""tilewise in PyTorch models: sparse layers, and sparse operations with gradients.
+
+>>> import torch, tilewise.torch
+>>> layer = torch.nn.Linear(768, 3072)
+>>> layer.weight.data *= torch.rand(3072, 768) < 0.1
+>>> type(tilewise.torch.sparsify(torch.nn.Sequential(layer))[0]).__name__
+'SparseLinear'
+"""
+
+from ._attention import attention
+from ._layers import SparseConv1x1, SparseLinear
+from ._sparsify import load_state_dict, sparsify
+from ._tensor import SparseTensor, matmul, sddmm, softmax
+
+__all__ = [
+    "SparseConv1x1",
+    "SparseLinear",
+    "SparseTensor",
+    "attention",
+    "load_state_dict",
+    "matmul",
+    "sddmm",
+    "softmax",
+    "sparsify",
+]

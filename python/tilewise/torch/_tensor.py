@@ -1,0 +1,135 @@
+"""A sparse matrix whose values are a tensor, and operations on it that autograd follows."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._sparse import SparseMatrix, refuse_two_sparse
+from . import _products
+from ._operator import check_floats, check_scale
+from ._patterns import Pattern, join, split
+
+
+class SparseTensor:
+    """A fixed pattern, and a tensor `values` in its CSR order that may require a gradient.
+
+    `a` is whatever `SparseMatrix` takes, and is copied. `.T` shares the values, in the same order.
+    """
+
+    __module__ = "tilewise.torch"
+    __array_ufunc__ = None
+
+    def __init__(self, a: Any, *, dtype: Any = None, requires_grad: bool = False) -> None:
+        pattern, values = split(SparseMatrix(a, dtype=dtype))
+        self.__setstate__((*pattern, values.requires_grad_(requires_grad), False))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *self._pattern, self.values, self._transposed
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._pattern = Pattern(*state[:3])
+        self.values: Tensor = state[3]
+        self._transposed: bool = state[4]
+
+    def _like(self, values: Tensor, transposed: bool) -> "SparseTensor":
+        other = object.__new__(SparseTensor)
+        other.__setstate__((*self._pattern, values, transposed))
+        return other
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self._pattern.shape
+        return (columns, rows) if self._transposed else (rows, columns)
+
+    @property
+    def nnz(self) -> int:
+        return int(self._pattern.indices.shape[0])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @property
+    def T(self) -> "SparseTensor":
+        return self._like(self.values, not self._transposed)
+
+    def with_values(self, values: Tensor) -> "SparseTensor":
+        """This very tensor, such as a parameter or a result, on the same pattern."""
+        check_floats(values=values)
+        if values.shape != self.values.shape:
+            raise ValueError(
+                f"values has shape {tuple(values.shape)}, but there are {self.nnz} entries"
+            )
+        return self._like(values, self._transposed)
+
+    def to_dense(self) -> Tensor:
+        dense = densify(self._pattern, self.values)
+        return dense.T if self._transposed else dense
+
+    def to_matrix(self) -> SparseMatrix:
+        """A copy of the present values, outside autograd."""
+        matrix = join(self._pattern, self.values.detach())
+        return matrix.T if self._transposed else matrix
+
+    def __matmul__(self, b: Tensor) -> Tensor:
+        return matmul(self, b)
+
+    def __rmatmul__(self, x: Tensor) -> Tensor:
+        return matmul(x, self)
+
+    def __repr__(self) -> str:
+        return f"<SparseTensor {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {self.dtype}>"
+
+
+def densify(pattern: Pattern, values: Tensor) -> Tensor:
+    return values.new_zeros(pattern.shape).index_put_(pattern.coordinates(), values)
+
+
+_constants: weakref.WeakKeyDictionary[SparseMatrix, SparseTensor] = weakref.WeakKeyDictionary()
+
+
+def _as_sparse(a: Any, name: str) -> SparseTensor:
+    if isinstance(a, SparseTensor):
+        return a
+    if not isinstance(a, SparseMatrix):
+        raise TypeError(f"{name} must be a SparseTensor or a SparseMatrix, not {type(a).__name__}")
+    if a not in _constants:
+        _constants[a] = SparseTensor(a)
+    return _constants[a]
+
+
+def matmul(a: Any, b: Any, *, bias: Tensor | None = None) -> Tensor:
+    """a @ b + bias, as `tilewise.matmul`, with gradients at the values, the dense operand and the
+    bias. A SparseMatrix is a constant, which stays packed from call to call."""
+    right = isinstance(b, SparseTensor | SparseMatrix)
+    given, x = (b, a) if right else (a, b)
+    if isinstance(x, SparseTensor | SparseMatrix):
+        refuse_two_sparse()
+    w = _as_sparse(given, "one operand")
+    check_floats(**{"the sparse operand": w.values, "the dense operand": x}, bias=bias)
+    return _products.matmul(
+        *w._pattern, w.values, x, bias, w._transposed, right, False, w is not given
+    )
+
+
+def sddmm(a: Any, x: Tensor, y: Tensor, *, scale: float = 1.0) -> SparseTensor:
+    """scale * x @ y at a's entries, with gradients at the matrices x and y."""
+    w = _as_sparse(a, "a")
+    check_floats(x=x, y=y)
+    if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[0] or (len(x), y.shape[1]) != w.shape:
+        raise ValueError(
+            f"x of shape {tuple(x.shape)} times y of shape {tuple(y.shape)} does not give the "
+            f"pattern's shape {w.shape}"
+        )
+    x, y = (y.T, x.T) if w._transposed else (x, y)
+    return w._like(_products.sddmm(*w._pattern, x, y, check_scale(scale), False), w._transposed)
+
+
+def softmax(scores: Any, *, scale: float = 1.0) -> SparseTensor:
+    """The softmax of scale times each row's entries, with a gradient at their values."""
+    w = _as_sparse(scores, "scores")
+    check_floats(scores=w.values)
+    weights = _products.softmax(*w._pattern, w.values, check_scale(scale), w._transposed)
+    return w._like(weights, w._transposed)
