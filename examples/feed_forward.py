@@ -1,4 +1,4 @@
-"""A transformer's pruned 768-3072-768 block, dense and sparse: a forward pass, and a training step."""
+"""A pruned 768-3072-768 block, dense and sparse: a forward pass, and a training step."""
 
 import argparse
 import copy

@@ -153,6 +153,6 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"cast", cast, METH_VARARGS, NULL},
                                 {"transpose", transpose, METH_O, NULL},
                                 {"expect_any_width", expect_any_width, METH_O, NULL},
-{"measure", measure, METH_O, NULL},
+                                {"measure", measure, METH_O, NULL},
                                 {"csr_addresses", csr_addresses, METH_O, NULL},
                                 {0}};

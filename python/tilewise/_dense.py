@@ -40,11 +40,15 @@ def is_sparse(x: Any) -> bool:
     return scipy_sparse is not None and bool(scipy_sparse.issparse(x))
 
 
-def detached(tensor: Any, name: str) -> Any:
+def check_tensor(tensor: Any, name: str) -> None:
     if not tensor.is_cpu:
         raise TypeError(f"{name} is on the device {tensor.device}; tilewise computes on the CPU")
     if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(f"{name} has a forward-mode gradient, which this call would lose")
+
+
+def detached(tensor: Any, name: str) -> Any:
+    check_tensor(tensor, name)
     if not tensor.requires_grad:
         return tensor
     if sys.modules["torch"].is_grad_enabled():
@@ -55,7 +59,7 @@ def detached(tensor: Any, name: str) -> Any:
     return tensor.detach()
 
 
-def _view_tensor(tensor: Any) -> Array:
+def view_tensor(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     if tensor.dtype is torch.bfloat16:
         return np.asarray(tensor.view(torch.int16).numpy().view(BF16))
@@ -91,7 +95,7 @@ def as_input(x: Any, name: str) -> Array:
     if is_tensor(x):
         if x.is_complex():
             raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
-        x = _view_tensor(detached(x, name).resolve_neg())
+        x = view_tensor(detached(x, name).resolve_neg())
     elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
     array = np.asarray(x)
@@ -110,7 +114,7 @@ def as_number(x: Any, name: str) -> float:
 
 
 def as_output(out: Any) -> Array:
-    array = _view_tensor(detached(out, "out")) if is_tensor(out) else out
+    array = view_tensor(detached(out, "out")) if is_tensor(out) else out
     if not isinstance(array, np.ndarray):
         raise TypeError(f"out must be an array or a tensor, not {type(out).__name__}")
     if not array.flags.writeable:

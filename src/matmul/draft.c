@@ -105,7 +105,9 @@ tw_status tw_run_product(const tw_matmul_schedule *s, tw_matmul_call *call,
     const int64_t all = tw_batch_columns(choice->grain, call->n, call->batch);
     /* A product's slots hold the planned columns; a sampled one's are as wide at any depth. */
     const int64_t most =
-        s->adds && !s->key.product->sampled ? tw_max(1, tw_batch_columns(choice->grain, planned->n, planned->batch)) : all;
+        s->adds && !s->key.product->sampled
+            ? tw_max(1, tw_batch_columns(choice->grain, planned->n, planned->batch))
+            : all;
     for (call->first = 0; call->first < all; call->first += most) {
         call->columns = tw_min(most, all - call->first);
         TW_TRY(tw_execute(&s->schedule, call, run));

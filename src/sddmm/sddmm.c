@@ -77,6 +77,8 @@ tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, t
         /* A lone slice, planned for more than one panel, adds up as many as come. */
         key.problem.n = TW_WIDEST_PANEL_BYTES / 2;
         key.pins = (tw_pins){.n_split = 1, .passes = 1};
+        if (p.problem.n == 1) /* it passes for either order: this is a layer's */
+            key.problem.b_order = key.problem.c_order = TW_BY_COLUMNS;
     }
     TW_TRY(tw_host_target(&key.target));
     tw_matmul_schedule *s;

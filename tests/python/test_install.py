@@ -1,6 +1,9 @@
 import re
 import sys
+import zipfile
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import BUILD, ROOT, run
@@ -37,10 +40,18 @@ def test_the_shared_library_exports_the_header_and_nothing_else(prefix):
     assert sorted(exported) == sorted(declared)
 
 
-def test_pip_installs_a_package_that_works_elsewhere(folder):
-    options = "--quiet", "--no-build-isolation", "--no-deps", "--target", folder
-    run(sys.executable, "-m", "pip", "install", *options, ROOT)
+def test_the_wheel_runs_in_a_clean_environment(folder):
+    run(ROOT / "scripts" / "wheel", folder, env={"PYTHON": sys.executable})
+    [wheel] = folder.glob("*.whl")
+    files = " ".join(zipfile.ZipFile(wheel).namelist())
+    assert "manylinux" in wheel.name and "libhwloc" in files and "libgomp" not in files
+    assert all(name in files for name in ("py.typed", "_core.pyi", "torch/__init__.py"))
+
+    run(sys.executable, "-m", "venv", "--without-pip", "clean")
+    run(sys.executable, "-m", "pip", "--python", "clean", "install", "--no-deps", wheel)
+    [packages] = folder.glob("clean/lib/*/site-packages")
+    for numpy in Path(np.__file__).parents[1].glob("numpy*"):  # saves a download
+        (packages / numpy.name).symlink_to(numpy)
     code = "import tilewise as tw; print(tw.__file__, tw.SparseMatrix([[2, 0]]) @ [3, 4])"
-    printed = run(sys.executable, "-c", code, env={"PYTHONPATH": ""}).stdout
-    assert printed == f"{folder}/tilewise/__init__.py [6.]\n"
-    assert (folder / "tilewise/py.typed").exists() and (folder / "tilewise/_core.pyi").exists()
+    printed = run("clean/bin/python", "-I", "-c", code).stdout
+    assert printed == f"{packages}/tilewise/__init__.py [6.]\n"

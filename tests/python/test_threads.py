@@ -56,6 +56,19 @@ sklearn.cluster.KMeans(2).fit(torch.rand(2000, 4).numpy())
     run_python(order + "assert np.array_equal(w @ b, first)")
 
 
+@pytest.mark.parametrize("modules", ["tilewise, torch", "torch, tilewise"])
+def test_one_pool_serves_pytorch_and_us(modules):
+    run_python(f"""
+import os, {modules}
+torch.set_num_threads(2)
+torch.ones(1 << 22).exp()
+threads = os.listdir("/proc/self/task")
+{THREADED_PRODUCT}
+assert os.listdir("/proc/self/task") == threads
+assert len({{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}}) == 1
+""")
+
+
 def test_the_gil_is_released(rng):
     w, b = tw.SparseMatrix(random_sparse(rng, 600, 600)), np.ones((600, 600))
     out, go, ran = w @ b, threading.Event(), []

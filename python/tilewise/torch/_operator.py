@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._dense import check_tensor
+
 _library = torch.library.Library("tilewise", "DEF")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 
@@ -19,10 +21,7 @@ def check_floats(**tensors: Tensor | None) -> None:
             continue
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, not {_kind_of(tensor)}")
-        if not tensor.is_cpu:
-            raise TypeError(
-                f"{name} is on the device {tensor.device}; tilewise computes on the CPU"
-            )
+        check_tensor(tensor, name)
         if tensor.dtype not in _FLOATS:
             raise TypeError(
                 f"{name} holds {tensor.dtype}, but must hold float32, float64, float16 or bfloat16"

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._dense import as_input, as_tensor
+from .._dense import as_tensor, view_tensor
 from .._sparse import SparseMatrix, own_values
 
 _WITNESSES = 32  # values that are compared, to notice most of the writes that no version counts
@@ -84,7 +84,7 @@ def join(pattern: Pattern, values: Tensor, frozen: bool = False) -> SparseMatrix
     if not frozen:
         _frozen.pop(storage, None)
         return bare.with_values(values)
-    array = as_input(values, "values")
+    array = view_tensor(values)
     stamp = bare, _stamp(values), array[:: len(array) // _WITNESSES + 1].tobytes()
     known, matrix = _frozen.get(storage, (None, None))
     if matrix is None or known != stamp:

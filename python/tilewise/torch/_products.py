@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from .. import _sddmm as sampled
-from .._matmul import matmul as multiply
-from .._product import product_shape
+from .._dense import as_tensor, view_tensor
+from .._product import epilogue_of, multiply, product_shape
 from ._operator import define
 from ._patterns import Pattern, join, planned, values_of
 
@@ -52,9 +52,8 @@ def _matmul(
     if any_width:
         a.expect_any_width()
     a = a.T if transposed else a
-    y = _product_like(indptr, indices, columns, values, x, bias, transposed, right)
-    multiply(*((x, a) if right else (a, x)), out=y, bias=bias)
-    return y
+    epilogue = None if bias is None else epilogue_of(1.0, 0.0, view_tensor(bias), None)
+    return as_tensor(multiply(a._right if right else a._left, view_tensor(x), None, epilogue))
 
 
 def _as_columns(x: Tensor, right: bool) -> Tensor:

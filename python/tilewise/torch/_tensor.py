@@ -73,6 +73,7 @@ class SparseTensor:
         matrix = join(self._pattern, self.values.detach())
         return matrix.T if self._transposed else matrix
 
+    # There is no __torch_function__, as torch.compile would hand it the operands of @ swapped.
     def __matmul__(self, b: Tensor) -> Tensor:
         return matmul(self, b)
 

@@ -17,9 +17,13 @@ from ._tensor import densify
 
 def refuse_write(*_: Any) -> NoReturn:
     raise RuntimeError(
-        "a sparse layer's weight is read-only: change its .values, or give load_state_dict a dense "
-        "weight"
+        "a sparse layer's weight is read-only: clone() it for a copy. To change the layer, write to "
+        "its .values, or give load_state_dict a dense weight"
     )
+
+
+def _on_a_copy(method: str) -> Any:
+    return lambda self, *args, **named: getattr(self.detach().clone(), method)(*args, **named)
 
 
 class _ReadOnly(Tensor):
@@ -63,17 +67,11 @@ class _ReadOnly(Tensor):
         array.flags.writeable = False
         return array
 
-    def tolist(self) -> Any:
-        return self.clone().tolist()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().clone().__reduce_ex__(protocol)
+    tolist, __repr__, __format__ = map(_on_a_copy, ("tolist", "__repr__", "__format__"))
+    __dlpack__, __reduce_ex__ = map(_on_a_copy, ("__dlpack__", "__reduce_ex__"))
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.detach().clone()
-
-    def __repr__(self) -> str:
-        return repr(self.detach().clone())
 
 
 class _Densify(torch.autograd.Function):
@@ -89,6 +87,6 @@ class _Densify(torch.autograd.Function):
 
 
 def weight_of(pattern: Pattern, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling():
         return densify(pattern, values).view(shape)
     return _Densify.apply(values, pattern, shape)
