@@ -2,10 +2,13 @@
 # these files get instruction-set flags, so the library starts on any processor of its family.
 
 set(isas portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+option(TILEWISE_VECTORS "Build the kernels for vector instruction sets, beside portable C" ON)
+if(TILEWISE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND isas avx2 avx512)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_compile_definitions(tilewise_core PRIVATE TW_X86_KERNELS)
+elseif(TILEWISE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND isas neon)
+  target_compile_definitions(tilewise_core PRIVATE TW_ARM_KERNELS)
 endif()
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 -mavx512f -mfma)

@@ -4,9 +4,9 @@
 #include "base/sizes.h"
 #include "kernel/kernel.h"
 
-#if defined(__x86_64__)
+#if defined(TW_X86_KERNELS)
 #define EACH_ISA(X) X(avx512) X(avx2) X(portable)
-#elif defined(__aarch64__)
+#elif defined(TW_ARM_KERNELS)
 #define EACH_ISA(X) X(neon) X(portable)
 #else
 #define EACH_ISA(X) X(portable)

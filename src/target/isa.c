@@ -17,13 +17,13 @@ int tw_isa_vector_bytes(tw_isa isa) {
 }
 
 static bool runs_here(tw_isa isa) {
-#if defined(__x86_64__)
+#if defined(TW_X86_KERNELS)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); /* and so F16C */
     if (isa == TW_ISA_avx512)
         return avx2 && __builtin_cpu_supports("avx512f");
     if (isa == TW_ISA_avx2)
         return avx2;
-#elif defined(__aarch64__)
+#elif defined(TW_ARM_KERNELS)
     if (isa == TW_ISA_neon)
         return true;
 #endif

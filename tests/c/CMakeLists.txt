@@ -7,6 +7,11 @@ add_executable(tilewise_tests ${test_sources})
 target_include_directories(tilewise_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tilewise_tests PRIVATE tilewise_static PkgConfig::CMOCKA ${dependencies})
 
+# With clang, and -fsanitize=fuzzer-no-link among the flags: see scripts/fuzz.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS ../fuzz/*.c)
+add_executable(tilewise_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(tilewise_fuzz PRIVATE tilewise_static -fsanitize=fuzzer)
+
 foreach(group base sparse files)
   add_test(NAME ${group} COMMAND tilewise_tests ${group})
 endforeach()

@@ -1,0 +1,104 @@
+/* Matrices from a caller's arrays. Each array has just the length that its description calls for,
+ * so the sanitizer sees a read past it. */
+#include "fuzz.h"
+
+enum { LONGEST = 4096 };
+
+static int64_t next_byte(input *in) {
+    return in->count ? (in->count--, *in->bytes++) : 0;
+}
+
+/* Mostly small, sometimes negative, and sometimes near a power of two of any size. */
+static int64_t next_number(input *in) {
+    const int64_t byte = next_byte(in);
+    if (byte < 0xf0)
+        return byte % 24 - (byte > 0xe0 ? 12 : 0);
+    return (int64_t)((UINT64_C(1) << next_byte(in) % 64) - 8 + (uint64_t)byte % 16);
+}
+
+static bool is_short(int64_t length) {
+    return -LONGEST <= length && length <= LONGEST;
+}
+
+static void *next_array(input *in, int64_t count, tw_dtype dtype, bool numbers) {
+    const size_t size = tw_dtype_size(dtype), length = count > 0 ? (size_t)count : 0;
+    char *array = malloc(length * size);
+    for (size_t i = 0; i < length; i++) {
+        const int64_t number = numbers ? next_number(in) : next_byte(in) * 0x0001010101010101;
+        memcpy(array + i * size, &number, size);
+    }
+    return array;
+}
+
+static void check_and_free(tw_sparse *a) {
+    tw_sparse *turned;
+    check_matrix(a, NULL);
+    REQUIRE(tw_sparse_transpose(a, &turned) == TW_OK);
+    if (is_short(tw_sparse_columns(a)))
+        check_matrix(turned, NULL);
+    tw_sparse_free(turned);
+    tw_sparse_free(a);
+}
+
+void fuzz_arrays(input in) {
+    tw_sparse_arrays s = {.format = (tw_format)(next_byte(&in) % 6)};
+    int64_t *const sizes[] = {&s.rows, &s.columns, &s.block_rows, &s.block_columns, &s.count};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        *sizes[i] = next_number(&in);
+    s.index_type = (tw_dtype)((TW_I32 + next_byte(&in)) % 9);
+    s.value_type = (tw_dtype)((TW_F32 + next_byte(&in)) % 9);
+    const bool blocks = s.format == TW_BSR && s.block_rows > 0 && s.block_columns > 0;
+    const int64_t lines = s.format == TW_COO   ? 0
+                          : s.format == TW_CSC ? s.columns
+                                               : s.rows / (blocks ? s.block_rows : 1);
+    if (!is_short(lines) || !is_short(s.count) ||
+        (blocks && (!is_short(s.block_rows) || !is_short(s.block_columns))))
+        return;
+    const int64_t values = s.count * (blocks ? s.block_rows * s.block_columns : 1);
+    if (!is_short(values))
+        return;
+    s.outer = next_array(&in, s.format == TW_COO ? s.count : lines + 1, s.index_type, true);
+    s.inner = next_array(&in, s.count, s.index_type, true);
+    s.values = next_array(&in, values, s.value_type, false);
+    int64_t *positions = next_array(&in, values, TW_I64, true);
+    tw_sparse *a;
+    if (accepted(tw_sparse_from_arrays(&s, positions, &a))) {
+        for (int64_t i = 0; i < values; i++)
+            REQUIRE(0 <= positions[i] && positions[i] < tw_sparse_entries(a));
+        check_and_free(a);
+    }
+    free(s.outer);
+    free(s.inner);
+    free(s.values);
+    free(positions);
+}
+
+static tw_tensor next_tensor(input *in, tw_dtype usual) {
+    const int rank = (int)((2 + next_byte(in)) % 4);
+    const tw_dtype dtype = (tw_dtype)((usual + next_byte(in)) % 9);
+    int64_t shape[3], count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count *= shape[axis] = next_number(in) % 20;
+    return tw_tensor_view(next_array(in, count, dtype, false), dtype, rank, shape);
+}
+
+/* And from a dense tensor, which the blocks' values are. */
+void fuzz_blocks(input in) {
+    tw_blocks s = TW_BLOCKS_INIT;
+    int64_t *const sizes[] = {&s.rows, &s.columns, &s.block_rows, &s.block_columns};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        *sizes[i] = next_number(&in);
+    s.dtype = (tw_dtype)((TW_F32 + next_byte(&in)) % 9);
+    s.triangle = (tw_triangle)(next_byte(&in) % 4);
+    const bool ones = next_byte(&in) % 2;
+    const tw_tensor mask = next_tensor(&in, TW_BOOL), values = next_tensor(&in, TW_F32);
+    s.mask = &mask;
+    s.values = ones ? NULL : &values;
+    tw_sparse *a;
+    if (accepted(tw_sparse_from_blocks(&s, &a)))
+        check_and_free(a);
+    if (accepted(tw_sparse_from_dense(&values, &a)))
+        check_and_free(a);
+    free(mask.data);
+    free(values.data);
+}
