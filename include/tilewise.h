@@ -183,14 +183,24 @@ TW_API tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense);
 /* Likewise, the zeros that are filled in when a sparse file is read as a tensor. */
 #define TW_MAX_FILLED_ZEROS (1 << 28)
 
+/* One of `parts` runs into which an axis of a file is cut: that from length * part / parts. Only
+ * it is kept in memory. A negative axis counts from the end, and one that the file lacks stands for
+ * the nearest. */
+typedef struct {
+    int64_t part, parts;
+    int axis;
+    int64_t length; /* receives the whole axis's */
+} tw_file_share;
+
 typedef struct {
     size_t size;
     /* Called after every megabyte or so with the share of the file read so far, from 0 to 1. */
     void (*progress)(void *context, double share);
     void *context;
+    tw_file_share *share; /* NULL: the whole file */
 } tw_read_options;
 #define TW_READ_OPTIONS_INIT                                                                       \
-    { sizeof(tw_read_options), NULL, NULL }
+    { sizeof(tw_read_options), NULL, NULL, NULL }
 
 /* Both read Matrix Market, DLMC's smtx and NumPy's npy, told apart by their content, gzipped or
  * not. Text files give f64. tw_sparse_read drops the zeros of a dense file, and reads a vector as
@@ -223,8 +233,9 @@ typedef struct tw_target tw_target;
 #define TW_MAX_TILES 65536
 
 /* "host" is this machine, whose instruction set TILEWISE_ISA (avx512, avx2, neon, portable) caps.
- * "ipu-mk2" is a model of Graphcore's IPU. Any other name is the path of a JSON file such as
- * tw_target_describe writes. A plan for any target runs here, and gives the right answer. */
+ * "ipu-mk2" is a model of Graphcore's IPU, and "cluster" one of nodes on a network. Any other name
+ * is the path of a JSON file such as tw_target_describe writes. A plan for any target runs here,
+ * and gives the right answer. */
 TW_API tw_status tw_target_open(const char *name, tw_target **out);
 TW_API void tw_target_free(tw_target *target);
 

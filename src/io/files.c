@@ -102,23 +102,43 @@ static bool drop_ending(const char *path, size_t *length, const char *ending) {
     return found;
 }
 
-/* Writes `sparse` or `dense`, whichever is not NULL. */
-static tw_status write_file(const char *path, const tw_sparse *sparse, const tw_tensor *dense) {
+tw_status tw_kind_of_file(const char *path, tw_file_kind *kind) {
     TW_REQUIRE(path);
     size_t length = strlen(path);
-    bool gzipped = drop_ending(path, &length, ".gz"), npy = drop_ending(path, &length, ".npy");
-    if (!npy && !drop_ending(path, &length, ".mtx"))
+    const bool gzipped = drop_ending(path, &length, ".gz");
+    if (drop_ending(path, &length, ".npy"))
+        *kind = (tw_file_kind){tw_begin_npy, tw_put_npy, false, gzipped};
+    else if (drop_ending(path, &length, ".mtx"))
+        *kind = (tw_file_kind){tw_begin_dense_mtx, tw_put_dense_mtx, true, gzipped};
+    else
         return TW_FAIL(TW_ERROR_VALUE,
                        "cannot tell which format to write to %s: end its name "
                        "with .npy or .mtx, and then .gz if you like",
                        path);
+    return TW_OK;
+}
+
+static tw_status write_dense(tw_sink *sink, const tw_file_kind *kind, const tw_tensor *tensor) {
+    TW_TRY(kind->begin(sink, tensor));
+    const tw_tensor ordered = kind->by_columns ? tw_tensor_transpose(tensor) : *tensor;
+    const tw_lines lines = tw_lines_of(&ordered);
+    for (int64_t line = 0; line < lines.count && !sink->error; line++)
+        kind->put(sink, ordered.dtype, tw_line_at(&ordered, line), lines.stride, lines.length);
+    return TW_OK;
+}
+
+/* Writes `sparse` or `dense`, whichever is not NULL. */
+static tw_status write_file(const char *path, const tw_sparse *sparse, const tw_tensor *dense) {
+    tw_file_kind kind;
+    TW_TRY(tw_kind_of_file(path, &kind));
     tw_tensor filled = {0};
-    if (sparse && npy)
+    if (sparse && kind.begin == tw_begin_npy) {
         TW_TRY(densify(sparse, &filled));
-    tw_sink sink = tw_open_sink(path, gzipped);
-    tw_status status = npy      ? tw_write_npy(&sink, sparse ? &filled : dense)
-                       : sparse ? tw_write_sparse_mtx(&sink, sparse)
-                                : tw_write_dense_mtx(&sink, dense);
+        dense = &filled;
+    }
+    tw_sink sink = tw_open_sink(path, kind.gzipped);
+    tw_status status =
+        dense ? write_dense(&sink, &kind, dense) : tw_write_sparse_mtx(&sink, sparse);
     tw_tensor_free(&filled);
     return tw_close_sink(&sink, status);
 }

@@ -10,6 +10,7 @@
 
 #include "base/memory.h"
 #include "io/formats.h"
+#include "io/window.h"
 
 enum { MATRIX, VECTOR };
 enum { COORDINATE, ARRAY };
@@ -22,6 +23,8 @@ typedef struct {
 } header;
 
 typedef struct {
+    tw_window window;
+    int64_t shape[2]; /* the window's */
     tw_array rows, columns, values;
 } entries;
 
@@ -111,6 +114,8 @@ static tw_status add_value(entries *e, double value) {
 }
 
 static tw_status add_entry(entries *e, int64_t i, int64_t j, double value) {
+    if (!tw_enter_window(&e->window, &i, &j))
+        return TW_OK;
     int32_t *row = tw_array_extend(&e->rows, 1, sizeof *row);
     int32_t *column = tw_array_extend(&e->columns, 1, sizeof *column);
     if (!row || !column)
@@ -120,7 +125,27 @@ static tw_status add_entry(entries *e, int64_t i, int64_t j, double value) {
     return add_value(e, value);
 }
 
-static tw_status read_entry(tw_source *source, const header *h, entries *e) {
+/* An array's element, as the file lists them. */
+typedef struct {
+    int64_t i, j;
+} cursor;
+
+static cursor top_of_column(const header *h, int64_t j) {
+    return (cursor){h->symmetry == GENERAL ? 0 : j + (h->symmetry == SKEW), j};
+}
+
+static cursor next_element(const header *h, cursor at) {
+    return ++at.i < h->rows ? at : top_of_column(h, at.j + 1);
+}
+
+/* Whether the window holds it or its mirror image. */
+static bool is_wanted(const header *h, const entries *e, cursor at) {
+    cursor image = {at.j, at.i};
+    return tw_enter_window(&e->window, &at.i, &at.j) ||
+           (h->symmetry != GENERAL && tw_enter_window(&e->window, &image.i, &image.j));
+}
+
+static tw_status read_entry(tw_source *source, const header *h, cursor at, entries *e) {
     int64_t i = 1, j = 1;
     double value;
     if (h->format == COORDINATE)
@@ -129,7 +154,7 @@ static tw_status read_entry(tw_source *source, const header *h, entries *e) {
         TW_TRY(tw_take_integer(source, "the column index", 1, h->columns, &j));
     TW_TRY(take_value(source, h, &value));
     if (h->format == ARRAY)
-        return add_value(e, value);
+        return is_wanted(h, e, at) ? add_value(e, value) : TW_OK;
     if (h->symmetry == SKEW && i == j && value != 0)
         return TW_REFUSE(source, "a skew-symmetric matrix has only zeros on its diagonal");
     if (h->symmetry != GENERAL && i != j)
@@ -137,34 +162,41 @@ static tw_status read_entry(tw_source *source, const header *h, entries *e) {
     return add_entry(e, i - 1, j - 1, value);
 }
 
-static tw_status build_dense(const header *h, const double *values, tw_tensor *dense) {
-    TW_TRY(tw_tensor_create(TW_F64, 2, (int64_t[]){h->rows, h->columns}, dense));
-    double *a = dense->data;
-    for (int64_t j = 0; h->rows && j < h->columns; j++) {
-        if (h->symmetry == SKEW)
-            a[j * h->columns + j] = 0;
-        for (int64_t i = h->symmetry == GENERAL ? 0 : j + (h->symmetry == SKEW); i < h->rows; i++) {
-            double value = *values++; // NOLINT(clang-analyzer-core.NullDereference): all were read
-            a[i * h->columns + j] = value;
-            if (h->symmetry != GENERAL)
-                a[j * h->columns + i] = h->symmetry == SKEW ? -value : value;
-        }
+static void set_element(const entries *e, int64_t i, int64_t j, double value, double *a) {
+    if (tw_enter_window(&e->window, &i, &j))
+        a[i * e->shape[1] + j] = value;
+}
+
+static tw_status build_dense(const header *h, const entries *e, tw_tensor *dense) {
+    TW_TRY(tw_tensor_create(TW_F64, 2, e->shape, dense));
+    for (int64_t j = 0; h->symmetry == SKEW && j < h->columns; j++)
+        set_element(e, j, j, 0, dense->data);
+    const double *values = e->values.items;
+    cursor at = top_of_column(h, 0);
+    for (int64_t done = 0; done < e->values.count; at = next_element(h, at)) {
+        if (!is_wanted(h, e, at))
+            continue;
+        const double value = values[done++];
+        set_element(e, at.i, at.j, value, dense->data);
+        if (h->symmetry != GENERAL)
+            set_element(e, at.j, at.i, h->symmetry == SKEW ? -value : value, dense->data);
     }
     return TW_OK;
 }
 
 static tw_status read_body(tw_source *source, const header *h, entries *e, tw_contents *contents) {
-    for (int64_t done = 0; done < h->count; done++) {
+    cursor at = top_of_column(h, 0);
+    for (int64_t done = 0; done < h->count; done++, at = next_element(h, at)) {
         if (tw_seek_word(source, true) == EOF)
             return TW_REFUSE(source, "the file ends after %" PRId64 " of its %" PRId64 " entries",
                              done, h->count);
-        TW_TRY(read_entry(source, h, e));
+        TW_TRY(read_entry(source, h, at, e));
     }
     if (tw_seek_word(source, true) != EOF)
         return TW_REFUSE(source, "there are more entries than the %" PRId64 " announced", h->count);
     if (h->format == ARRAY)
-        return build_dense(h, e->values.items, &contents->dense);
-    return tw_sparse_from_arrays(&(tw_sparse_arrays){TW_COO, h->rows, h->columns, 1, 1,
+        return build_dense(h, e, &contents->dense);
+    return tw_sparse_from_arrays(&(tw_sparse_arrays){TW_COO, e->shape[0], e->shape[1], 1, 1,
                                                      e->values.count, TW_I32, TW_F64, e->rows.items,
                                                      e->columns.items, e->values.items},
                                  NULL, &contents->sparse);
@@ -174,7 +206,8 @@ tw_status tw_read_mtx(tw_source *source, tw_contents *contents) {
     header h;
     TW_TRY(read_banner(source, &h));
     TW_TRY(read_sizes(source, &h));
-    entries e = {0};
+    entries e = {.shape = {h.rows, h.columns}};
+    e.window = tw_open_window(source, 2, e.shape);
     tw_status status = read_body(source, &h, &e, contents);
     free(e.rows.items);
     free(e.columns.items);

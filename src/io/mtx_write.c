@@ -19,27 +19,23 @@ tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
     return TW_OK;
 }
 
-tw_status tw_write_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
+tw_status tw_begin_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
     if (tensor->rank > 2)
         return TW_FAIL(TW_ERROR_VALUE, "%s: Matrix Market cannot hold shape %s; use .npy",
                        sink->path, tw_show_shape(tensor->rank, tensor->shape).text);
-    const tw_tensor turned = tw_tensor_transpose(tensor);
-    const tw_lines columns = tw_lines_of(&turned);
     tw_put_text(sink, "%%%%MatrixMarket matrix array %s general\n",
                 tensor->dtype == TW_I64 ? "integer" : "real");
-    tw_put_text(sink, "%" PRId64 " %" PRId64 "\n", columns.length,
+    tw_put_text(sink, "%" PRId64 " %" PRId64 "\n", tensor->rank ? tensor->shape[0] : 1,
                 tensor->rank == 2 ? tensor->shape[1] : 1);
-    for (int64_t j = 0; j < columns.count && !sink->error; j++) {
-        const char *column = tw_line_at(&turned, j);
-        for (int64_t i = 0, whole; i < columns.length; i++) {
-            if (tensor->dtype == TW_I64) {
-                memcpy(&whole, column + i * columns.stride, sizeof whole);
-                tw_put_text(sink, "%" PRId64 "\n", whole);
-            } else {
-                tw_put_text(sink, "%.17g\n",
-                            tw_get_number(column + i * columns.stride, tensor->dtype));
-            }
-        }
-    }
     return TW_OK;
+}
+
+void tw_put_dense_mtx(tw_sink *sink, tw_dtype dtype, const char *elements, int64_t stride,
+                      int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (dtype == TW_I64)
+            tw_put_text(sink, "%" PRId64 "\n", tw_get_integer(elements + i * stride, dtype));
+        else
+            tw_put_text(sink, "%.17g\n", tw_get_number(elements + i * stride, dtype));
+    }
 }

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "format/tensor.h"
 #include "io/formats.h"
+#include "io/window.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
 
@@ -89,21 +90,44 @@ static tw_status read_header(tw_source *source, header *h) {
     return parse_shape(source, value_of(dict, "shape"), h);
 }
 
-static tw_status read_bytes(tw_source *source, int64_t count, tw_array *bytes) {
-    while (bytes->count < count) {
-        int64_t done = bytes->count, wanted = tw_min(count - done, PIECE_BYTES);
-        char *piece = tw_array_extend(bytes, wanted, 1);
-        if (!piece)
-            return TW_ERROR_MEMORY;
-        int64_t got = tw_take_bytes(source, piece, wanted);
+/* Of the data's bytes, `kept` in every `period`, after the `first`. */
+typedef struct {
+    int64_t total, period, first, kept;
+} comb;
+
+static comb comb_of(const header *h, const tw_window *window) {
+    int64_t step = (int64_t)size_of(h->type), total = step;
+    for (int axis = 0; axis < h->rank; axis++) {
+        total *= h->shape[axis];
+        step *= (h->fortran_order ? axis < window->axis : axis > window->axis) ? h->shape[axis] : 1;
+    }
+    if (!h->rank || window->count == h->shape[window->axis])
+        return (comb){total, total, 0, total};
+    return (comb){total, step * h->shape[window->axis], step * window->first, step * window->count};
+}
+
+static tw_status read_bytes(tw_source *source, const comb *c, tw_array *bytes) {
+    for (int64_t done = 0, wanted, got; done < c->total; done += got) {
+        const int64_t at =
+            done < c->first ? c->period - (c->first - done) : (done - c->first) % c->period;
+        if (at < c->kept) {
+            wanted = tw_min(c->kept - at, PIECE_BYTES);
+            char *piece = tw_array_extend(bytes, wanted, 1);
+            if (!piece)
+                return TW_ERROR_MEMORY;
+            got = tw_take_bytes(source, piece, wanted);
+        } else {
+            wanted = tw_min(c->period - at, c->total - done);
+            got = tw_skip_bytes(source, wanted);
+        }
         if (got < wanted)
             return TW_REFUSE(source,
                              "the file ends after %" PRId64 " of its %" PRId64 " bytes of data",
-                             done + got, count);
+                             done + got, c->total);
     }
     if (tw_take_bytes(source, &(char){0}, 1))
         return TW_REFUSE(source, "there is more data than the %" PRId64 " bytes of its shape",
-                         count);
+                         c->total);
     return TW_OK;
 }
 
@@ -135,11 +159,12 @@ tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
     tw_tensor shaped = tw_tensor_view(NULL, h.type->dtype, h.rank, h.shape);
     if (tw_check_layout(&shaped, source->path) != TW_OK)
         return TW_ERROR_LIMIT;
+    const tw_window window = tw_open_window(source, shaped.rank, shaped.shape);
+    const comb wanted = comb_of(&h, &window);
     if (h.fortran_order)
         shaped = tw_tensor_transpose(&shaped);
     tw_array bytes = {0};
-    tw_status status =
-        read_bytes(source, tw_tensor_elements(&shaped) * (int64_t)size_of(h.type), &bytes);
+    tw_status status = read_bytes(source, &wanted, &bytes);
     if (status == TW_OK)
         status = tw_tensor_create(shaped.dtype, shaped.rank, shaped.shape, &contents->dense);
     if (status == TW_OK)
@@ -164,19 +189,20 @@ static void write_header(tw_sink *sink, const struct element_type *type, const t
     tw_put_text(sink, "%s%-*s\n", dict, padded - length - 1, ")}");
 }
 
-tw_status tw_write_npy(tw_sink *sink, const tw_tensor *tensor) {
+tw_status tw_begin_npy(tw_sink *sink, const tw_tensor *tensor) {
     const struct element_type *type = types;
     while (type->dtype != tensor->dtype)
         if (++type == types + TW_COUNT_OF(types))
             return TW_FAIL(TW_ERROR_TYPE, "%s: npy cannot hold %s", sink->path,
                            tw_dtype_name(tensor->dtype));
     write_header(sink, type, tensor);
-    const tw_lines lines = tw_lines_of(tensor);
-    const int64_t run = lines.stride == (int64_t)size_of(type) ? lines.length : 1;
-    for (int64_t line = 0; line < lines.count && !sink->error; line++) {
-        const char *elements = tw_line_at(tensor, line);
-        for (int64_t i = 0; i < lines.length; i += run)
-            tw_put_bytes(sink, elements + i * lines.stride, (size_t)run * size_of(type));
-    }
     return TW_OK;
+}
+
+void tw_put_npy(tw_sink *sink, tw_dtype dtype, const char *elements, int64_t stride,
+                int64_t count) {
+    const size_t size = tw_dtype_size(dtype);
+    const int64_t run = stride == (int64_t)size ? count : 1;
+    for (int64_t i = 0; i < count; i += run)
+        tw_put_bytes(sink, elements + i * stride, (size_t)run * size);
 }

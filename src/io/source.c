@@ -15,6 +15,10 @@ tw_status tw_open_source(const char *path, const tw_read_options *options, tw_so
     *source = (tw_source){.path = path, .options = TW_READ_OPTIONS_INIT, .line = 1};
     TW_REQUIRE(path);
     TW_TRY(tw_take_options(&source->options, options, "options"));
+    const tw_file_share *share = source->options.share;
+    if (share && (share->part < 0 || share->part >= share->parts || share->parts > INT32_MAX))
+        return TW_FAIL(TW_ERROR_VALUE, "share: there is no part %" PRId64 " of %" PRId64,
+                       share->part, share->parts);
     source->next = source->end = source->buffer = tw_allocate(BUFFER_BYTES + 1, 1);
     source->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!source->buffer || !source->c_locale)
@@ -22,7 +26,7 @@ tw_status tw_open_source(const char *path, const tw_read_options *options, tw_so
     struct stat facts;
     if (stat(path, &facts) != 0 || !(source->file = gzopen(path, "rbe")))
         return TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
-    source->file_bytes = facts.st_size;
+    source->file_bytes = S_ISREG(facts.st_mode) ? facts.st_size : 0;
     return TW_OK;
 }
 
@@ -92,11 +96,23 @@ int64_t tw_take_bytes(tw_source *source, void *to, int64_t count) {
     int64_t done = 0;
     while (done < count && peek(source) != EOF) {
         int64_t piece = tw_min(count - done, source->end - source->next);
-        memcpy((char *)to + done, source->next, (size_t)piece);
+        if (to)
+            memcpy((char *)to + done, source->next, (size_t)piece);
         source->next += piece;
         done += piece;
     }
     return done;
+}
+
+int64_t tw_skip_bytes(tw_source *source, int64_t count) {
+    const int64_t buffered = source->end - source->next;
+    if (count <= buffered + BUFFER_BYTES || !source->file_bytes || !gzdirect(source->file))
+        return tw_take_bytes(source, NULL, count);
+    const int64_t leap = tw_min(count - buffered, source->file_bytes - gztell(source->file));
+    if (leap <= 0 || gzseek(source->file, leap, SEEK_CUR) < 0)
+        return tw_take_bytes(source, NULL, count);
+    source->next = source->end;
+    return buffered + leap;
 }
 
 static bool is_blank(const tw_source *source, int c) {

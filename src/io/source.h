@@ -36,8 +36,9 @@ void tw_set_source_error(const tw_source *source, const char *format, ...)
 /* Takes `prefix` if it comes next. */
 bool tw_take_prefix(tw_source *source, const char *prefix);
 
-/* Returns how many there were. */
+/* These return how many there were. A long skip in a plain file reads nothing. */
 int64_t tw_take_bytes(tw_source *source, void *to, int64_t count);
+int64_t tw_skip_bytes(tw_source *source, int64_t count);
 
 /* Moves to the next word, on this line or a later one, and returns its first byte, or EOF. With
  * `comments`, it passes over what lies between % and a line's end. */
