@@ -7,6 +7,7 @@ project(tilewise VERSION ${version} LANGUAGES C
 
 option(TILEWISE_TESTS "Build the C tests (needs cmocka)" OFF)
 option(TILEWISE_PYTHON "Build the Python extension" OFF)
+option(TILEWISE_MPI "Build the MPI library and program (needs MPI and Zoltan)" OFF)
 option(TILEWISE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -52,6 +53,10 @@ function(add_tilewise name kind)
 endfunction()
 add_tilewise(tilewise_static STATIC)
 
+if(TILEWISE_MPI)
+  include(cmake/mpi.cmake)
+endif()
+
 if(TILEWISE_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
@@ -66,13 +71,23 @@ set_target_properties(tilewise PROPERTIES VERSION ${PROJECT_VERSION}
 target_link_options(tilewise PRIVATE -Wl,-z,nodelete)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(tilewise_cli ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
+add_library(tilewise_commands STATIC ${cli_sources})
+target_link_libraries(tilewise_commands PUBLIC tilewise_static m)
+add_executable(tilewise_cli cli/main.c)
 set_target_properties(tilewise_cli PROPERTIES OUTPUT_NAME tilewise)
-target_link_libraries(tilewise_cli PRIVATE tilewise_static m)
+target_link_libraries(tilewise_cli PRIVATE tilewise_commands)
 
 include(cmake/install.cmake)
+
+if(TILEWISE_MPI)
+  add_subdirectory(mpi)
+endif()
 
 if(TILEWISE_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+  if(TILEWISE_MPI)
+    add_subdirectory(tests/mpi)
+  endif()
 endif()

@@ -4,7 +4,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 venv := .venv
-c_files = $(shell find cli examples include python src tests -name '*.[ch]')
+c_files = $(shell find cli examples include mpi python src tests -name '*.[ch]')
 sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # $(call compile,FOLDER,CMAKE OPTIONS)
@@ -13,12 +13,17 @@ compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSA
 run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
 checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
 
-.PHONY: all install demo test test-sanitized test-neon lint format bench clean for-tests
+.PHONY: all mpi install demo test test-sanitized test-neon test-mpi lint format bench bench-mpi
+.PHONY: clean for-tests for-mpi-tests
 .NOTPARALLEL:
 
 all:
 	@scripts/setup build
 	@$(call compile,build)
+
+mpi:
+	@scripts/setup build mpi
+	@$(call compile,build,-DTILEWISE_MPI=ON)
 
 install: all
 	cmake --install build --prefix $(PREFIX)
@@ -39,6 +44,8 @@ for-tests: $(venv)/ready
 	@scripts/setup build test
 	@$(call compile,build,$(checked) -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(venv)/bin/python)
 
+for-mpi-tests: for-tests mpi
+
 test: for-tests
 	$(call run_c_tests,build)
 	PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python -m pytest -q
@@ -53,7 +60,12 @@ test-neon:
 	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake)
 	$(call run_c_tests,build/neon) -R neon
 
-lint: for-tests
+# Every rank imports SciPy and pytest, so their bytecode is kept.
+test-mpi: for-mpi-tests
+	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
+		PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python -m pytest -q tests/mpi
+
+lint: for-mpi-tests
 	@scripts/setup lint
 	clang-format --dry-run -Werror $(c_files)
 	printf '%s\n' $(filter %.c,$(c_files)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
@@ -67,6 +79,9 @@ format: $(venv)/ready
 
 bench: for-tests
 	PYTHONPATH=build/python $(venv)/bin/python bench/run.py $(ARGS)
+
+bench-mpi: for-mpi-tests
+	PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python bench/ranks.py $(ARGS)
 
 clean:
 	rm -rf build

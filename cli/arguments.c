@@ -13,8 +13,8 @@ static const command_option help = {"help", 'h', NULL, "show this text"};
 enum { ALL_OPTIONS = MOST_OPTIONS + 2, FIRST_LONG_CODE = 256 };
 
 static void print_help(const command *which, const command_option *const *options) {
-    printf("Usage: tilewise %s %s\n\n%s\n%s\n\nOptions:\n", which->name, which->synopsis,
-           which->summary, which->details);
+    printf("Usage: %s %s %s\n\n%s\n%s\n\nOptions:\n", this_program.name, which->name,
+           which->synopsis, which->summary, which->details);
     for (const command_option *option; (option = *options); options++) {
         char spelling[64];
         snprintf(spelling, sizeof spelling, "--%s %s", option->name,
@@ -73,7 +73,7 @@ arguments parse_arguments(const command *which, int count, char **words) {
                        words[optind - 1]);
         if (options[i] == &help) {
             print_help(which, options);
-            exit(EXIT_SUCCESS);
+            succeed();
         }
         if (options[i] != &threads && args.values[i])
             fail_usage(which, "--%s is given twice", options[i]->name);
@@ -87,9 +87,9 @@ arguments parse_arguments(const command *which, int count, char **words) {
     args.files = words + optind;
     args.file_count = count - optind;
     if (args.file_count < which->fewest_files || args.file_count > which->most_files)
-        fail_usage(which, "too %s files: the usage is 'tilewise %s %s'",
-                   args.file_count < which->fewest_files ? "few" : "many", which->name,
-                   which->synopsis);
+        fail_usage(which, "too %s files: the usage is '%s %s %s'",
+                   args.file_count < which->fewest_files ? "few" : "many", this_program.name,
+                   which->name, which->synopsis);
     return args;
 }
 

@@ -37,6 +37,18 @@ struct command {
 extern const command mul_command, sddmm_command, plan_command, partition_command, reduce_command,
     cholesky_command, calibrate_command, info_command, bench_command;
 
+typedef struct {
+    const char *name, *summary;
+    const command *const *commands; /* ends with NULL */
+} program;
+
+/* Each program's main.c defines these. A complaint is NULL on success. */
+extern const program this_program;
+_Noreturn void leave(int status, const char *complaint);
+
+/* Runs the command that the first word names. */
+_Noreturn void run_program(int count, char **words);
+
 /* Parses a command's words, the first of which is its name, and serves --help and --threads. */
 arguments parse_arguments(const command *which, int count, char **words);
 
@@ -51,6 +63,7 @@ tw_strips strips_option(const arguments *args, int option); /* likewise */
 /* The name of a tensor's file to write, which must be given. */
 const char *output_option(const arguments *args, int option);
 
+_Noreturn void succeed(void);
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail_usage(const command *which, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -69,9 +82,18 @@ bool load_findings(const char *path, bool may_be_absent);
 /* Prints a plan, and draws it, as far as is asked. */
 void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_path);
 
+/* The same for any description. */
+typedef tw_status describer(const void *plan, tw_notation notation, char **out);
+void explain_with(describer *describe, const void *plan, bool as_text, bool as_json,
+                  const char *svg_path);
+
 /* On a terminal, a long read shows its progress. */
 tw_sparse *read_sparse(const char *path);
 tw_tensor read_tensor(const char *path);
+
+/* The same for a share of the file, or all of it if that is NULL. */
+tw_sparse *read_sparse_share(const char *path, tw_file_share *share);
+tw_tensor read_tensor_share(const char *path, tw_file_share *share);
 
 /* The type that products with such a file's elements are computed in. */
 tw_dtype computed_in(tw_dtype dtype);

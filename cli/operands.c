@@ -20,11 +20,13 @@ static void show_progress(void *context, double share) {
     }
 }
 
-static void read_operand(const char *path, tw_sparse **sparse, tw_tensor *dense) {
+static void read_operand(const char *path, tw_file_share *share, tw_sparse **sparse,
+                         tw_tensor *dense) {
     progress p = {path, 0, -1};
     tw_read_options options = TW_READ_OPTIONS_INIT;
     options.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
     options.context = &p;
+    options.share = share;
     tw_status status =
         sparse ? tw_sparse_read(path, &options, sparse) : tw_tensor_read(path, &options, dense);
     if (p.percent >= 0)
@@ -32,16 +34,24 @@ static void read_operand(const char *path, tw_sparse **sparse, tw_tensor *dense)
     check(status);
 }
 
-tw_sparse *read_sparse(const char *path) {
+tw_sparse *read_sparse_share(const char *path, tw_file_share *share) {
     tw_sparse *a;
-    read_operand(path, &a, NULL);
+    read_operand(path, share, &a, NULL);
     return a;
 }
 
-tw_tensor read_tensor(const char *path) {
+tw_tensor read_tensor_share(const char *path, tw_file_share *share) {
     tw_tensor tensor;
-    read_operand(path, NULL, &tensor);
+    read_operand(path, share, NULL, &tensor);
     return tensor;
+}
+
+tw_sparse *read_sparse(const char *path) {
+    return read_sparse_share(path, NULL);
+}
+
+tw_tensor read_tensor(const char *path) {
+    return read_tensor_share(path, NULL);
 }
 
 tw_dtype computed_in(tw_dtype dtype) {

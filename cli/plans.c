@@ -24,15 +24,24 @@ void print_text(char *text) {
     tw_text_free(text);
 }
 
-void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_path) {
+void explain_with(describer *describe, const void *plan, bool as_text, bool as_json,
+                  const char *svg_path) {
     char *text;
     if (svg_path) {
-        check(tw_plan_describe(plan, TW_SVG, &text));
+        check(describe(plan, TW_SVG, &text));
         check(tw_text_write(svg_path, text));
         tw_text_free(text);
     }
     if (as_text || as_json) {
-        check(tw_plan_describe(plan, as_json ? TW_JSON : TW_TEXT, &text));
+        check(describe(plan, as_json ? TW_JSON : TW_TEXT, &text));
         print_text(text);
     }
+}
+
+static tw_status describe_plan(const void *plan, tw_notation notation, char **out) {
+    return tw_plan_describe(plan, notation, out);
+}
+
+void explain(const tw_plan *plan, bool as_text, bool as_json, const char *svg_path) {
+    explain_with(describe_plan, plan, as_text, as_json, svg_path);
 }

@@ -1,10 +1,10 @@
 /* tilewise reduce */
+#include "reduce.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
-
-enum { OUTPUT, OP, AXIS, KEEPDIMS, DTYPE, PARTIALS, SCALE, TARGET, SHOW_PLAN, JSON, SVG };
+enum { TARGET = REDUCE_OPTION_COUNT, SHOW_PLAN, JSON, SVG };
 
 static tw_reduce_op take_op(const arguments *args) {
     const char *name = args->values[OP] ? args->values[OP] : "sum";
@@ -47,21 +47,27 @@ static tw_tensor create_result(const tw_reduction *r, tw_dtype dtype, bool keepd
     return y;
 }
 
-static void run(const arguments *args) {
-    const bool explains = args->values[SHOW_PLAN] || args->values[JSON] || args->values[SVG];
-    const char *output = explains && !args->values[OUTPUT] ? NULL : output_option(args, OUTPUT);
+tw_reduction read_reduction(const arguments *args, tw_file_share *share, tw_tensor *x,
+                            tw_tensor *y) {
     tw_reduction r = TW_REDUCTION_INIT;
     r.op = take_op(args);
     r.partials = dtype_option(args, PARTIALS);
     r.scale = real_option(args, SCALE, NAN);
     const tw_dtype dtype = dtype_option(args, DTYPE);
-    tw_target *target = open_target(args->values[TARGET]);
+    *x = read_tensor_share(args->files[0], share);
+    r.x = x;
+    r.axes = take_axes(args, x->rank);
+    *y = create_result(&r, dtype, args->values[KEEPDIMS]);
+    r.out = y;
+    return r;
+}
 
-    tw_tensor x = read_tensor(args->files[0]);
-    r.x = &x;
-    r.axes = take_axes(args, x.rank);
-    tw_tensor y = create_result(&r, dtype, args->values[KEEPDIMS]);
-    r.out = &y;
+static void run(const arguments *args) {
+    const bool explains = args->values[SHOW_PLAN] || args->values[JSON] || args->values[SVG];
+    const char *output = explains && !args->values[OUTPUT] ? NULL : output_option(args, OUTPUT);
+    tw_target *target = open_target(args->values[TARGET]);
+    tw_tensor x, y;
+    const tw_reduction r = read_reduction(args, NULL, &x, &y);
     tw_reduce_options options = TW_REDUCE_OPTIONS_INIT;
     options.target = target;
     tw_plan *plan;
@@ -87,14 +93,8 @@ const command reduce_command = {
     .fewest_files = 1,
     .most_files = 1,
     .run = run,
-    .options = {[OUTPUT] = {"output", 'o', "FILE", "where Y goes: .npy or .mtx, then .gz or not"},
-                [OP] = {"op", 0, "NAME", "the operation (sum)"},
-                [AXIS] = {"axis", 0, "LIST", "the axes, such as 0,2 or -1 (all)"},
-                [KEEPDIMS] = {"keepdims", 0, NULL, "keep those axes, with length 1"},
-                [DTYPE] = {"dtype", 0, "TYPE", "Y's type: f64, f32, f16, int32, int64 or bool"},
-                [PARTIALS] = {"partials", 0, "TYPE", "the type that terms are combined in"},
-                [SCALE] = {"scale", 0, "X", "multiply the result; add to a logsumexp"},
-                [TARGET] = {"target", 0, "TARGET", "plan for host, ipu-mk2 or a JSON file"},
-                [SHOW_PLAN] = {"plan", 0, NULL, "print the plan"},
-                [JSON] = {"json", 0, NULL, "print the plan as JSON"},
-                [SVG] = {"svg", 0, "FILE", "draw the plan"}}};
+    .options = {
+        REDUCE_OPTIONS, [TARGET] = {"target", 0, "TARGET", "plan for host, ipu-mk2 or a JSON file"},
+        [SHOW_PLAN] = {"plan", 0, NULL, "print the plan"},
+        [JSON] = {"json", 0, NULL, "print the plan as JSON"},
+        [SVG] = {"svg", 0, "FILE", "draw the plan"}}};

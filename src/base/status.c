@@ -15,6 +15,8 @@ const char *tw_version(void) {
     return TW_VERSION;
 }
 
+/* The MPI library holds a copy of this one. Going through the exported function gives a program
+ * that loads both a single message. */
 void tw_set_error(const char *format, ...) {
     int cause = errno;
     char draft[sizeof message];
@@ -22,7 +24,7 @@ void tw_set_error(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(draft, sizeof draft, format, arguments);
     va_end(arguments);
-    memcpy(message, draft, strlen(draft) + 1);
+    memcpy((char *)tw_last_error(), draft, strlen(draft) + 1);
     errno = cause;
 }
 

@@ -20,9 +20,7 @@ static tw_status open_strips(const tw_sparse *a, const tw_partition_options *opt
     TW_TRY(tw_check_block_size(s->options.block_size));
     if (s->options.strips != TW_ROW_STRIPS && s->options.strips != TW_COLUMN_STRIPS)
         return TW_FAIL(TW_ERROR_VALUE, "strips must be the rows or the columns");
-    if (!(s->options.imbalance >= 0 && s->options.imbalance <= TW_MAX_TILES))
-        return TW_FAIL(TW_ERROR_VALUE, "imbalance is %g: give a share such as 0.05",
-                       s->options.imbalance);
+    TW_TRY(tw_check_imbalance(s->options.imbalance));
     tw_pattern *pattern = tw_pattern_by_rows(a, s->options.strips == TW_COLUMN_STRIPS);
     if (!pattern)
         return TW_ERROR_MEMORY;

@@ -166,9 +166,11 @@ tw_status tw_run_partitioner(const tw_partitioner *partitioner, const tw_hypergr
         return run_built_in(hypergraph, goal, parts);
     TW_REQUIRE(partitioner->run);
     memset(parts, -1, (size_t)hypergraph->vertices * sizeof *parts);
+    tw_set_error("%s", "");
     const tw_status status = partitioner->run(partitioner->context, hypergraph, goal, parts);
     if (status != TW_OK)
-        return TW_FAIL(status, "the partitioner failed");
+        return TW_FAIL(status, "the partitioner failed%s%s", *tw_last_error() ? ": " : "",
+                       tw_last_error());
     for (int64_t v = 0; v < hypergraph->vertices; v++)
         if (parts[v] < 0 || parts[v] >= goal->parts)
             return TW_FAIL(TW_ERROR_VALUE,

@@ -74,3 +74,9 @@ tw_status tw_check_block_size(int64_t side) {
         return TW_FAIL(TW_ERROR_VALUE, "block_size is %" PRId64 ": use 1, 4, 8 or 16", side);
     return TW_OK;
 }
+
+tw_status tw_check_imbalance(double imbalance) {
+    if (!(imbalance >= 0 && imbalance <= TW_MAX_TILES))
+        return TW_FAIL(TW_ERROR_VALUE, "imbalance is %g: give a share such as 0.05", imbalance);
+    return TW_OK;
+}

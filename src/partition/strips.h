@@ -24,5 +24,6 @@ tw_status tw_take_partition(const tw_tensor *partition, int64_t count, int32_t *
                             int64_t *parts);
 
 tw_status tw_check_block_size(int64_t side);
+tw_status tw_check_imbalance(double imbalance);
 
 #endif

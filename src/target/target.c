@@ -55,6 +55,17 @@ tw_target tw_cpu_target(tw_isa isa) {
                        .core = {TW_EACH_CORE_COST(TW_TYPICAL_COST)}};
 }
 
+/* Typical figures, never measured: a link of 100 Gb/s, and some hops of a few microseconds each for
+ * all the nodes to agree. */
+tw_target tw_cluster_target(void) {
+    tw_target cluster = tw_cpu_target(TW_ISA_avx2);
+    strcpy(cluster.name, "cluster");
+    cluster.tiles = 64;
+    cluster.exchange_rate = 12.5e9 / cluster.hertz;
+    cluster.barrier_cycles = 15e-6 * cluster.hertz;
+    return cluster;
+}
+
 tw_status tw_take_target(const tw_target *given, tw_target *target) {
     if (!given)
         return tw_host_target(target);
@@ -66,7 +77,8 @@ static tw_status read_named(const char *name, tw_target *target) {
     const tw_status status = tw_read_target(name, target);
     if (status == TW_ERROR_IO && errno == ENOENT && !strpbrk(name, "./"))
         return TW_FAIL(TW_ERROR_VALUE,
-                       "there is no target \"%s\": use host, ipu-mk2 or a JSON file", name);
+                       "there is no target \"%s\": use host, ipu-mk2, cluster or a JSON file",
+                       name);
     return status;
 }
 
@@ -76,6 +88,8 @@ tw_status tw_target_open(const char *name, tw_target **out) {
     tw_target target = ipu_mk2;
     if (strcasecmp(name, "host") == 0)
         TW_TRY(tw_host_target(&target));
+    else if (strcasecmp(name, "cluster") == 0)
+        target = tw_cluster_target();
     else if (strcasecmp(name, ipu_mk2.name) != 0)
         TW_TRY(read_named(name, &target));
     return tw_give_target(&target, out);

@@ -53,6 +53,9 @@ struct tw_target {
 /* A processor core's figures, but for its name, count and cache sizes. */
 tw_target tw_cpu_target(tw_isa isa);
 
+/* Nodes on a network. Under MPI its tiles are ranks. */
+tw_target tw_cluster_target(void);
+
 /* This machine, with a tile for each thread that tw_get_num_threads() counts: with typical costs,
  * and with those in the file that TILEWISE_CALIBRATION names, if any. */
 tw_status tw_detect_host(tw_target *target);
