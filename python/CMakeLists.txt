@@ -3,16 +3,29 @@
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
-add_library(tilewise_python MODULE ${extension_sources})
-set_target_properties(tilewise_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
-                                                 LIBRARY_OUTPUT_DIRECTORY tilewise)
-target_compile_definitions(tilewise_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(tilewise_python PRIVATE tilewise_static Python::Module Python::NumPy)
-target_link_options(tilewise_python PRIVATE -Wl,--exclude-libs,ALL)
+list(FILTER extension_sources EXCLUDE REGEX "/module\\.c$")
+add_library(tilewise_bridge STATIC ${extension_sources})
+target_include_directories(tilewise_bridge INTERFACE extension)
+target_compile_definitions(tilewise_bridge PUBLIC Py_LIMITED_API=0x030B0000)
+target_link_libraries(tilewise_bridge PUBLIC tilewise_static Python::Module Python::NumPy)
 
-if(SKBUILD)
-  install(TARGETS tilewise_python DESTINATION tilewise)
-else()
+function(add_extension target name source)
+  add_library(${target} MODULE ${source})
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .abi3.so
+                                             LIBRARY_OUTPUT_DIRECTORY tilewise)
+  target_link_libraries(${target} PRIVATE tilewise_bridge ${ARGN})
+  target_link_options(${target} PRIVATE -Wl,--exclude-libs,ALL)
+  if(SKBUILD)
+    install(TARGETS ${target} DESTINATION tilewise)
+  endif()
+endfunction()
+
+add_extension(tilewise_python _core extension/module.c)
+if(TILEWISE_MPI)
+  add_extension(tilewise_python_mpi _mpi mpi_extension/module.c tilewise_mpi_objects)
+endif()
+
+if(NOT SKBUILD)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tilewise/torch)
   file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tilewise/*.py)
   foreach(module IN LISTS modules)

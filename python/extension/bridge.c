@@ -50,22 +50,6 @@ PyObject *give_text(tw_status status, char *text) {
     return string;
 }
 
-#define HANDLE(kind)                                                                               \
-    static void free_##kind(PyObject *capsule) {                                                   \
-        tw_##kind##_free(PyCapsule_GetPointer(capsule, #kind));                                    \
-    }                                                                                              \
-    PyObject *give_##kind(tw_status status, tw_##kind *handle) {                                   \
-        if (status != TW_OK)                                                                       \
-            return raise_failure(status);                                                          \
-        PyObject *capsule = PyCapsule_New(handle, #kind, free_##kind);                             \
-        if (!capsule)                                                                              \
-            tw_##kind##_free(handle);                                                              \
-        return capsule;                                                                            \
-    }                                                                                              \
-    int take_##kind(PyObject *capsule, void *handle) {                                             \
-        return (*(tw_##kind **)handle = PyCapsule_GetPointer(capsule, #kind)) != NULL;             \
-    }
-
-HANDLE(sparse)
-HANDLE(plan)
-HANDLE(target)
+DEFINE_HANDLE(sparse)
+DEFINE_HANDLE(plan)
+DEFINE_HANDLE(target)

@@ -37,6 +37,23 @@ int take_sparse(PyObject *capsule, void *a);
 int take_plan(PyObject *capsule, void *plan);
 int take_target(PyObject *capsule, void *target);
 
+/* Defines both for a kind of handle. */
+#define DEFINE_HANDLE(kind)                                                                        \
+    static void free_##kind(PyObject *capsule) {                                                   \
+        tw_##kind##_free(PyCapsule_GetPointer(capsule, #kind));                                    \
+    }                                                                                              \
+    PyObject *give_##kind(tw_status status, tw_##kind *handle) {                                   \
+        if (status != TW_OK)                                                                       \
+            return raise_failure(status);                                                          \
+        PyObject *capsule = PyCapsule_New(handle, #kind, free_##kind);                             \
+        if (!capsule)                                                                              \
+            tw_##kind##_free(handle);                                                              \
+        return capsule;                                                                            \
+    }                                                                                              \
+    int take_##kind(PyObject *capsule, void *handle) {                                             \
+        return (*(tw_##kind **)handle = PyCapsule_GetPointer(capsule, #kind)) != NULL;             \
+    }
+
 /* Views a plain NumPy array, and is false for anything else. A type that the library lacks comes as
  * dtype 0. The caller's arguments keep the array alive. */
 bool view_array(PyObject *array, bool writable, tw_tensor *tensor);

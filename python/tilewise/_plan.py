@@ -85,13 +85,16 @@ class Plan:
     def __init__(self, handle: "_core.Plan") -> None:
         self._handle = handle
 
+    def _describe(self, notation: int) -> str:
+        return _core.describe_plan(self._handle, notation)
+
     def report(self) -> dict[str, Any]:
         """The choices made and their predicted cost. `print(plan)` shows the same."""
-        return dict(json.loads(_core.describe_plan(self._handle, _core.JSON)))
+        return dict(json.loads(self._describe(_core.JSON)))
 
     def svg(self) -> str:
         """A picture of any pattern, and of the tiles' load at each stage."""
-        return _core.describe_plan(self._handle, _core.SVG)
+        return self._describe(_core.SVG)
 
     def _repr_svg_(self) -> str:
         return self.svg()
@@ -102,4 +105,4 @@ class Plan:
         )
 
     def __str__(self) -> str:
-        return _core.describe_plan(self._handle, _core.TEXT).rstrip()
+        return self._describe(_core.TEXT).rstrip()

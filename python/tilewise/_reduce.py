@@ -162,13 +162,17 @@ class ReducePlan(Plan):
         return run_checked(lambda counts: self._run(inputs, out, counts), tile_bytes)
 
 
+def ending_code(ending: str | None) -> int:
+    if ending not in _ENDINGS:
+        raise ValueError(f'ending must be None, "destination" or "spread", not {ending!r}')
+    return _ENDINGS[ending]
+
+
 def _options(
     target: TargetLike, middle_stages: int | None, ending: str | None
 ) -> tuple[Any, int, int]:
-    if ending not in _ENDINGS:
-        raise ValueError(f'ending must be None, "destination" or "spread", not {ending!r}')
     middle = -1 if middle_stages is None else count_of(middle_stages, "middle_stages", bits=31)
-    return open_target(target), middle, _ENDINGS[ending]
+    return open_target(target), middle, ending_code(ending)
 
 
 def plan_reduce(
