@@ -12,6 +12,12 @@ from case import rng
 Patterns = Iterator[tuple[str, sp.csr_array]]
 
 
+def grid(side: int) -> sp.csr_array:
+    """A square mesh, in which a node has itself and eight neighbours."""
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+    return sp.csr_array(sp.kron(line, line, "csr"))
+
+
 def generated(kind: str) -> Patterns:
     if kind == "layers":
         for zeros in 50, 70, 80, 90, 95, 98:
@@ -25,8 +31,7 @@ def generated(kind: str) -> Patterns:
             sp.csr_array((np.ones(nodes * degree), ends), (nodes, nodes)),
         )
     for side in 60, 150, 300:
-        line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
-        yield f"grid-{side}", sp.csr_array(sp.kron(line, line, "csr"))
+        yield f"grid-{side}", grid(side)
 
 
 def in_folder(folders: list[Path]) -> Patterns:
