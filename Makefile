@@ -7,14 +7,20 @@ venv := .venv
 c_files = $(shell find cli examples include mpi python src tests -name '*.[ch]')
 sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-# $(call compile,FOLDER,CMAKE OPTIONS)
+# $(call compile,FOLDER,CMAKE OPTIONS[,TARGETS])
 compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null && \
-	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS)
+	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS) $(if $(3),--target $(3))
 run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
 checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
+# $(call instrumented,FLAGS): the CMake options of a build for a sanitizer
+instrumented = $(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 $(1)'
+portable_clang := -DCMAKE_C_COMPILER=clang -DTILEWISE_VECTORS=OFF
+# Tests start Python hundreds of times, so the bytecode of what they import is kept.
+pytest = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
+	PYTHONPATH=$(CURDIR)/$(1)/python $(venv)/bin/python -m pytest -q
 
-.PHONY: all mpi install demo test test-sanitized test-neon test-mpi lint format bench bench-mpi
-.PHONY: clean for-tests for-mpi-tests
+.PHONY: all mpi install wheel demo test test-sanitized test-races test-neon test-mpi fuzz coverage
+.PHONY: lint format bench bench-mpi clean for-tests for-mpi-tests
 .NOTPARALLEL:
 
 all:
@@ -27,6 +33,9 @@ mpi:
 
 install: all
 	cmake --install build --prefix $(PREFIX)
+
+wheel: $(venv)/ready
+	scripts/wheel
 
 demo: all
 	build/tilewise bench $(if $(MATRIX),"$(MATRIX)",--random 2048x512 --sparsity 0.9)
@@ -48,22 +57,33 @@ for-mpi-tests: for-tests mpi
 
 test: for-tests
 	$(call run_c_tests,build)
-	PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python -m pytest -q
+	$(call pytest,build)
 
 test-sanitized:
 	@scripts/setup build test
-	@$(call compile,build/sanitized,$(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 $(sanitizers)')
+	@$(call compile,build/sanitized,$(call instrumented,$(sanitizers)))
 	$(call run_c_tests,build/sanitized)
+
+# ThreadSanitizer understands OpenMP only through LLVM's runtime, and wants low addresses.
+test-races:
+	@scripts/setup build test clang
+	@$(call compile,build/races,$(portable_clang) $(call instrumented,-fsanitize=thread))
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R $(call run_c_tests,build/races) -R threads
+
+FUZZ ?= -seed=1 -runs=2000
+fuzz:
+	@scripts/setup build test clang
+	@$(call compile,build/fuzz,$(portable_clang) $(call instrumented,-fsanitize=fuzzer-no-link $(sanitizers)),tilewise_cli tilewise_fuzz)
+	echo mtx smtx npy target findings partition arrays blocks | tr ' ' '\n' | \
+		xargs -P $(JOBS) -I {} scripts/fuzz {} $(FUZZ)
 
 test-neon:
 	@scripts/setup build neon
 	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake)
 	$(call run_c_tests,build/neon) -R neon
 
-# Every rank imports SciPy and pytest, so their bytecode is kept.
 test-mpi: for-mpi-tests
-	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
-		PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python -m pytest -q tests/mpi
+	$(call pytest,build) tests/mpi
 
 lint: for-mpi-tests
 	@scripts/setup lint
