@@ -129,12 +129,12 @@ def arrays_of(a: Any) -> Arrays:
     return _of_torch(detached(a, "the matrix")) if is_tensor(a) else _of_scipy(a)
 
 
-def export(handle: "_core.Sparse", dtype: DType, format: str, blocksize: Any) -> Arrays:
+def export(handle: "_core.Sparse", dtype: DType, format: str, block_size: Any) -> Arrays:
     code = _format_code(format)
     shape, count, _ = _core.measure(handle)
-    if blocksize is not None and format != "bsr":
-        raise ValueError(f"blocksize goes with the format bsr, not {format}")
-    block = (1, 1) if blocksize is None else _as_pair(blocksize, "blocksize")
+    if block_size is not None and format != "bsr":
+        raise ValueError(f"block_size goes with the format bsr, not {format}")
+    block = (1, 1) if block_size is None else _as_pair(block_size, "block_size")
     if format == "bsr":
         count = _core.count_blocks(handle, block)
     index_type = np.int32 if count < 1 << 31 else np.int64

@@ -156,18 +156,18 @@ class SparseMatrix:
         _core.expect_any_width(self._handle)
 
     def to_arrays(
-        self, format: str = "csr", *, blocksize: tuple[int, int] | None = None
+        self, format: str = "csr", *, block_size: tuple[int, int] | None = None
     ) -> tuple[Array, Array, Array]:
         """New arrays, as `from_arrays` takes them. BSR blocks are completed with zeros."""
-        arrays = _formats.export(self._handle, self._left.dtype, format, blocksize)
+        arrays = _formats.export(self._handle, self._left.dtype, format, block_size)
         return arrays.outer, arrays.inner, for_numpy(arrays.values)
 
-    def to_scipy(self, format: str = "csr", *, blocksize: tuple[int, int] | None = None) -> Any:
+    def to_scipy(self, format: str = "csr", *, block_size: tuple[int, int] | None = None) -> Any:
         """A copy as a SciPy sparse array: "csr", "csc", "coo" or "bsr". SciPy has no 16-bit
         floats, which become float32."""
         import scipy.sparse
 
-        outer, inner, values = self.to_arrays(format, blocksize=blocksize)
+        outer, inner, values = self.to_arrays(format, block_size=block_size)
         values = values.astype(F32) if values.dtype == F16 else values
         arrays = (values, (outer, inner)) if format == "coo" else (values, inner, outer)
         return getattr(scipy.sparse, f"{format}_array")(arrays, shape=self.shape)

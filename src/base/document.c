@@ -43,7 +43,7 @@ static void put_line(FILE *text, const char *key, json_t *value) {
     fputc('\n', text);
 }
 
-static void put_text(FILE *text, const void *subject) {
+static bool put_text(FILE *text, const void *subject) {
     json_t *document = (json_t *)subject;
     const char *key;
     size_t i;
@@ -56,42 +56,43 @@ static void put_text(FILE *text, const void *subject) {
             put_line(text, key, value);
         }
     }
+    return true;
 }
 
-tw_status tw_write_string(void (*put)(FILE *text, const void *subject), const void *subject,
+static ssize_t append(void *bytes, const char *more, size_t count) {
+    char *end = tw_array_extend(bytes, (int64_t)count, 1);
+    if (end)
+        memcpy(end, more, count);
+    return end ? (ssize_t)count : 0;
+}
+
+/* Not open_memstream, which drops text without a word when it cannot grow. */
+tw_status tw_write_string(bool (*put)(FILE *text, const void *subject), const void *subject,
                           char **out) {
     TW_REQUIRE(out);
-    char *string = NULL;
-    size_t length;
-    FILE *text = subject ? open_memstream(&string, &length) : NULL;
-    int failed = !text;
-    if (text) {
-        put(text, subject);
-        failed |= ferror(text);
-        failed |= fclose(text);
-    }
-    if (failed || !string) {
-        free(string);
+    tw_array bytes = {0};
+    FILE *text =
+        subject ? fopencookie(&bytes, "w", (cookie_io_functions_t){.write = append}) : NULL;
+    const bool whole = text && put(text, subject) && fputc('\0', text) != EOF && !ferror(text);
+    if (!text || fclose(text) != 0 || !whole) {
+        free(bytes.items);
         return TW_FAIL(TW_ERROR_MEMORY, "out of memory for a description");
     }
-    *out = string;
+    *out = bytes.items;
     return TW_OK;
 }
 
-static void put_string(FILE *text, const void *string) {
-    fprintf(text, "%s\n", (const char *)string);
+static bool put_json(FILE *text, const void *document) {
+    return json_dumpf(document, text, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) == 0 &&
+           fputc('\n', text) != EOF;
 }
 
 tw_status tw_write_document(json_t *document, tw_notation notation, char **out) {
-    char *json = notation == TW_JSON
-                     ? json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS))
-                     : NULL;
-    tw_status status = notation == TW_JSON ? tw_write_string(put_string, json, out)
-                       : notation == TW_TEXT
-                           ? tw_write_string(put_text, document, out)
-                           : TW_FAIL(TW_ERROR_VALUE, "notation: %d is not one for this description",
-                                     (int)notation);
-    free(json);
+    const tw_status status =
+        notation == TW_JSON || notation == TW_TEXT
+            ? tw_write_string(notation == TW_JSON ? put_json : put_text, document, out)
+            : TW_FAIL(TW_ERROR_VALUE, "notation: %d is not one for this description",
+                      (int)notation);
     json_decref(document);
     return status;
 }
@@ -101,7 +102,10 @@ static tw_status parse(const char *text, size_t length, size_t most_bytes, json_
         return TW_FAIL(TW_ERROR_LIMIT, "such a file has at most %zu bytes", most_bytes);
     const size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t error;
+    errno = 0;
     *document = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
+    if (!*document && errno == ENOMEM)
+        return TW_FAIL(TW_ERROR_MEMORY, "out of memory for reading it");
     if (!*document)
         return TW_FAIL(TW_ERROR_FORMAT, "line %d: not valid JSON in UTF-8: %s", error.line,
                        error.text);
@@ -111,7 +115,7 @@ static tw_status parse(const char *text, size_t length, size_t most_bytes, json_
 tw_status tw_read_document(const char *path, size_t most_bytes, json_t **document) {
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+        return tw_system_failure("read", path);
     char *text = tw_allocate((int64_t)most_bytes + 1, 1);
     const size_t length = text ? fread(text, 1, most_bytes + 1, file) : 0;
     const int cause = errno;

@@ -3,6 +3,7 @@
 #define TW_BASE_DOCUMENT_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "base/status.h"
@@ -11,8 +12,8 @@
  * for want of memory, as jansson has it. */
 tw_status tw_write_document(json_t *document, tw_notation notation, char **out);
 
-/* A new string of what `put` writes. */
-tw_status tw_write_string(void (*put)(FILE *text, const void *subject), const void *subject,
+/* A new string of what `put` writes. That gives false for want of memory. */
+tw_status tw_write_string(bool (*put)(FILE *text, const void *subject), const void *subject,
                           char **out);
 
 /* The JSON in a file of at most `most_bytes`. A failure's message names the file. */

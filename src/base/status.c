@@ -28,6 +28,11 @@ void tw_set_error(const char *format, ...) {
     errno = cause;
 }
 
+tw_status tw_system_failure(const char *verb, const char *path) {
+    return TW_FAIL(errno == ENOMEM ? TW_ERROR_MEMORY : TW_ERROR_IO, "cannot %s %s: %s", verb, path,
+                   strerror(errno));
+}
+
 tw_status tw_take_options(void *options, const void *given, const char *name) {
     if (!given)
         return TW_OK;

@@ -14,6 +14,9 @@ void tw_set_error(const char *format, ...) __attribute__((format(printf, 1, 2), 
 /* A macro, so that compilers and analysers see which status comes back. */
 #define TW_FAIL(status, ...) (tw_set_error(__VA_ARGS__), (tw_status)(status))
 
+/* Of a system call that was to "read" or "write" a file, by errno. */
+tw_status tw_system_failure(const char *verb, const char *path);
+
 #define TW_TRY(call)                                                                               \
     do {                                                                                           \
         tw_status tried = (call);                                                                  \

@@ -68,9 +68,12 @@ tw_sink tw_open_sink(const char *path, bool gzipped) {
         return sink;
     if (replacing)
         fchmod(sink.descriptor, old.st_mode & 0777);
-    sink.file = gzdopen(fcntl(sink.descriptor, F_DUPFD_CLOEXEC, 0), gzipped ? "wb" : "wbT");
+    const int copy = fcntl(sink.descriptor, F_DUPFD_CLOEXEC, 0); /* which gzclose closes */
+    sink.file = gzdopen(copy, gzipped ? "wb" : "wbT");
+    if (!check(&sink, sink.file))
+        close(copy);
     sink.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (check(&sink, sink.file && sink.c_locale))
+    if (check(&sink, sink.c_locale))
         sink.callers_locale = uselocale(sink.c_locale);
     return sink;
 }
@@ -108,5 +111,5 @@ tw_status tw_close_sink(tw_sink *sink, tw_status status) {
     if (status != TW_OK || !sink->error)
         return status;
     errno = sink->error;
-    return TW_FAIL(TW_ERROR_IO, "cannot write %s: %s", sink->path, strerror(errno));
+    return tw_system_failure("write", sink->path);
 }

@@ -25,7 +25,7 @@ tw_status tw_open_source(const char *path, const tw_read_options *options, tw_so
         return TW_FAIL(TW_ERROR_MEMORY, "out of memory for reading %s", path);
     struct stat facts;
     if (stat(path, &facts) != 0 || !(source->file = gzopen(path, "rbe")))
-        return TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+        return tw_system_failure("read", path);
     source->file_bytes = S_ISREG(facts.st_mode) ? facts.st_size : 0;
     return TW_OK;
 }
@@ -66,7 +66,7 @@ static void refill(tw_source *source) {
     source->drained = got < wanted;
     gzerror(source->file, &error);
     if (error == Z_ERRNO)
-        source->failure = TW_FAIL(TW_ERROR_IO, "cannot read %s: %s", source->path, strerror(errno));
+        source->failure = tw_system_failure("read", source->path);
     else if (error == Z_MEM_ERROR)
         source->failure = TW_FAIL(TW_ERROR_MEMORY, "out of memory for reading %s", source->path);
     else if (error != Z_OK)

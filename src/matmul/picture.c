@@ -151,7 +151,7 @@ static void draw_bands(FILE *svg, const drawing *d) {
     fprintf(svg, "M0 0H%dV%dH0z\"/>\n", (int)d->columns * d->width, (int)d->rows * d->height);
 }
 
-void tw_draw_pattern(FILE *svg, const tw_plan *plan) {
+bool tw_draw_pattern(FILE *svg, const tw_plan *plan) {
     const tw_matmul_schedule *s = tw_as_matmul(plan->schedule);
     const tw_choice *choice = &s->layout.choice;
     drawing d = {.plan = plan,
@@ -171,16 +171,16 @@ void tw_draw_pattern(FILE *svg, const tw_plan *plan) {
             choice->k_split * choice->bands, choice->n_split, choice->passes);
     d.cells = tw_allocate_zeros(d.rows * d.columns, sizeof *d.cells);
     d.row_of_slot = tw_allocate_zeros(s->layout.meeting.slots, sizeof *d.row_of_slot);
-    if (d.cells && d.row_of_slot) {
+    const bool drawn = d.cells && d.row_of_slot;
+    if (drawn) {
         mark_parts(&d);
         fputs("<g transform=\"translate(0 26)\" shape-rendering=\"crispEdges\">\n", svg);
         for (int ink = 0; ink < COLOURS * SHADES; ink++)
             draw_cells(svg, &d, ink);
         draw_bands(svg, &d);
         fputs("</g>\n", svg);
-    } else {
-        fputs("<text y=\"40\">There was no memory to draw the pattern.</text>\n", svg);
     }
     free(d.cells);
     free(d.row_of_slot);
+    return drawn;
 }

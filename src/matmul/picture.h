@@ -4,6 +4,6 @@
 
 #include "matmul/draft.h"
 
-void tw_draw_pattern(FILE *svg, const tw_plan *plan);
+bool tw_draw_pattern(FILE *svg, const tw_plan *plan);
 
 #endif

@@ -102,20 +102,29 @@ tw_status tw_findings_save(const char *path) {
     return status;
 }
 
+static const char *text_at(const json_t *document, const char *key) {
+    return json_string_value(json_object_get(document, key));
+}
+
+/* -1 if there is none. */
+static json_int_t count_at(const json_t *document, const char *key) {
+    const json_t *value = json_object_get(document, key);
+    return json_is_integer(value) ? json_integer_value(value) : -1;
+}
+
 static tw_status take_document(json_t *document) {
-    const char *format, *release, *machine;
-    json_int_t version, checksum;
-    json_t *findings;
-    if (json_unpack(document, "{ss sI}", "format", &format, "version", &version) != 0 ||
-        strcmp(format, FORMAT) != 0)
+    const char *format = text_at(document, "format"), *release = text_at(document, "release"),
+               *machine = text_at(document, "machine");
+    const json_int_t version = count_at(document, "version"),
+                     checksum = count_at(document, "checksum");
+    json_t *findings = json_object_get(document, "findings");
+    if (!format || strcmp(format, FORMAT) != 0 || version < 0)
         return TW_FAIL(TW_ERROR_FORMAT, "this is not a file of findings");
     if (version != FORMAT_VERSION)
         return TW_FAIL(TW_ERROR_FORMAT,
                        "its format has version %lld, and this release reads version %d",
                        (long long)version, FORMAT_VERSION);
-    if (json_unpack(document, "{ss ss sI so}", "release", &release, "machine", &machine, "checksum",
-                    &checksum, "findings", &findings) != 0 ||
-        checksum < 0 || checksum != checksum_of(findings))
+    if (!release || !machine || checksum < 0 || checksum != checksum_of(findings))
         return TW_FAIL(TW_ERROR_FORMAT,
                        "it is damaged: a field is missing, or the checksum is wrong");
     if (strcmp(release, TW_VERSION) != 0)

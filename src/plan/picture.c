@@ -72,7 +72,7 @@ static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index, in
             MARGIN, bottom, WIDTH, MARGIN, bottom + 14, MARGIN + WIDTH, bottom + 14, tiles - 1);
 }
 
-void tw_draw_plan(FILE *svg, const void *plan) {
+bool tw_draw_plan(FILE *svg, const void *plan) {
     const tw_schedule *schedule = ((const tw_plan *)plan)->schedule;
     const int panels = (int)tw_min(schedule->stages.count, MOST_PANELS);
     const int legend = HEADING + (schedule->operation->draw ? TW_FIGURE_HEIGHT : 0);
@@ -87,7 +87,8 @@ void tw_draw_plan(FILE *svg, const void *plan) {
     fprintf(svg, ": %.0f cycles, modelled</text>\n", tw_total(tw_schedule_load(schedule).cycles));
     if (schedule->operation->draw) {
         fprintf(svg, "<g transform=\"translate(%d %d)\">\n", MARGIN, HEADING);
-        schedule->operation->draw(svg, plan);
+        if (!schedule->operation->draw(svg, plan))
+            return false;
         fputs("</g>\n", svg);
     }
     for (int kind = 0; kind < KINDS; kind++)
@@ -102,4 +103,5 @@ void tw_draw_plan(FILE *svg, const void *plan) {
     for (int stage = 0; stage < panels; stage++)
         draw_stage(svg, schedule, stage, legend + LEGEND + PANEL * stage);
     fputs("</svg>\n", svg);
+    return true;
 }

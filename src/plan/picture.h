@@ -10,6 +10,6 @@
 /* The room that an operation's figure has, from (0, 0). */
 enum { TW_FIGURE_WIDTH = 768, TW_FIGURE_HEIGHT = 296 };
 
-void tw_draw_plan(FILE *svg, const void *plan);
+bool tw_draw_plan(FILE *svg, const void *plan);
 
 #endif

@@ -41,7 +41,7 @@ typedef struct {
     const char *name;
     void (*run)(tw_tile *tile, int64_t task);
     json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
-    void (*draw)(FILE *svg, const tw_plan *plan);     /* a figure of its own, or NULL */
+    bool (*draw)(FILE *svg, const tw_plan *plan);     /* a figure of its own, or NULL */
     void (*clear)(tw_schedule *schedule); /* releases the operation's own members, if any */
 } tw_operation;
 

@@ -116,11 +116,14 @@ def tilewise(*words, **options):
     return run(BUILD / "tilewise", *words, **options)
 
 
-def random_view(rng, dtype, op):
+OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]
+
+
+def random_view(rng, dtype, op, most=300_000):
     """An array of random rank and strides, and some axes of it."""
     shape = []
     for _ in range(rng.integers(0, 6)):
-        room = 300_000 // math.prod(shape)
+        room = most // math.prod(shape)
         shape.append(int(min(room, rng.choice([1, 2, 3, 5, 16, 24, 67, 130, 1100, 5000, 70_000]))))
     steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
     x = rng.standard_normal([n * abs(step) for n, step in zip(shape, steps, strict=True)])

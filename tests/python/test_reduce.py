@@ -7,9 +7,8 @@ import scipy.special
 import torch
 
 import tilewise as tw
-from support import random_view, reference
+from support import OPS, random_view, reference
 
-OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from support import random_view, reference
+from support import OPS, random_view, reference
 
 IPU = {"target": "ipu-mk2"}
-OPS = ["sum", "sum_squares", "mean", "prod", "min", "max", "logsumexp", "all", "any"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

@@ -25,10 +25,10 @@ def test_scipy_formats_go_out_exactly(rng, format):
     a = random_sparse(rng, 12, 18)
     block = (3, 2) if format == "bsr" else None
     for w, expected in (tw.SparseMatrix(a), a), (tw.SparseMatrix(a).T, a.T):
-        back = w.to_scipy(format, blocksize=block)
+        back = w.to_scipy(format, block_size=block)
         assert back.format == format
         assert np.array_equal(back.toarray(), expected.toarray())
-        again = tw.SparseMatrix.from_arrays(format, w.shape, *w.to_arrays(format, blocksize=block))
+        again = tw.SparseMatrix.from_arrays(format, w.shape, *w.to_arrays(format, block_size=block))
         assert np.array_equal(again.to_dense(), expected.toarray())
 
 
