@@ -11,16 +11,18 @@ sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null && \
 	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS) $(if $(3),--target $(3))
 run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
+with_python = -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(venv)/bin/python
 checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
 # $(call instrumented,FLAGS): the CMake options of a build for a sanitizer
-instrumented = $(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 $(1)'
+instrumented = $(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 -DTW_INSTRUMENTED $(1)'
 portable_clang := -DCMAKE_C_COMPILER=clang -DTILEWISE_VECTORS=OFF
 # Tests start Python hundreds of times, so the bytecode of what they import is kept.
-pytest = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
-	PYTHONPATH=$(CURDIR)/$(1)/python $(venv)/bin/python -m pytest -q
+python = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
+	PYTHONPATH=$(CURDIR)/$(1)/python $(venv)/bin/python
+pytest = $(python) -m pytest -q
 
 .PHONY: all mpi install wheel demo test test-sanitized test-races test-neon test-mpi fuzz coverage
-.PHONY: lint format bench bench-mpi clean for-tests for-mpi-tests
+.PHONY: differential lint format bench bench-mpi clean for-tests for-mpi-tests
 .NOTPARALLEL:
 
 all:
@@ -51,7 +53,7 @@ $(venv)/ready: requirements-dev.txt
 
 for-tests: $(venv)/ready
 	@scripts/setup build test
-	@$(call compile,build,$(checked) -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(venv)/bin/python)
+	@$(call compile,build,$(checked) $(with_python))
 
 for-mpi-tests: for-tests mpi
 
@@ -67,7 +69,7 @@ test-sanitized:
 # ThreadSanitizer understands OpenMP only through LLVM's runtime, and wants low addresses.
 test-races:
 	@scripts/setup build test clang
-	@$(call compile,build/races,$(portable_clang) $(call instrumented,-fsanitize=thread))
+	@$(call compile,build/races,$(portable_clang) $(call instrumented,-fsanitize=thread),tilewise_tests)
 	TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R $(call run_c_tests,build/races) -R threads
 
 FUZZ ?= -seed=1 -runs=2000
@@ -85,6 +87,22 @@ test-neon:
 test-mpi: for-mpi-tests
 	$(call pytest,build) tests/mpi
 
+PROBLEMS ?= 35000
+differential: for-tests
+	for isa in avx512 avx2 portable; do \
+		TILEWISE_ISA=$$isa $(call python,build) tests/python/differential.py $(PROBLEMS) $$((first += 2 * $(PROBLEMS))) || exit; \
+	done
+
+# Of the library's lines, by the C, Python and MPI tests. Those that install it are left out.
+coverage: $(venv)/ready
+	@scripts/setup build test mpi
+	@$(call compile,build/coverage,$(call instrumented,--coverage) $(with_python) -DTILEWISE_MPI=ON)
+	find build/coverage -name '*.gcda' -delete
+	$(call run_c_tests,build/coverage)
+	$(call pytest,build/coverage) tests/python tests/mpi -k 'not install'
+	$(venv)/bin/gcovr build/coverage --filter src --filter 'mpi/[a-z]*\.[ch]' --merge-lines \
+		--merge-mode-functions merge-use-line-min --gcov-ignore-parse-errors all --fail-under-line 95
+
 lint: for-mpi-tests
 	@scripts/setup lint
 	clang-format --dry-run -Werror $(c_files)
@@ -98,10 +116,10 @@ format: $(venv)/ready
 	$(venv)/bin/ruff format
 
 bench: for-tests
-	PYTHONPATH=build/python $(venv)/bin/python bench/run.py $(ARGS)
+	$(call python,build) bench/run.py $(ARGS)
 
 bench-mpi: for-mpi-tests
-	PYTHONPATH=$(CURDIR)/build/python $(venv)/bin/python bench/ranks.py $(ARGS)
+	$(call python,build) bench/ranks.py $(ARGS)
 
 clean:
 	rm -rf build

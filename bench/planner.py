@@ -1,10 +1,8 @@
-"""How good the planner's predictions and choices are, what planning costs, and partitions' cuts."""
+"""How good the planner's predictions and choices are, and partitions' cuts."""
 
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,33 +15,15 @@ import report
 import tilewise as tw
 from case import burst, normal, rng
 from matrices import generated, in_folder
+from report import table
 
 Named = list[tuple[str, sp.csr_array]]
 N = 256
-
-# In a process of its own, whose peak memory before planning is the matrix's arrays.
-GROWTH = """
-import sys, time, numpy as np, tilewise as tw
-def kib(field): return int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
-rows, rng = int(sys.argv[1]) // 20, np.random.default_rng(0)
-columns = rng.integers(0, rows, 20 * rows)
-w = tw.SparseMatrix.from_arrays(
-    "csr", (rows, rows), 20 * np.arange(rows + 1), columns, np.ones(20 * rows, "f4"))
-open("/proc/self/clear_refs", "w").write("5")
-before, start = kib("VmRSS"), time.perf_counter()
-tw.plan_matmul(w, 256, target=sys.argv[2])
-print(time.perf_counter() - start, 1024 * (kib("VmHWM") - before))
-"""
 
 
 def timed_plan(w: tw.SparseMatrix, n: int, **options) -> tuple[tw.MatmulPlan, float]:
     start = time.perf_counter()
     return tw.plan_matmul(w, n, **options), time.perf_counter() - start
-
-
-def table(*rows: tuple) -> str:
-    lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
 
 def on_host(matrices: Named, target: str | Path) -> Iterator[tuple[float, float, float]]:
@@ -70,17 +50,6 @@ def host_table(matrices: Named, folder: Path, seconds: float) -> str:
         error, planning = statistics.median(errors), statistics.median(plannings)
         regret = statistics.geometric_mean(regrets)
         rows.append((name, f"{error:.0%}", f"{regret:.2f}x", f"{planning:.0f} products"))
-    return table(*rows)
-
-
-def growth_table(most: int) -> str:
-    rows = [("entries", "target", "planning", "an entry", "peak memory an entry")]
-    for target in "host", "ipu-mk2":
-        for entries in most // 100, most // 10, most:
-            command = sys.executable, "-c", GROWTH, str(entries), target
-            seconds, memory = map(float, subprocess.check_output(command).split())
-            figures = f"{1e9 * seconds / entries:.0f} ns", f"{memory / entries:.0f} bytes"
-            rows.append((f"{entries:,}", target, f"{seconds:.3f} s", *figures))
     return table(*rows)
 
 
@@ -145,7 +114,6 @@ def main() -> None:
     for kind in "layers", "graphs":
         parser.add_argument(f"--{kind}", type=Path, nargs="+", metavar="FOLDER")
     parser.add_argument("--calibrate", type=float, default=30, metavar="SECONDS")
-    parser.add_argument("--entries", type=int, default=10**7, help="of the largest matrix")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables in this page")
     args = parser.parse_args()
     kinds = {
@@ -159,8 +127,6 @@ def main() -> None:
                 f"{report.machine()}.",
                 f"### Predictions and choices: {len(matrices)} matrices, n = {N}",
                 host_table(matrices, Path(name), args.calibrate),
-                "### Planning a random graph",
-                growth_table(args.entries),
                 "### ipu-mk2, modelled: 4096 x 4096 in f16, density 1/16",
                 ipu_table(),
                 "### 64 cores, modelled",

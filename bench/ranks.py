@@ -18,7 +18,7 @@ import report
 import tilewise as tw
 from case import normal, rng
 from matrices import generated, grid, in_folder
-from planner import table
+from report import table
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests/mpi"))

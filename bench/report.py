@@ -24,18 +24,19 @@ def machine() -> str:
     return f"{name[1] if name else 'Unnamed processor'}, {target['isa']}, {target['tiles']} threads"
 
 
-def table(suites: dict[str, list[Result]]) -> str:
-    lines = [
-        "| suite | cases | geometric mean | worst | best | median rate | fastest peer most often |",
-        "|---" * 7 + "|",
-    ]
+def table(*rows: tuple) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def summary(suites: dict[str, list[Result]]) -> str:
+    rows = [("suite", "cases", "geometric mean", "worst", "best", "median rate", "fastest peer")]
     for suite, results in suites.items():
         speedups, peers = [r.speedup for r in results], Counter(r.peer for r in results)
         rate = f"{statistics.median(r.rate for r in results):.0f} {results[0].unit}"
         figures = (f"{x:.2f}x" for x in (mean(results), min(speedups), max(speedups)))
-        cells = suite, str(len(results)), *figures, rate, peers.most_common(1)[0][0]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append((suite, len(results), *figures, rate, f"mostly {peers.most_common(1)[0][0]}"))
+    return table(*rows)
 
 
 def chart(suites: dict[str, list[Result]]) -> str:
@@ -82,6 +83,6 @@ def put(page: Path, script: str, text: str) -> None:
 
 def write(page: Path, suites: dict[str, list[Result]]) -> None:
     picture = page.with_suffix(".svg")
-    figures = f"{machine()}.\n\n{table(suites)}\n\n![Speed-ups, case by case]({picture.name})"
+    figures = f"{machine()}.\n\n{summary(suites)}\n\n![Speed-ups, case by case]({picture.name})"
     picture.write_text(chart(suites), encoding="utf-8")
     put(page, "run.py", figures)

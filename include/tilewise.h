@@ -3,8 +3,8 @@
  * Conventions that hold for the whole interface:
  *
  * - A call that can fail returns a tw_status, and tw_last_error() then names the argument and the
- *   cause. A failed call writes no result, unless it says so. The library never prints, exits or
- * aborts.
+ *   cause. A failed call writes no result, unless it says so. The library never prints, exits
+ *   or aborts.
  * - Handles are immutable, so threads may share them. Constructors copy what they are given, and a
  *   plan outlives the matrix it was made from. Every *_free function accepts NULL.
  * - A struct that begins with `size` may grow in later releases. Start from its *_INIT macro and
@@ -438,8 +438,7 @@ TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tenso
 TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                const tw_epilogue *epilogue, const tw_run_options *run);
 
-/* ---- Dense x dense = sparse, softmax and attention --------------------------------------------
- */
+/* ---- Dense x dense = sparse, softmax and attention ------------------------------------------- */
 
 /* scale * X Y at a's entries, as a matrix that shares a's pattern; a's values are ignored. X and Y
  * have one float type. The result has `dtype`, or theirs if that is 0. */

@@ -149,7 +149,7 @@ def plan_matmul(
     """
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
-    matrix, n = as_matrix(a), count_of(n, "n", bits=41)
+    matrix, n = as_matrix(a), count_of(n, "n")
     by = matrix._left if side == "left" else matrix._right
     if dtype is not None:
         by = by._replace(dtype=float_dtype(dtype))
@@ -161,6 +161,6 @@ def plan_matmul(
     if out_dtype is not None:
         by = by._replace(result=float_dtype(out_dtype, "out_dtype"))
     types = by.dtype, by.dtype if by.result is None else by.result
-    items = count_of(items, "batch", bits=41)
+    items = count_of(items, "batch")
     b, c = ((CODES[own], (items, *shape)) for own, shape in zip(types, shapes, strict=True))
     return MatmulPlan(_core.plan_matmul(matrix._handle, by.side, b, c, translate(options)), by)

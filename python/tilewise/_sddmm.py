@@ -66,7 +66,7 @@ def plan_sddmm(
     The plan is made for a row-major x and y, or with `transposed_y` for the transpose of a
     row-major array, and is right for any. The options are `plan_matmul`'s, with the depth for n.
     """
-    matrix, depth = as_matrix(a), count_of(depth, "depth", bits=41)
+    matrix, depth = as_matrix(a), count_of(depth, "depth")
     code = CODES[matrix._left.dtype if dtype is None else float_dtype(dtype)]
     rows, columns = matrix.shape
     x, y = (code, (rows, depth)), (code, (columns, depth) if transposed_y else (depth, columns))

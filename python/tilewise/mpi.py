@@ -302,7 +302,7 @@ def plan_matmul(
     if not isinstance(a, DistributedMatrix):
         raise TypeError(f"a must be a DistributedMatrix, not {type(a).__name__}")
     with agreement(a.comm):
-        n, given = count_of(n, "n", bits=41), float_dtype(a.dtype if dtype is None else dtype)
+        n, given = count_of(n, "n"), float_dtype(a.dtype if dtype is None else dtype)
         result = given if out_dtype is None else float_dtype(out_dtype, "out_dtype")
         handle = _mpi.plan_matmul(
             a.comm.py2f(),

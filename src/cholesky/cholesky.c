@@ -111,7 +111,7 @@ tw_status tw_create_cholesky_input(const tw_plan *plan, tw_tensor *out) {
     TW_REQUIRE(out);
     tw_tensor a = ((const cholesky_plan *)plan)->a;
     TW_TRY(tw_check_layout(&a, "the input"));
-    a.data = tw_allocate(tw_tensor_elements(&a) ? (int64_t)tw_span_of(&a).bytes : 0, 1);
+    a.data = tw_allocate(tw_tensor_elements(&a) ? (int64_t)tw_span_of(&a, 0).bytes : 0, 1);
     if (!a.data)
         return TW_ERROR_MEMORY;
     *out = a;

@@ -178,8 +178,7 @@ tw_status tw_check_output(const tw_tensor *tensor, const char *name) {
     return TW_OK;
 }
 
-/* The bytes that a tensor covers, leaving out the axes that step by whole periods (0: none). */
-static tw_span span_of(const tw_tensor *tensor, int64_t period) {
+tw_span tw_span_of(const tw_tensor *tensor, int64_t period) {
     tw_span covered = {(uintptr_t)tensor->data, tw_dtype_size(tensor->dtype)};
     for (int axis = 0; axis < tensor->rank; axis++) {
         if (period && tensor->strides[axis] % period == 0)
@@ -191,13 +190,9 @@ static tw_span span_of(const tw_tensor *tensor, int64_t period) {
     return covered;
 }
 
-tw_span tw_span_of(const tw_tensor *tensor) {
-    return span_of(tensor, 0);
-}
-
 /* Whether the two stay in separate arcs when addresses are wound round a circle of that period. */
 static bool apart_in_every_period(const tw_tensor *a, const tw_tensor *b, int64_t period) {
-    tw_span x = span_of(a, period), y = span_of(b, period);
+    tw_span x = tw_span_of(a, period), y = tw_span_of(b, period);
     uint64_t circle = (uint64_t)period;
     uint64_t ahead = (y.first % circle + circle - x.first % circle) % circle;
     return ahead >= x.bytes && circle - ahead >= y.bytes;
@@ -207,7 +202,7 @@ tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const
                          const char *input_name) {
     if (!tw_tensor_elements(output) || !tw_tensor_elements(input))
         return TW_OK;
-    tw_span x = span_of(output, 0), y = span_of(input, 0);
+    tw_span x = tw_span_of(output, 0), y = tw_span_of(input, 0);
     if (x.first + x.bytes <= y.first || y.first + y.bytes <= x.first)
         return TW_OK;
     for (int axis = 0; axis < output->rank; axis++)

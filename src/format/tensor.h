@@ -20,7 +20,9 @@ typedef struct {
     uintptr_t first;
     uint64_t bytes;
 } tw_span;
-tw_span tw_span_of(const tw_tensor *tensor);
+
+/* Leaving out the axes that step by whole periods (0: none). */
+tw_span tw_span_of(const tw_tensor *tensor, int64_t period);
 
 /* Refuses checked tensors that may share a byte. Ranges of columns in one array do not. */
 tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const tw_tensor *input,

@@ -2,34 +2,11 @@
 #include <string.h>
 
 #include "base/cache.h"
-#include "format/tensor.h"
+#include "format/claims.h"
 #include "plan/executor.h"
 #include "reduce/planner.h"
 
 enum { FEW = 4 }; /* a job of so many needs no allocation */
-
-/* One of a job's tensors, with the bytes that it may touch. */
-typedef struct {
-    tw_span span;
-    const tw_tensor *tensor;
-    bool written;
-} claim;
-
-static int by_address(const void *first, const void *second) {
-    const claim *a = first, *b = second;
-    return (a->span.first > b->span.first) - (a->span.first < b->span.first);
-}
-
-/* In order of address, only neighbours can meet. */
-static tw_status check_apart(claim *claims, int64_t count) {
-    qsort(claims, (size_t)count, sizeof *claims, by_address);
-    for (const claim *a = claims, *end = claims + count; a < end; a++)
-        for (const claim *b = a + 1; b < end && b->span.first - a->span.first < a->span.bytes; b++)
-            if (a->written || b->written)
-                TW_TRY(tw_check_apart(a->tensor, "an output", b->tensor,
-                                      a->written && b->written ? "another" : "an input"));
-    return TW_OK;
-}
 
 /* The caller's tensors: in `reductions`, or else in the two arrays. */
 typedef struct {
@@ -38,7 +15,7 @@ typedef struct {
 } tensors;
 
 static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operands *operands,
-                      claim *claims) {
+                      tw_claim *claims) {
     for (int64_t i = 0; i < job->problems.count; i++) {
         tw_reduction r;
         if (given->reductions) {
@@ -50,10 +27,10 @@ static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operand
         TW_TRY(tw_check_input(r.x, "x"));
         TW_TRY(tw_check_output(r.out, "the output"));
         operands[i] = (tw_reduce_operands){r.x->data, r.out->data};
-        claims[2 * i] = (claim){tw_span_of(r.x), r.x, false};
-        claims[2 * i + 1] = (claim){tw_span_of(r.out), r.out, true};
+        claims[2 * i] = (tw_claim){.tensor = r.x};
+        claims[2 * i + 1] = (tw_claim){.tensor = r.out, .written = true};
     }
-    return check_apart(claims, 2 * job->problems.count);
+    return tw_check_claims(claims, 2 * job->problems.count);
 }
 
 static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
@@ -62,7 +39,7 @@ static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
     const bool few = job->problems.count <= FEW;
     tw_reduce_operands few_operands[FEW],
         *operands = few ? few_operands : tw_allocate(job->problems.count, sizeof *operands);
-    claim few_claims[2 * FEW],
+    tw_claim few_claims[2 * FEW],
         *claims = few ? few_claims : tw_allocate(2 * job->problems.count, sizeof *claims);
     tw_status status = operands && claims ? bind(job, given, operands, claims) : TW_ERROR_MEMORY;
     if (status == TW_OK)

@@ -32,9 +32,9 @@
 #include <string.h>
 
 /* Shapes become constants through TW_INLINE. TW_UNROLLED_FOR is for loops over registers: arrays of
- * `vec` stay out of memory only if these vanish. Instrumenting all the copies would take many
- * minutes. */
-#ifdef __SANITIZE_ADDRESS__
+ * `vec` stay out of memory only if these vanish. Instrumenting all the copies, for a sanitizer or
+ * for coverage, would take many minutes. */
+#if defined TW_INSTRUMENTED || defined __SANITIZE_ADDRESS__
 #define TW_INLINE static inline
 #define TW_UNROLL
 #else

@@ -1,6 +1,6 @@
 /* These take the place of the C library's allocators, so jansson's and zlib's allocations fail too.
- * OpenMP's are spared, as its runtime answers a failure by ending the process, and jansson's parser,
- * which can overrun a buffer that it could not grow, fails as a whole. */
+ * OpenMP's are spared, as its runtime answers a failure by ending the process, and jansson's
+ * parser, which can overrun a buffer that it could not grow, fails as a whole. */
 #include "scarce.h"
 
 #include <dlfcn.h>

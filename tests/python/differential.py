@@ -224,7 +224,9 @@ def main(count=1000, first=0):
             try:
                 operation(Problem(seed, targets))
             except Exception as error:
-                if type(error) is ValueError and ("no plan" in str(error) or "allows" in str(error)):
+                if type(error) is ValueError and (
+                    "no plan" in str(error) or "allows" in str(error)
+                ):
                     continue
                 error.add_note(f"in the problem with seed {seed}")
                 raise

@@ -13,7 +13,7 @@ import scipy.special
 import tilewise as tw
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
+BUILD = Path(tw.__file__).parents[2]
 MATRICES = ROOT.parent / "shared" / "matrices"
 
 

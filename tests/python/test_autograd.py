@@ -168,7 +168,7 @@ def test_everything_compiles_as_one_graph():
         (lambda a, x: twt.softmax(a, scale=x.sum()), TypeError, "scale"),
         (lambda a, x: twt.SparseTensor(x), ValueError, "gradient"),
         (lambda a, x: twt.attention(x, x, x, [[0.5]]), TypeError, "bools"),
-        (lambda a, x: OPERATORS.sddmm(a._pattern[0], a._pattern[1].flip(0), 7, x[:5], x.T, 1, False),
+        (lambda a, x: OPERATORS.sddmm(a._pattern[0], a._pattern[1].flip(0), 7, x[:5], x.T, 1, 0),
          ValueError, "ascend"),
     ],
 )  # fmt: skip

@@ -21,6 +21,11 @@ def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):
 
 def test_the_planners_benchmark_runs(folder, rng):
     tw.write("a.mtx", random_sparse(rng, 40, 50))
-    options = "--layers . --graphs . --calibrate 0 --entries 20000 --write page.md"
+    options = "--layers . --graphs . --calibrate 0 --write page.md"
     run(sys.executable, ROOT / "bench" / "planner.py", *options.split())
     assert "| calibrated |" in (folder / "page.md").read_text()
+
+
+def test_the_growth_benchmark_runs(folder):
+    printed = run(sys.executable, ROOT / "bench" / "growth.py", "--scale", 0.001).stdout
+    assert "| plan a product | 1,000 entries |" in printed

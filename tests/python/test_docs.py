@@ -1,8 +1,10 @@
 import re
 
+import numpy as np
 import pytest
 
-from support import ROOT
+import tilewise as tw
+from support import ROOT, tilewise
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -14,3 +16,18 @@ def test_links_lead_somewhere_and_python_examples_run(page, folder):
         assert (page.parent / link).exists()
     for example in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(example, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_run(page, folder):
+    """Those that begin a line, or a row of a table."""
+    a = np.eye(20, dtype=np.float32) + 1
+    tw.write("A.mtx", a)
+    for name in "ABXY":
+        np.save(name, a)
+    np.save("T", np.ones((2, 3, 4)))
+    pattern = r"^(?:\| `|build/)?tilewise ((?:\w+ [A-Z-]|info)[^`#>\n]*)(?:> (\S+))?"
+    for command, output in re.findall(pattern, page.read_text(), re.M):
+        printed = tilewise(*command.split(), *["--seconds", 0] * ("calibrate" in command)).stdout
+        if output:
+            (folder / output).write_text(printed)

@@ -200,6 +200,25 @@ def test_overlaps(rng):
         tw.reduce_many([tw.Reduction(np.ones((2, 50)), axis=0, out=x[0]), tw.Reduction(x)])
 
 
+def test_interleaved_outputs_are_refused_only_if_they_meet(rng):
+    refused = 0
+    for _ in range(300):
+        whole, owners = np.zeros((4, 24)), np.zeros((4, 24), int)
+        starts = rng.integers(0, 24, rng.integers(2, 7))
+        where = [(slice(None, None, rng.choice([1, -1])), slice(i, i + 2)) for i in starts]
+        for place in where:
+            owners[place] += 1
+        jobs = [tw.Reduction(np.ones((3, *whole[w].shape)), axis=0, out=whole[w]) for w in where]
+        if owners.max() > 1:
+            refused += 1
+            with pytest.raises(ValueError, match="overlaps"):
+                tw.reduce_many(jobs)
+        else:
+            tw.reduce_many(jobs)
+            assert np.array_equal(whole, 3 * owners)
+    assert 50 < refused < 250
+
+
 def test_tensors():
     x = torch.arange(24.0).reshape(2, 3, 4)
     torch.testing.assert_close(tw.reduce(x.mT, "logsumexp", (0, 2)), x.mT.logsumexp((0, 2)))

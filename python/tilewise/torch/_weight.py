@@ -17,8 +17,8 @@ from ._tensor import densify
 
 def refuse_write(*_: Any) -> NoReturn:
     raise RuntimeError(
-        "a sparse layer's weight is read-only: clone() it for a copy. To change the layer, write to "
-        "its .values, or give load_state_dict a dense weight"
+        "a sparse layer's weight is read-only: clone() it for a copy. To change the layer, write "
+        "to its .values, or give load_state_dict a dense weight"
     )
 
 

@@ -1,0 +1,33 @@
+"""What holds of the source as a whole."""
+
+import re
+
+import pytest
+
+import interface
+from support import ROOT
+
+
+@pytest.mark.parametrize("part", interface.CORE)
+def test_the_released_interface_is_kept(part):
+    interface.check(part)
+
+
+def test_every_call_that_can_fail_is_run_short_of_memory():
+    calls = re.findall(r"TW_API tw_status (\w+)", (ROOT / "include/tilewise.h").read_text())
+    stories = (ROOT / "tests/memory/stories.c").read_text()
+    assert [call for call in calls if f"RETRIED({call}(" not in stories] == []
+
+
+def included_folders(folder):
+    sources = (ROOT / folder).glob("**/*.[ch]")
+    return {f for path in sources for f in re.findall(r'#include "(\w+)/', path.read_text())}
+
+
+def test_a_folder_includes_only_those_above_it_in_the_manual():
+    layers = re.findall(r"^\| `src/(\w+)`", (ROOT / "docs/architecture.md").read_text(), re.M)
+    assert sorted(layers) == sorted(path.name for path in (ROOT / "src").iterdir())
+    for i, layer in enumerate(layers):
+        assert included_folders(f"src/{layer}") <= set(layers[: i + 1]), layer
+    for client in "cli", "mpi/cli", "python":
+        assert not included_folders(client) & set(layers), client
