@@ -96,7 +96,7 @@ differential: for-tests
 # Of the library's lines, by the C, Python and MPI tests. Those that install it are left out.
 coverage: $(venv)/ready
 	@scripts/setup build test mpi
-	@$(call compile,build/coverage,$(call instrumented,--coverage) $(with_python) -DTILEWISE_MPI=ON)
+	@$(call compile,build/coverage,$(call instrumented,--coverage -w) $(with_python) -DTILEWISE_MPI=ON)
 	find build/coverage -name '*.gcda' -delete
 	$(call run_c_tests,build/coverage)
 	$(call pytest,build/coverage) tests/python tests/mpi -k 'not install'

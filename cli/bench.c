@@ -60,12 +60,14 @@ static void verify(const tw_sparse *a, const tw_tensor *b, const tw_tensor *c) {
     const int32_t *columns;
     const void *values;
     const bool single = b->dtype == TW_F32;
-    check(tw_sparse_csr(a, &pointers, &columns, &values));
+    tw_sparse *exact;
+    check(tw_sparse_cast(a, TW_F64, &exact));
+    check(tw_sparse_csr(exact, &pointers, &columns, &values));
     for (int64_t row = 0; row < c->shape[0]; row++) {
         for (int64_t j = 0; j < n; j++) {
             double sum = 0, size = single ? FLT_MIN : DBL_MIN;
             for (int64_t entry = pointers[row]; entry < pointers[row + 1]; entry++) {
-                double term = element(values, tw_sparse_dtype(a), entry) *
+                double term = element(values, TW_F64, entry) *
                               element(b->data, b->dtype, columns[entry] * n + j);
                 sum += term;
                 size += fabs(term);
@@ -78,6 +80,7 @@ static void verify(const tw_sparse *a, const tw_tensor *b, const tw_tensor *c) {
                      row, j, tw_dtype_name(c->dtype), got, sum, single ? ": try --dtype f64" : "");
         }
     }
+    tw_sparse_free(exact);
 }
 
 static double seconds_now(void) {

@@ -51,5 +51,5 @@ const command sddmm_command = {
         [OUTPUT] = {"output", 'o', "FILE", "where S goes: .mtx, or dense as .npy; then .gz or not"},
         [TRANSPOSE_Y] = {"transpose-y", 0, NULL, "use the transpose of Y"},
         [SCALE] = {"scale", 0, "X", "scale the product"},
-        [DTYPE] = {"dtype", 0, "TYPE", "round S to f64, f32, f16 or bf16"},
+        [DTYPE] = {"out-dtype", 0, "TYPE", "round S to f64, f32, f16 or bf16"},
         [SOFTMAX] = {"softmax", 0, NULL, "make S the softmax of each of the product's rows"}}};

@@ -32,7 +32,7 @@ typedef enum {
     TW_ERROR_VALUE,   /* a bad shape, index, option or pointer */
     TW_ERROR_TYPE,    /* an element type that does not fit */
     TW_ERROR_OVERLAP, /* an output that shares memory with an input */
-    TW_ERROR_LIMIT,   /* input past one of the TW_MAX_* limits */
+    TW_ERROR_LIMIT,   /* input past a TW_MAX_* limit, an index's range or a tile's memory */
     TW_ERROR_MEMORY,
     TW_ERROR_IO,     /* the system refused to read or write; errno says why */
     TW_ERROR_FORMAT, /* a malformed file */
@@ -137,7 +137,7 @@ typedef struct {
 #define TW_BLOCKS_INIT                                                                             \
     { sizeof(tw_blocks), 0, 0, 1, 1, NULL, NULL, TW_F32, TW_WHOLE }
 
-TW_API tw_status tw_sparse_from_blocks(const tw_blocks *blocks, tw_sparse **out);
+TW_API tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out);
 
 /* Other values, a rank-1 tensor in canonical order, on the same pattern. The two matrices share the
  * pattern and all that was planned for it, so a product needs one pass of packing and no planning.
@@ -210,7 +210,8 @@ TW_API tw_status tw_sparse_read(const char *path, const tw_read_options *options
 TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options, tw_tensor *out);
 
 /* The name's ending chooses the format: .mtx or .npy, then .gz or nothing. A file appears whole or
- * not at all, and an old one survives a failure. Values read back exactly. */
+ * not at all, and an old one survives a failure. Values read back exactly, but for integers past
+ * 2^53 in a text file, which is read as f64. */
 TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
 TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
 
@@ -289,7 +290,7 @@ TW_API size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads);
 typedef enum { TW_ESTIMATE = 0, TW_MEASURE } tw_effort;
 
 /* What was fastest is a finding. The process keeps the latest TW_MAX_FINDINGS. TW_MEASURE, and
- * calls that plan for themselves, follow a finding where there is one. */
+ * calls that plan for themselves from their next plan on, follow a finding where there is one. */
 #define TW_MAX_FINDINGS 16384
 
 /* Loading adds a file's findings. One that is damaged, or from another release or kind of machine,
@@ -411,14 +412,15 @@ typedef struct {
     /* What tiles exchange partial results in. 0: f64 for f64, else f32. f64 also makes the tiles
      * work in f64. With a 16-bit type they work in f32, and round what they exchange. */
     tw_dtype partials;
-    int reorder; /* 1: nearly empty rows and columns may be dealt last, and a graph's rows by
-                    locality */
+    /* 1: nearly empty rows and columns may be dealt last, and a graph's rows by locality. 0: never.
+     */
+    int reorder;
     tw_effort effort;
     int trace;                         /* the report lists every candidate, with its cost */
     tw_strips strips;                  /* of `a`, which the partitioner deals to the tiles */
     const tw_partitioner *partitioner; /* NULL: the built-in one */
-    const tw_tensor
-        *partition; /* ready-made; of rows of single entries, unless the above say otherwise */
+    /* Ready-made; of rows of single entries, unless the above say otherwise. */
+    const tw_tensor *partition;
 } tw_matmul_options;
 #define TW_MATMUL_OPTIONS_INIT                                                                     \
     {                                                                                              \
@@ -531,7 +533,7 @@ typedef struct {
     /* Where x and out lie, or NULL for wherever the planner likes. Each is a tensor of integers
      * with the rank of what it places, which it cuts into as many even blocks along each axis as it
      * has elements there. An element is its block's tile. */
-    const tw_tensor *x_tiles, *out_tiles;
+    const tw_tensor *placement, *out_placement;
 } tw_reduction;
 #define TW_REDUCTION_INIT                                                                          \
     { sizeof(tw_reduction), TW_SUM, (tw_dtype)0, 0, NULL, NULL, NAN, 0, NULL, NULL }
@@ -544,6 +546,9 @@ TW_API tw_status tw_reduce(const tw_reduction *reductions, int64_t count,
 /* Where the last partial results meet: on the tiles of the output, or spread evenly and then moved.
  */
 typedef enum { TW_AT_DESTINATION = 1, TW_SPREAD_OUT } tw_ending;
+
+/* "destination" or "spread"; NULL for a number that is no ending. */
+TW_API const char *tw_ending_name(tw_ending ending);
 
 typedef struct {
     size_t size;
@@ -596,7 +601,7 @@ typedef struct {
 TW_API tw_status tw_cholesky(const tw_factoring *factoring, const tw_run_options *run);
 
 /* A matrix in each lane of a vector, a whole matrix for each tile, or blocks dealt over tiles. */
-typedef enum { TW_IN_LANES = 1, TW_ONE_A_TILE, TW_DEALT } tw_strategy;
+typedef enum { TW_IN_LANES = 1, TW_KEPT_WHOLE, TW_DEALT } tw_strategy;
 
 /* "lanes", "whole" or "dealt"; NULL for a number that is no strategy. */
 TW_API const char *tw_strategy_name(tw_strategy strategy);
@@ -638,10 +643,12 @@ TW_API tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, c
                                      const tw_tensor *x, const tw_solve_options *options,
                                      const tw_run_options *run);
 
-/* A X = B, and the logarithm of A's determinant, from A's factor. */
+/* A X = B, and the logarithm of A's determinant, from A's factor. The latter reads only
+ * the diagonal, on the calling thread and without scratch. */
 TW_API tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
                               const tw_tensor *x, const tw_run_options *run);
-TW_API tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet);
+TW_API tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet,
+                               const tw_run_options *run);
 
 #ifdef __cplusplus
 }

@@ -32,7 +32,9 @@ tw_status tw_check_method(const tw_mpi_matrix_options *options) {
 static tw_status take_ready_made(const tw_group *group, const tw_tensor *partition, int64_t count,
                                  int32_t **ranks) {
     int64_t parts;
-    TW_TRY(tw_take_partition(partition, count, ranks, &parts));
+    const tw_status status = tw_take_partition(partition, count, ranks, &parts);
+    if (status != TW_OK)
+        return TW_FAIL(status, "%s (a strip is one of this rank's rows)", tw_last_error());
     if (parts > group->size)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the partition has %" PRId64 " parts, but there are %d ranks", parts,

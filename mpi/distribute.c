@@ -4,10 +4,10 @@
  * Nothing is as long as a whole axis. */
 
 #include "assign.h"
+#include "base/random.h"
 #include "format/element.h"
 #include "ids.h"
 #include "matrix.h"
-#include "partition/graph.h"
 
 typedef struct {
     tw_mpi_matrix *a;

@@ -90,9 +90,9 @@ tw_ending tw_choose_ending(const tw_mpi_plan *plan, double at_destination, doubl
 }
 
 json_t *tw_describe_ending(tw_ending ending, const double cycles[2]) {
-    return json_pack("{ss s{sI sI}}", "ending", ending == TW_SPREAD_OUT ? "spread" : "destination",
-                     "ending_cycles", "destination", tw_whole(cycles[0]), "spread",
-                     tw_whole(cycles[1]));
+    return json_pack("{ss s{sI sI}}", "ending", tw_ending_name(ending), "ending_cycles",
+                     tw_ending_name(TW_AT_DESTINATION), tw_whole(cycles[0]),
+                     tw_ending_name(TW_SPREAD_OUT), tw_whole(cycles[1]));
 }
 
 /* Only the part of an exchange that outlasts the work beside it is charged. */

@@ -43,7 +43,7 @@ static tw_status take_reduction(const tw_reduction *reduction, tw_reduction *giv
     TW_TRY(tw_pose_reduction(given, &r->problem));
     if (!given->x->rank)
         return TW_FAIL(TW_ERROR_VALUE, "x has shape (), and no rows to distribute");
-    if (given->x_tiles || given->out_tiles)
+    if (given->placement || given->out_placement)
         return TW_FAIL(TW_ERROR_VALUE, "a distributed reduction takes no placements");
     return TW_OK;
 }
@@ -96,7 +96,7 @@ static range combined_by(const reducer *r, int rank) {
 static tw_status create_buffers(reducer *r, const tw_tensor *out) {
     const tw_reduce_problem *p = &r->problem;
     const range own = combined_by(r, r->plan.group->rank);
-    const int64_t planes = p->op == TW_LOGSUMEXP ? 2 : 1, ranks = r->plan.group->size;
+    const int64_t planes = tw_planes_of(p->op), ranks = r->plan.group->size;
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     TW_TRY(tw_tensor_create(p->partials, out->rank, out->shape, &r->partials));
     TW_TRY(tw_tensor_create(p->partials, 2, (int64_t[]){ranks, own.count}, &r->gathered));

@@ -1,6 +1,5 @@
 #include "rows.h"
 
-#include "base/memory.h"
 #include "format/element.h"
 #include "format/tensor.h"
 

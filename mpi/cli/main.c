@@ -44,18 +44,26 @@ tw_file_share share_of(const char *path, int axis) {
     int ranks;
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     struct stat facts;
-    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode))
+    const bool exists = stat(path, &facts) == 0; /* if not, reading it will say so */
+    if (exists && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode))
         fail("%s is a pipe or a device, but each rank must read it from its start", path);
+    together(tw_mpi_agree(MPI_COMM_WORLD, TW_OK, NULL));
+    int64_t longest = exists ? facts.st_size : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &longest, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD);
+    if (exists && facts.st_size != longest)
+        fail("the ranks see different files as %s, of %" PRId64 " and %" PRId64 " bytes", path,
+             (int64_t)facts.st_size, longest);
     return (tw_file_share){this_rank(), ranks, axis, 0};
 }
 
 tw_mpi_options plan_options(const arguments *args, int first) {
     const char *network = args->values[first + NETWORK], *ending = args->values[first + ENDING];
     tw_mpi_options options = TW_MPI_OPTIONS_INIT;
-    if (ending && strcmp(ending, "destination") != 0 && strcmp(ending, "spread") != 0)
+    for (tw_ending each = TW_AT_DESTINATION; ending && tw_ending_name(each); each++)
+        if (strcmp(ending, tw_ending_name(each)) == 0)
+            options.ending = each;
+    if (ending && !options.ending)
         fail_usage(args->command, "--ending takes destination or spread, not '%s'", ending);
-    if (ending)
-        options.ending = strcmp(ending, "spread") == 0 ? TW_SPREAD_OUT : TW_AT_DESTINATION;
     options.network = network ? open_target(network) : NULL;
     return options;
 }
@@ -88,8 +96,8 @@ static void share_processors(void) {
 }
 
 int main(int count, char **words) {
-#ifdef M_MMAP_THRESHOLD /* glibc would raise it to 32 MB, and keep what each step frees below that \
-                         */
+#ifdef M_MMAP_THRESHOLD
+    /* glibc would raise it to 32 MB, and keep what each step frees below that. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
 #endif
     int provided;

@@ -13,7 +13,7 @@ void together(tw_status status);
 
 int this_rank(void);
 
-/* This rank's share of a file, which every rank must be able to open for itself. */
+/* This rank's share of a file, which every rank must be able to open for itself. All ranks ask. */
 tw_file_share share_of(const char *path, int axis);
 
 /* The options of any plan, from a command's `first` on. */

@@ -9,7 +9,7 @@
 #include "tilewise.h"
 
 extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
-    reduce_methods[], sddmm_methods[], partition_methods[], cholesky_methods[];
+    reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[], cholesky_methods[];
 
 /* Evaluates a library call into `status` while other Python threads run. */
 #define WITHOUT_GIL(status, call)                                                                  \

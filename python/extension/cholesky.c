@@ -77,7 +77,7 @@ static PyObject *cho_logdet(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&O&", take_input, &l, take_output, &logdet))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_cho_logdet(&l, &logdet));
+    WITHOUT_GIL(status, tw_cho_logdet(&l, &logdet, NULL));
     return give_none(status);
 }
 

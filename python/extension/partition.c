@@ -1,24 +1,11 @@
 /* Partitions. */
 #include "bridge.h"
 
-#include <string.h>
-
 /* From (strips, block size). */
 static int take_strips(PyObject *pair, void *into) {
     tw_partition_options *options = into;
     *options = (tw_partition_options)TW_PARTITION_OPTIONS_INIT;
     return PyArg_ParseTuple(pair, "iL", &options->strips, &options->block_size);
-}
-
-static PyObject *give_partition(tw_status status, tw_tensor *partition) {
-    if (status != TW_OK)
-        return raise_failure(status);
-    tw_tensor copy = *partition;
-    PyObject *array = new_array(&copy);
-    if (array && partition->shape[0])
-        memcpy(copy.data, partition->data, (size_t)partition->shape[0] * sizeof(int32_t));
-    tw_tensor_free(partition);
-    return array;
 }
 
 static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -31,7 +18,7 @@ static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_tensor result;
     tw_status status;
     WITHOUT_GIL(status, tw_partition(a, parts, &options, &result));
-    return give_partition(status, &result);
+    return give_tensor(status, &result);
 }
 
 static PyObject *score_partition(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -67,7 +54,7 @@ static PyObject *read_partition(PyObject *Py_UNUSED(module), PyObject *bytes) {
     tw_tensor result;
     tw_status status;
     WITHOUT_GIL(status, tw_partition_read(path, &result));
-    return give_partition(status, &result);
+    return give_tensor(status, &result);
 }
 
 PyMethodDef partition_methods[] = {{"partition", partition, METH_VARARGS, NULL},

@@ -6,20 +6,20 @@
 typedef struct {
     Py_ssize_t count;
     tw_reduction *reductions;
-    tw_tensor *x, *out, *x_tiles, *out_tiles; /* `count` of each, in one allocation */
+    tw_tensor *x, *out, *placement, *out_placement; /* `count` of each, in one allocation */
 } job;
 
 static bool take_reduction(PyObject *tuple, const job *j, Py_ssize_t i) {
     tw_reduction *r = &j->reductions[i];
-    PyObject *x_tiles, *out_tiles;
+    PyObject *placement, *out_placement;
     *r = (tw_reduction){.size = sizeof *r, .x = &j->x[i], .out = &j->out[i]};
     if (!PyArg_ParseTuple(tuple, "iKO&O&idpOO", &r->op, &r->axes, take_input, r->x, take_input,
-                          r->out, &r->partials, &r->scale, &r->update, &x_tiles, &out_tiles))
+                          r->out, &r->partials, &r->scale, &r->update, &placement, &out_placement))
         return false;
-    r->x_tiles = x_tiles == Py_None ? NULL : &j->x_tiles[i];
-    r->out_tiles = out_tiles == Py_None ? NULL : &j->out_tiles[i];
-    return (!r->x_tiles || take_input(x_tiles, &j->x_tiles[i])) &&
-           (!r->out_tiles || take_input(out_tiles, &j->out_tiles[i]));
+    r->placement = placement == Py_None ? NULL : &j->placement[i];
+    r->out_placement = out_placement == Py_None ? NULL : &j->out_placement[i];
+    return (!r->placement || take_input(placement, &j->placement[i])) &&
+           (!r->out_placement || take_input(out_placement, &j->out_placement[i]));
 }
 
 static void free_job(job *j) {
@@ -40,8 +40,8 @@ static int take_job(PyObject *list, void *into) {
     }
     if (taken) {
         j->out = j->x + count;
-        j->x_tiles = j->out + count;
-        j->out_tiles = j->x_tiles + count;
+        j->placement = j->out + count;
+        j->out_placement = j->placement + count;
     } else if (count >= 0) {
         PyErr_NoMemory();
     }

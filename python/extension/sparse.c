@@ -73,7 +73,7 @@ static PyObject *from_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
     blocks.values = array == Py_None ? NULL : &values;
     tw_sparse *a = NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_from_blocks(&blocks, &a));
+    WITHOUT_GIL(status, tw_sparse_from_mask(&blocks, &a));
     return give_sparse(status, a);
 }
 

@@ -177,7 +177,8 @@ static PyObject *read_share(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_status status;
     WITHOUT_GIL(status,
                 dense ? tw_tensor_read(path, &options, &x) : tw_sparse_read(path, &options, &a));
-    return dense ? give_tensor(status, &x) : give_sparse(status, a);
+    return Py_BuildValue("NL", dense ? give_tensor(status, &x) : give_sparse(status, a),
+                         (long long)share.length);
 }
 
 static PyObject *write_runs(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -60,7 +60,7 @@ def _factor(
     with_info: bool,
     counts: Array | None = None,
 ) -> Any:
-    matrices = _floats(a, "a")
+    upper, matrices = _flag(upper, "upper"), _floats(a, "a")
     factor = result_in(out, matrices.shape, matrices.dtype)
     info = np.empty(matrices.shape[:-2], np.int32) if with_info else None
     if out is not None:
@@ -91,6 +91,7 @@ def cholesky_ex(a: Any, *, upper: bool = False, out: Any = None) -> tuple[Any, A
 def _factor_and_solve(
     plan: "_core.Plan | None", a: Any, b: Any, upper: bool, out: Any, factor: bool, logdet: bool
 ) -> Any:
+    upper = _flag(upper, "upper")
     matrices, sides = floats_alike(a=a, b=b)
     x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype)
     factors = empty(matrices.shape, matrices.dtype) if factor else None
@@ -126,7 +127,7 @@ def logdet(a: Any, *, upper: bool = False) -> Any:
     """The logarithm of each positive definite matrix's determinant, in float32 or float64."""
     matrices = _floats(a, "a")
     logdets = _logdets_for(matrices)
-    _core.cholesky((upper, matrices, None, None, logdets, None, None), None, None)
+    _core.cholesky((_flag(upper, "upper"), matrices, None, None, logdets, None, None), None, None)
     return _numbers(logdets, a)
 
 
@@ -145,6 +146,13 @@ def _unrepeated(x: Any) -> Any:
     return x[(*(slice(None if stride else 1) for stride in x.strides[:-2]), ...)]
 
 
+def _flag(value: Any, name: str) -> bool:
+    """LAPACK's and SciPy's letters, such as "N" and "U", would all count as true."""
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bool, bool]) -> Any:
     matrices, sides = floats_alike(l=_unrepeated(triangle), b=b)
     if type(triangle) is np.ndarray and matrices.shape != triangle.shape:
@@ -153,7 +161,7 @@ def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bo
     if out is not None:
         matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
     try:
-        _core.solve(matrices, lower, sides, x, *options)
+        _core.solve(matrices, _flag(lower, "lower"), sides, x, *options)
     finally:
         result = hand_back(x, out, b if is_tensor(b) else triangle)
     return result
@@ -176,7 +184,8 @@ def solve_triangular(
     """
     if side not in _SIDES:
         raise ValueError(f'side must be "left" or "right", not {side!r}')
-    return _solve(l, b, lower, out, (_SIDES[side], transpose, unit_diagonal))
+    flags = _flag(transpose, "transpose"), _flag(unit_diagonal, "unit_diagonal")
+    return _solve(l, b, lower, out, (_SIDES[side], *flags))
 
 
 def cho_solve(l: Any, b: Any, *, lower: bool, out: Any = None) -> Any:  # noqa: E741
@@ -252,7 +261,7 @@ def plan_cholesky(
     sides = rest[0] if rest else None
     x = None if sides is None else np.broadcast_to(element, _shape_of_solution(matrices, sides))
     handle = _core.plan_cholesky(
-        (upper, matrices, None, None, None, sides, x),
+        (_flag(upper, "upper"), matrices, None, None, None, sides, x),
         open_target(target),
         pin(block_size, "block_size"),
         _STRATEGIES[strategy],

@@ -100,6 +100,8 @@ def as_input(x: Any, name: str) -> Array:
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
     array = np.asarray(x)
     if (array.dtype.kind not in "biuf" and array.dtype != BF16) or array.itemsize > F64.itemsize:
+        if array.dtype == object and array.ndim == 0:
+            raise TypeError(f"{name} must be a dense array of real numbers, not {type(x).__name__}")
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
     return array
 

@@ -134,7 +134,7 @@ def export(handle: "_core.Sparse", dtype: DType, format: str, block_size: Any) -
     shape, count, _ = _core.measure(handle)
     if block_size is not None and format != "bsr":
         raise ValueError(f"block_size goes with the format bsr, not {format}")
-    block = (1, 1) if block_size is None else _as_pair(block_size, "block_size")
+    block = (1, 1) if block_size is None else block_shape(block_size)
     if format == "bsr":
         count = _core.count_blocks(handle, block)
     index_type = np.int32 if count < 1 << 31 else np.int64

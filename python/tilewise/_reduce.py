@@ -14,7 +14,7 @@ from ._reduction import (
     Bound,
     Reduction,
     bind,
-    blank,
+    bind_layouts,
     op_code,
     reduced_input,
     result_of,
@@ -103,23 +103,10 @@ class ReducePlan(Plan):
         self._options, self._single = options, single
         self._reductions, job = [], []
         for r in _listed(reductions):
-            if isinstance(r.x, tuple):
-                dtype = "f32" if r.dtype is None else r.dtype
-                x = blank(tuple(count_of(n, "a length") for n in r.x), dtype)
-                r = replace(r, dtype=None)
-            else:
-                x = reduced_input(r.x)
-            job.append(bound := bind(r, x, planning=True))
-            if r.out is not None:
-                r = replace(r, dtype=bound.out.dtype)
+            r, bound = bind_layouts(r)
+            job.append(bound)
             self._reductions.append(
-                replace(
-                    r,
-                    x=None,
-                    out=None,
-                    placement=bound.placement,
-                    out_placement=bound.out_placement,
-                )
+                replace(r, placement=bound.placement, out_placement=bound.out_placement)
             )
         self._layouts = _layouts(job)
         super().__init__(_core.plan_reduce(list(job), *options))

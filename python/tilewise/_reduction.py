@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from ._dense import (
     hand_back,
     is_tensor,
 )
+from ._plan import count_of
 
 Axis: TypeAlias = int | Sequence[int] | None
 
@@ -82,7 +83,7 @@ def type_code(dtype: Any, name: str) -> int:
     return code
 
 
-def blank(shape: tuple[int, ...], dtype: Any) -> Array:
+def _blank(shape: tuple[int, ...], dtype: Any) -> Array:
     """The layout of a new array, without its memory. Nothing may read it."""
     storage = _DTYPES[type_code(dtype, "dtype")]
     strides = [storage.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -138,7 +139,7 @@ def bind(r: Reduction, x: Array, planning: bool = False) -> Bound:
         if type_code(out.dtype, "out") != code and r.dtype is not None:
             raise TypeError(f"out holds {r.out.dtype}, but dtype is {r.dtype}")
     elif planning:
-        out = blank(shape, _DTYPES[code])
+        out = _blank(shape, _DTYPES[code])
     elif r.update:
         raise ValueError("update combines the result with what out holds, so it needs out")
     elif code == _core.BF16 and not is_tensor(r.x):
@@ -151,6 +152,19 @@ def bind(r: Reduction, x: Array, planning: bool = False) -> Bound:
     partials = 0 if r.partials is None else type_code(r.partials, "partials")
     placements = _placement(r.placement, "placement"), _placement(r.out_placement, "out_placement")
     return Bound(op, axes, x, out, partials, scale, bool(r.update), *placements)
+
+
+def bind_layouts(r: Reduction) -> tuple[Reduction, Bound]:
+    """For a plan, where a tuple is a shape. The reduction comes back without its operands."""
+    if isinstance(r.x, tuple):
+        x = _blank(
+            tuple(count_of(n, "a length") for n in r.x), "f32" if r.dtype is None else r.dtype
+        )
+        r = replace(r, dtype=None)
+    else:
+        x = reduced_input(r.x)
+    bound = bind(r, x, planning=True)
+    return replace(r, x=None, out=None, dtype=r.dtype if r.out is None else bound.out.dtype), bound
 
 
 def result_of(r: Reduction, bound: Bound) -> Any:

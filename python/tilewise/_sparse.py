@@ -156,13 +156,15 @@ class SparseMatrix:
         _core.expect_any_width(self._handle)
 
     def to_arrays(
-        self, format: str = "csr", *, block_size: tuple[int, int] | None = None
+        self, format: str = "csr", *, block_size: int | tuple[int, int] | None = None
     ) -> tuple[Array, Array, Array]:
         """New arrays, as `from_arrays` takes them. BSR blocks are completed with zeros."""
         arrays = _formats.export(self._handle, self._left.dtype, format, block_size)
         return arrays.outer, arrays.inner, for_numpy(arrays.values)
 
-    def to_scipy(self, format: str = "csr", *, block_size: tuple[int, int] | None = None) -> Any:
+    def to_scipy(
+        self, format: str = "csr", *, block_size: int | tuple[int, int] | None = None
+    ) -> Any:
         """A copy as a SciPy sparse array: "csr", "csc", "coo" or "bsr". SciPy has no 16-bit
         floats, which become float32."""
         import scipy.sparse

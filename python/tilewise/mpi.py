@@ -34,7 +34,7 @@ from ._partition import as_partition
 from ._plan import Plan, TargetLike, count_of, open_target, pin
 from ._product import Activation, epilogue_of
 from ._reduce import ending_code
-from ._reduction import Axis, Bound, Reduction, bind, reduced_input, result_of
+from ._reduction import Axis, Bound, Reduction, bind, bind_layouts, reduced_input, result_of
 from ._sparse import SparseMatrix, as_matrix, wrap
 
 try:
@@ -116,6 +116,10 @@ class Share:
     `run` is the slice that the caller holds. `ids` are the ascending rows that plans use instead.
     """
 
+    length: int
+    run: slice
+    ids: Array
+
     def __init__(self, comm: MPI.Comm, matrix: "_mpi.Matrix", axis: int) -> None:
         self._comm, self._matrix, self._axis = comm, matrix, axis
         self.length, first, self._given, held, address = _mpi.share_of(matrix, axis)
@@ -152,6 +156,10 @@ class DistributedMatrix:
     """
 
     __array_ufunc__ = None
+    comm: MPI.Comm
+    dtype: Any
+    rows: Share
+    columns: Share
 
     def __init__(
         self,
@@ -325,12 +333,9 @@ class ReducePlan(_RanksPlan):
     operands have other strides than were planned, that call is planned anew."""
 
     def __init__(self, comm: MPI.Comm, r: Reduction, options: tuple[Any, int, int]) -> None:
-        bound = bind(r, reduced_input(r.x), planning=True)
+        self._reduction, bound = bind_layouts(r)
         self._options, self._strides = options, _strides(bound)
         self._shape, self._dtype = bound.x.shape, bound.x.dtype
-        self._reduction = replace(r, x=None, out=None)
-        if r.out is not None:
-            self._reduction = replace(self._reduction, dtype=bound.out.dtype)
         super().__init__(comm, _mpi.plan_reduce(comm.py2f(), bound[:-2], options))
 
     def __call__(self, x: Any, *, out: Any = None) -> Any:
@@ -397,8 +402,19 @@ def reduce(
     every rank gets the whole result, with the same bits. Otherwise it gets its run of the result.
     The options are those of `plan_reduce`."""
     with agreement(comm):
-        plan = plan_reduce(x, op, axis, comm=comm, out=out, **options)
+        like = np.asarray(x) if isinstance(x, tuple) else x  # here it is no shape
+        plan = plan_reduce(like, op, axis, comm=comm, out=out, **options)
     return plan(x, out=out)
+
+
+def _read_run(path: str | os.PathLike[str], dense: bool, comm: MPI.Comm) -> Any:
+    with agreement(comm):
+        run, length = _mpi.read_share(os.fsencode(path), dense, comm.rank, comm.size, 0)
+    if len(lengths := set(comm.allgather(length))) > 1:
+        raise ValueError(
+            f"the ranks read different files, of {min(lengths)} to {max(lengths)} rows"
+        )
+    return run
 
 
 def read(
@@ -408,14 +424,14 @@ def read(
     dtype: DTypeLike | None = None,
 ) -> SparseMatrix:
     """This rank's even share of the rows of a file that `tilewise.read` takes."""
+    run = _read_run(path, False, comm)
     with agreement(comm):
-        return wrap(_mpi.read_share(os.fsencode(path), False, comm.rank, comm.size, 0), dtype)
+        return wrap(run, dtype)
 
 
 def read_dense(path: str | os.PathLike[str], *, comm: MPI.Comm = MPI.COMM_WORLD) -> Array:
     """The same as an array, of any number of dimensions."""
-    with agreement(comm):
-        return np.asarray(_mpi.read_share(os.fsencode(path), True, comm.rank, comm.size, 0))
+    return np.asarray(_read_run(path, True, comm))
 
 
 def write_dense(path: str | os.PathLike[str], x: Any, *, comm: MPI.Comm = MPI.COMM_WORLD) -> None:

@@ -50,9 +50,8 @@ tw_status tw_run_attention(const tw_plan *plan, const tw_tensor *q, const tw_ten
         return TW_FAIL(TW_ERROR_TYPE, "q holds %s and out %s, but the plan is for %s and %s",
                        tw_dtype_name(problem.input), tw_dtype_name(problem.output),
                        tw_dtype_name(planned->input), tw_dtype_name(planned->output));
-    if (q->rank != like->rank ||
-        memcmp(q->shape, like->shape, (size_t)q->rank * sizeof(int64_t)) != 0 ||
-        problem.keys != planned->keys || problem.value_depth != planned->value_depth)
+    if (!tw_has_shape(q, like->rank, like->shape) || problem.keys != planned->keys ||
+        problem.value_depth != planned->value_depth)
         return TW_FAIL(TW_ERROR_VALUE,
                        "q has shape %s and v %s, but the plan is for q of %s and %" PRId64
                        " values of depth %" PRId64,

@@ -23,7 +23,7 @@ static json_t *describe(const tw_schedule *schedule) {
                      "dtype", tw_dtype_name(p->input),
                      "block_size", (json_int_t)s->options.block_rows, (json_int_t)s->options.block_columns,
                      "causal", s->options.causal,
-                     "scale", isfinite(s->options.scale) ? s->options.scale : 0,
+                     "scale", s->options.scale,
                      "kernel", "attention-", tw_isa_name(s->set->isa),
                      "tile_queries", (json_int_t)s->tiling.width,
                      "n_split", 1,

@@ -29,10 +29,7 @@ static tw_status add_tile(tw_tiling *tiling, const tw_pattern *layout,
     for (int64_t r = 0; r < rows; r++)
         cursors[r] = pointers[r];
     for (;;) {
-        int64_t column = layout->columns;
-        for (int64_t r = 0; r < rows; r++)
-            if (cursors[r] < pointers[r + 1])
-                column = tw_min(column, layout->indices[cursors[r]]);
+        const int64_t column = tw_least_column(layout, first_row, rows, cursors);
         const int64_t key = column * options->block_columns;
         if (key >= end_key)
             return TW_OK;

@@ -9,7 +9,7 @@
 typedef struct {
     const tw_cholesky_schedule *s;
     const tw_cholesky_call *call;
-    tw_group item;
+    tw_item_group item;
     char *packed; /* NULL where L is given */
 } tw_slab_work;
 

@@ -170,10 +170,11 @@ tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor
     return solve(l, triangle, b, x, (tw_solving){TW_LEFT, TW_FORWARD | TW_BACKWARD, false}, run);
 }
 
-tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet) {
+tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet, const tw_run_options *run) {
     const tw_factoring f = {.triangle = TW_LOWER, .a = l, .logdet = logdet};
     tw_cholesky_call call;
     TW_REQUIRE(logdet);
+    TW_TRY(tw_take_options(&(tw_run_options)TW_RUN_OPTIONS_INIT, run, "run"));
     TW_TRY(tw_pose_cholesky(&f, &(tw_solving){0}, &call));
     TW_TRY(tw_bind_cholesky(&f, "l"));
     const tw_operand *m = &call.operands[TW_A];

@@ -78,7 +78,8 @@ void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
     }
 }
 
-static void move(const tw_lane_work *work, int operand, const tw_group *group, int64_t further) {
+static void move(const tw_lane_work *work, int operand, const tw_item_group *group,
+                 int64_t further) {
     const tw_operand *m = &work->call->operands[operand];
     const struct tw_chunks *table = &work->tables[operand];
     const int64_t stride = work->call->items.axes[0].strides[operand];
@@ -96,7 +97,7 @@ static void move(const tw_lane_work *work, int operand, const tw_group *group, i
         work->s->set->triangle->scatter(&lanes, table->list, table->count, work->packed);
 }
 
-static void record_pivots(const tw_lane_work *work, const tw_group *group, bool sound) {
+static void record_pivots(const tw_lane_work *work, const tw_item_group *group, bool sound) {
     const tw_cholesky_call *call = work->call;
     const tw_cholesky_problem *p = &call->problem;
     const bool looks = !sound || call->operands[TW_LOGDET].data;
@@ -111,7 +112,7 @@ static void record_pivots(const tw_lane_work *work, const tw_group *group, bool 
     }
 }
 
-void tw_run_lanes(const tw_lane_work *work, const tw_group *group) {
+void tw_run_lanes(const tw_lane_work *work, const tw_item_group *group) {
     const tw_cholesky_problem *p = &work->call->problem;
     const tw_triangle_kernel *kernel = work->s->set->triangle;
     const tw_walk *walk = &work->call->sides;
@@ -121,7 +122,7 @@ void tw_run_lanes(const tw_lane_work *work, const tw_group *group) {
     bool sound = !p->factors || !p->order || kernel->factor_lanes(triangle, p->order);
     move(work, TW_FACTOR, group, 0);
     for (int64_t run = 0; p->sides && run < walk->runs; run++) {
-        const tw_group some = tw_group_at(walk, walk->axes[0].length, run);
+        const tw_item_group some = tw_group_at(walk, walk->axes[0].length, run);
         move(work, TW_B, group, some.at[TW_B]);
         for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
             if (p->directions & direction)

@@ -17,6 +17,6 @@ typedef struct {
 
 int64_t tw_lane_scratch_bytes(const tw_cholesky_schedule *s);
 void tw_begin_lanes(tw_tile *tile, tw_lane_work *work);
-void tw_run_lanes(const tw_lane_work *work, const tw_group *group);
+void tw_run_lanes(const tw_lane_work *work, const tw_item_group *group);
 
 #endif

@@ -9,7 +9,7 @@ tw_pivots tw_read_pivots(const char *first, tw_dtype dtype, int64_t stride, int6
     return pivots;
 }
 
-void tw_record_pivots(const tw_cholesky_call *call, const tw_group *group, int64_t member,
+void tw_record_pivots(const tw_cholesky_call *call, const tw_item_group *group, int64_t member,
                       const tw_pivots *pivots) {
     const tw_operand *info = &call->operands[TW_INFO], *logdet = &call->operands[TW_LOGDET];
     const int64_t *at = group->at, *strides = call->items.axes[0].strides;

@@ -34,7 +34,7 @@ static inline double tw_logdet_of(const tw_pivots *pivots) {
 tw_pivots tw_read_pivots(const char *first, tw_dtype dtype, int64_t stride, int64_t order);
 
 /* Gives the call what it wants to know of one of a group's matrices. */
-void tw_record_pivots(const tw_cholesky_call *call, const tw_group *group, int64_t member,
+void tw_record_pivots(const tw_cholesky_call *call, const tw_item_group *group, int64_t member,
                       const tw_pivots *pivots);
 
 #endif

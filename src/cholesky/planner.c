@@ -21,12 +21,9 @@ static tw_status consider(search *at, tw_cholesky_choice choice) {
         return TW_OK;
     TW_TRY(tw_draft_cholesky(at->problem, &at->target, choice, &s));
     const tw_load load = tw_schedule_load(&s->schedule);
-    const int64_t excess = tw_excess_bytes(&at->target, &load),
-                  least = tw_excess_bytes(&at->target, &at->load);
     if (at->options.trace)
         tw_append(&at->candidates, tw_describe_cholesky_candidate(s, &load));
-    if (at->best &&
-        (excess != least ? excess > least : tw_total(load.cycles) >= tw_total(at->load.cycles))) {
+    if (at->best && !tw_is_better_load(&at->target, &load, &at->load)) {
         tw_release(s);
         return TW_OK;
     }
@@ -38,7 +35,7 @@ static tw_status consider(search *at, tw_cholesky_choice choice) {
 
 static tw_status consider_block(search *at, int64_t block, int64_t slabs) {
     const tw_cholesky_problem *p = at->problem;
-    TW_TRY(consider(at, (tw_cholesky_choice){TW_ONE_A_TILE, block, 0}));
+    TW_TRY(consider(at, (tw_cholesky_choice){TW_KEPT_WHOLE, block, 0}));
     if (!p->factors || tw_ceil_div(slabs, block) > TW_MOST_DEALT_BLOCKS)
         return TW_OK;
     for (int64_t teams = tw_max(1, tw_min(p->items, at->target.tiles / 2)); teams; teams /= 4)
@@ -54,7 +51,7 @@ static tw_status consider_all(search *at) {
     const int64_t slabs = tw_ceil_div(p->order, lanes), pinned = at->options.block_size;
     if (!p->order || !p->items) {
         at->options.strategy = 0;
-        return consider(at, (tw_cholesky_choice){p->order ? TW_ONE_A_TILE : TW_IN_LANES, slabs, 0});
+        return consider(at, (tw_cholesky_choice){p->order ? TW_KEPT_WHOLE : TW_IN_LANES, slabs, 0});
     }
     if (p->order <= TW_MOST_LANE_ORDER && p->sides <= TW_MOST_LANE_SIDES &&
         (!pinned || pinned >= p->order))

@@ -2,17 +2,12 @@
 
 #include <string.h>
 
-#include "format/element.h"
 #include "format/tensor.h"
-
-static bool has_shape(const tw_tensor *tensor, int rank, const int64_t *shape) {
-    return tensor->rank == rank && memcmp(tensor->shape, shape, (size_t)rank * sizeof *shape) == 0;
-}
 
 static tw_status check_shape(const tw_tensor *tensor, const char *name, int rank,
                              const int64_t *shape) {
     TW_TRY(tw_check_layout(tensor, name));
-    if (!has_shape(tensor, rank, shape))
+    if (!tw_has_shape(tensor, rank, shape))
         return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s, but must have %s", name,
                        tw_show_shape(tensor->rank, tensor->shape).text,
                        tw_show_shape(rank, shape).text);
@@ -160,7 +155,7 @@ tw_status tw_pose_cholesky(const tw_factoring *f, const tw_solving *solving,
 }
 
 static bool is_same_view(const tw_tensor *a, const tw_tensor *b) {
-    bool same = a->data == b->data && a->dtype == b->dtype && has_shape(a, b->rank, b->shape);
+    bool same = a->data == b->data && a->dtype == b->dtype && tw_has_shape(a, b->rank, b->shape);
     for (int axis = 0; same && axis < a->rank; axis++)
         same = a->shape[axis] == 1 || a->strides[axis] == b->strides[axis];
     return same;

@@ -1,7 +1,5 @@
 #include "cholesky/report.h"
 
-#include "cholesky/task.h"
-
 const char *tw_strategy_name(tw_strategy strategy) {
     static const char *const names[] = {NULL, "lanes", "whole", "dealt"};
     return (unsigned)strategy < TW_COUNT_OF(names) ? names[strategy] : NULL;
@@ -18,7 +16,7 @@ static json_t *describe_choice(const tw_cholesky_schedule *s) {
 
 json_t *tw_describe_cholesky_candidate(const tw_cholesky_schedule *s, const tw_load *load) {
     json_t *candidate = describe_choice(s);
-    tw_put(&candidate, "cycles", json_integer(tw_whole(tw_total(load->cycles))));
+    tw_put(&candidate, "counted_cycles", json_integer(tw_whole(tw_total(load->cycles))));
     tw_put(&candidate, "peak_tile_bytes", json_integer(load->peak_bytes));
     return candidate;
 }
@@ -48,7 +46,7 @@ static json_t *describe_products(const tw_cholesky_schedule *s) {
     return list;
 }
 
-static json_t *describe(const tw_schedule *schedule) {
+json_t *tw_describe_cholesky(const tw_schedule *schedule) {
     const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)schedule;
     const tw_cholesky_problem *p = &s->key.problem;
     const char *isa = tw_isa_name(s->set->isa);
@@ -71,10 +69,3 @@ static json_t *describe(const tw_schedule *schedule) {
         tw_put(&report, "candidates", json_deep_copy(s->candidates));
     return report;
 }
-
-static void clear(tw_schedule *schedule) {
-    json_decref(((tw_cholesky_schedule *)schedule)->candidates);
-}
-
-const tw_operation tw_cholesky_operation = {"cholesky", tw_run_cholesky_task, describe, NULL,
-                                            clear};

@@ -5,6 +5,7 @@
 #include "cholesky/schedule.h"
 #include "plan/load.h"
 
+json_t *tw_describe_cholesky(const tw_schedule *schedule);
 json_t *tw_describe_cholesky_candidate(const tw_cholesky_schedule *s, const tw_load *load);
 
 #endif

@@ -43,7 +43,7 @@ static void sweep(const tw_slab_work *work, tw_direction direction, const tw_sla
     }
 }
 
-static void move_sides(const tw_slab_work *work, int operand, const tw_group *group,
+static void move_sides(const tw_slab_work *work, int operand, const tw_item_group *group,
                        const tw_slabs *sides) {
     const tw_cholesky_schedule *s = work->s;
     const tw_operand *m = &work->call->operands[operand];
@@ -66,7 +66,7 @@ static void move_sides(const tw_slab_work *work, int operand, const tw_group *gr
 int64_t tw_solve_in_slabs(const tw_slab_work *work, int64_t group, char *scratch) {
     const tw_cholesky_schedule *s = work->s;
     const tw_cholesky_call *call = work->call;
-    const tw_group some = tw_group_at(&call->sides, tw_sides_at_once(s), group);
+    const tw_item_group some = tw_group_at(&call->sides, tw_sides_at_once(s), group);
     const int64_t pitch = s->slabs * s->lanes * s->vector_bytes;
     const tw_slabs sides = {scratch + pitch, tw_ceil_div(some.count, s->lanes), pitch, 0};
     move_sides(work, TW_B, &some, &sides);

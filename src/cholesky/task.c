@@ -37,7 +37,7 @@ static void run_lanes(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s
     share part = share_of(tile, task, tw_groups_in(&call->items, s->lanes));
     tw_lane_work work = {0};
     for (int64_t piece; take_piece(tile, &part, &piece);) {
-        const tw_group group = tw_group_at(&call->items, s->lanes, piece);
+        const tw_item_group group = tw_group_at(&call->items, s->lanes, piece);
         if (!work.packed)
             tw_begin_lanes(tile, &work);
         tw_run_lanes(&work, &group);
@@ -112,7 +112,7 @@ void tw_run_cholesky_task(tw_tile *tile, int64_t task) {
     const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)tile->schedule;
     if (s->choice.strategy == TW_IN_LANES)
         run_lanes(tile, task, s, tile->call);
-    else if (s->choice.strategy == TW_ONE_A_TILE)
+    else if (s->choice.strategy == TW_KEPT_WHOLE)
         run_whole(tile, task, s, tile->call);
     else
         run_dealt(tile, task, s, tile->call);

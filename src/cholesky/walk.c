@@ -33,7 +33,7 @@ void tw_end_walk(tw_walk *walk) {
     }
 }
 
-void tw_add_outer_axes(const tw_walk *walk, int64_t run, tw_group *group) {
+void tw_add_outer_axes(const tw_walk *walk, int64_t run, tw_item_group *group) {
     for (const tw_axis *axis = walk->axes + 1; axis < walk->axes + walk->rank; axis++) {
         for (int i = 0; i < TW_OPERANDS; i++)
             group->at[i] += run % axis->length * axis->strides[i];

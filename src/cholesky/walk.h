@@ -31,17 +31,17 @@ static inline int64_t tw_groups_in(const tw_walk *walk, int64_t width) {
 /* `count` points along the run, and where the first is in each operand. */
 typedef struct {
     int64_t count, at[TW_OPERANDS];
-} tw_group;
+} tw_item_group;
 
-void tw_add_outer_axes(const tw_walk *walk, int64_t run, tw_group *group);
+void tw_add_outer_axes(const tw_walk *walk, int64_t run, tw_item_group *group);
 
 /* Inline, and each field written once: reading part of a fresh struct back would wait for all the
  * last group's stores. */
-static inline tw_group tw_group_at(const tw_walk *walk, int64_t width, int64_t index) {
+static inline tw_item_group tw_group_at(const tw_walk *walk, int64_t width, int64_t index) {
     const int64_t run = walk->rank > 1 ? index / tw_ceil_div(walk->axes[0].length, width) : 0;
     const int64_t first =
         index * width - (run ? run * tw_round_up(walk->axes[0].length, width) : 0);
-    tw_group group;
+    tw_item_group group;
     group.count = tw_min(width, walk->axes[0].length - first);
     for (int i = 0; i < TW_OPERANDS; i++)
         group.at[i] = first * walk->axes[0].strides[i];

@@ -38,6 +38,11 @@ static void wind(tw_claim *claims, int64_t count, int64_t period) {
     sort_spans(claims, count);
 }
 
+static tw_status check_pair(const tw_claim *written, const tw_claim *other) {
+    return tw_check_apart(written->tensor, "an output", other->tensor,
+                          other->written ? "another" : "an input");
+}
+
 static tw_status check_neighbours(tw_claim *claims, int64_t count) {
     const int64_t period = count > 2 ? longest_step(claims->tensor) : 0;
     if (period)
@@ -46,8 +51,7 @@ static tw_status check_neighbours(tw_claim *claims, int64_t count) {
         for (const tw_claim *b = a + 1; b < end && b->span.first - a->span.first < a->span.bytes;
              b++)
             if (a->written || b->written)
-                TW_TRY(tw_check_apart(a->tensor, "an output", b->tensor,
-                                      a->written && b->written ? "another" : "an input"));
+                TW_TRY(a->written ? check_pair(a, b) : check_pair(b, a));
     return TW_OK;
 }
 

@@ -36,8 +36,7 @@ tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to) {
     TW_TRY(tw_check_input(from, "from"));
     TW_TRY(tw_check_output(to, "to"));
     TW_TRY(tw_check_float(to->dtype, "to"));
-    if (from->rank != to->rank ||
-        memcmp(from->shape, to->shape, (size_t)to->rank * sizeof(int64_t)) != 0)
+    if (!tw_has_shape(from, to->rank, to->shape))
         return TW_FAIL(TW_ERROR_VALUE, "cannot copy shape %s to shape %s",
                        tw_show_shape(from->rank, from->shape).text,
                        tw_show_shape(to->rank, to->shape).text);

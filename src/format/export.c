@@ -9,11 +9,8 @@
 /* The first block column that the rows of block row `line` have not passed, or -1. */
 static int64_t next_block(const tw_pattern *pattern, const tw_grid *grid, int64_t line,
                           const int64_t *cursors) {
-    int64_t least = INT64_MAX;
-    for (int64_t i = 0; i < grid->height; i++)
-        if (cursors[i] < pattern->pointers[line * grid->height + i + 1])
-            least = tw_min(least, pattern->indices[cursors[i]]);
-    return least == INT64_MAX ? -1 : least / grid->width;
+    const int64_t least = tw_least_column(pattern, line * grid->height, grid->height, cursors);
+    return least == pattern->columns ? -1 : least / grid->width;
 }
 
 /* Moves the cursors past block (line, index), copying its entries to `values` unless it is NULL. */

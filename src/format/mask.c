@@ -27,8 +27,7 @@ static tw_status check_values(const tw_blocks *b, int64_t blocks) {
     const tw_tensor *v = b->values;
     const int64_t whole[] = {b->rows, b->columns},
                   listed[] = {blocks, b->block_rows, b->block_columns};
-    if (!v || (v->rank == 2 && !memcmp(v->shape, whole, sizeof whole)) ||
-        (v->rank == 3 && !memcmp(v->shape, listed, sizeof listed)))
+    if (!v || tw_has_shape(v, 2, whole) || tw_has_shape(v, 3, listed))
         return TW_OK;
     return TW_FAIL(TW_ERROR_VALUE, "values has shape %s, but the matrix has %s and its blocks %s",
                    tw_show_shape(v->rank, v->shape).text, tw_show_shape(2, whole).text,
@@ -69,7 +68,7 @@ static int64_t walk(const tw_blocks *b, const tw_pattern *mask, tw_csr *csr) {
     return entry;
 }
 
-tw_status tw_sparse_from_blocks(const tw_blocks *blocks, tw_sparse **out) {
+tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out) {
     TW_REQUIRE(blocks);
     TW_REQUIRE(out);
     tw_blocks b = TW_BLOCKS_INIT;

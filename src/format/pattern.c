@@ -95,16 +95,13 @@ static bool add_block_row(const tw_pattern *pattern, int64_t side, int64_t line,
     int64_t cursors[TW_MOST_SIDE], count = mask->pointers[line];
     memcpy(cursors, pointers, (size_t)height * sizeof *cursors);
     for (int64_t passed = 0;; passed = (mask->indices[count - 1] + INT64_C(1)) * side) {
-        int64_t least = INT64_MAX;
-        for (int64_t i = 0; i < height; i++) {
+        for (int64_t i = 0; i < height; i++)
             while (cursors[i] < pointers[i + 1] && pattern->indices[cursors[i]] < passed)
                 cursors[i]++;
-            if (cursors[i] < pointers[i + 1])
-                least = tw_min(least, pattern->indices[cursors[i]]);
-        }
+        const int64_t least = tw_least_column(pattern, line * side, height, cursors);
         mask->pointers[line + 1] = count;
-        if (least == INT64_MAX || count == mask->entries)
-            return least == INT64_MAX;
+        if (least == pattern->columns || count == mask->entries)
+            return least == pattern->columns;
         mask->indices[count++] = (int32_t)(least / side);
     }
 }

@@ -42,4 +42,15 @@ tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_p
  * i starts, so that pointers[i + 1]++ deals out the row's places and ends as row i + 1's start. */
 void tw_counts_to_cursors(int64_t *pointers, int64_t rows);
 
+/* The step that merges `count` rows from `first` on: the least column that their cursors are at, or
+ * the pattern's columns if all have reached their ends. */
+static inline int64_t tw_least_column(const tw_pattern *pattern, int64_t first, int64_t count,
+                                      const int64_t *cursors) {
+    int64_t least = pattern->columns;
+    for (int64_t i = 0; i < count; i++)
+        if (cursors[i] < pattern->pointers[first + i + 1] && pattern->indices[cursors[i]] < least)
+            least = pattern->indices[cursors[i]];
+    return least;
+}
+
 #endif

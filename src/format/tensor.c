@@ -149,6 +149,10 @@ tw_status tw_check_layout(const tw_tensor *tensor, const char *name) {
     return TW_OK;
 }
 
+bool tw_has_shape(const tw_tensor *tensor, int rank, const int64_t *shape) {
+    return tensor->rank == rank && memcmp(tensor->shape, shape, (size_t)rank * sizeof *shape) == 0;
+}
+
 tw_status tw_check_input(const tw_tensor *tensor, const char *name) {
     TW_TRY(tw_check_layout(tensor, name));
     if (!tensor->data && tw_tensor_elements(tensor))

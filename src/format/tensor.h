@@ -15,6 +15,8 @@ tw_status tw_check_input(const tw_tensor *tensor, const char *name);
 /* That, and no two elements in the same memory. */
 tw_status tw_check_output(const tw_tensor *tensor, const char *name);
 
+bool tw_has_shape(const tw_tensor *tensor, int rank, const int64_t *shape);
+
 /* From a checked tensor's lowest byte to its highest. */
 typedef struct {
     uintptr_t first;

@@ -152,8 +152,12 @@ const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, bool samples, int i);
 
 const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype);
 
+static inline int tw_real_bytes(const tw_kernel_set *set) {
+    return set->dtype == TW_F32 ? 4 : 8;
+}
+
 static inline int tw_lanes_of(const tw_kernel_set *set) {
-    return tw_isa_vector_bytes(set->isa) / (set->dtype == TW_F32 ? 4 : 8);
+    return tw_isa_vector_bytes(set->isa) / tw_real_bytes(set);
 }
 
 /* Family, rows x columns, instruction set: "sparse-2x32-avx2", "dense-narrow-24x4-avx2". */
@@ -175,7 +179,7 @@ static inline int64_t tw_index_bytes(const tw_kernel *kernel) {
 }
 
 static inline int64_t tw_step_bytes(const tw_kernel *kernel) {
-    return kernel->rows * (kernel->set->dtype == TW_F32 ? 4 : 8) + tw_index_bytes(kernel);
+    return kernel->rows * tw_real_bytes(kernel->set) + tw_index_bytes(kernel);
 }
 
 static inline int64_t tw_group_bytes(const tw_kernel *kernel) {

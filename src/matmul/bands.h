@@ -36,4 +36,8 @@ void tw_enter_sweep(tw_progress *p, const tw_band_sweep *at);
  * band. */
 void tw_note_cached_room(const tw_progress *p, int64_t band);
 
+static inline int64_t tw_partial_bytes(const tw_progress *p) {
+    return (int64_t)tw_dtype_size(p->s->key.problem.partials);
+}
+
 #endif

@@ -49,7 +49,7 @@ static inline int64_t tw_ranges_of(const tw_choice *choice) {
 }
 
 static inline int64_t tw_element_bytes(const tw_choice *choice) {
-    return choice->kernel->set->dtype == TW_F32 ? 4 : 8;
+    return tw_real_bytes(choice->kernel->set);
 }
 
 static inline int64_t tw_grain_for(int64_t total, int64_t pieces) {

@@ -5,7 +5,6 @@
 
 #include "matmul/panels.h"
 #include "matmul/room.h"
-#include "plan/executor.h"
 #include "reduce/model.h"
 
 void tw_clear_product(tw_schedule *schedule) {
@@ -89,28 +88,9 @@ tw_status tw_draft_product(const tw_matmul_model *model, const tw_matmul_key *ke
     if (status == TW_OK)
         status = add_stages(model, s, works);
     free(works);
+    const bool too_wide = s && s->layout.widest_band > tw_most_band_rows(choice);
     if (status != TW_OK)
         tw_release(s);
     *out = status == TW_OK ? s : NULL;
-    return status == TW_ERROR_LIMIT ? TW_OK : status;
-}
-
-/* Slots are as wide as was planned, so a wider call with partial results takes several runs. */
-tw_status tw_run_product(const tw_matmul_schedule *s, tw_matmul_call *call,
-                         const tw_run_options *run) {
-    const tw_choice *choice = &s->layout.choice;
-    const tw_matmul_problem *planned = &s->key.problem;
-    if (!planned->m || !call->n || !call->batch)
-        return TW_OK;
-    const int64_t all = tw_batch_columns(choice->grain, call->n, call->batch);
-    /* A product's slots hold the planned columns; a sampled one's are as wide at any depth. */
-    const int64_t most =
-        s->adds && !s->key.product->sampled
-            ? tw_max(1, tw_batch_columns(choice->grain, planned->n, planned->batch))
-            : all;
-    for (call->first = 0; call->first < all; call->first += most) {
-        call->columns = tw_min(most, all - call->first);
-        TW_TRY(tw_execute(&s->schedule, call, run));
-    }
-    return TW_OK;
+    return too_wide ? TW_OK : status;
 }

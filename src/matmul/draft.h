@@ -43,8 +43,4 @@ tw_status tw_draft_product(const tw_matmul_model *model, const tw_matmul_key *ke
 
 void tw_clear_product(tw_schedule *schedule);
 
-/* Runs a schedule on the whole of a call's operands. */
-tw_status tw_run_product(const tw_matmul_schedule *s, tw_matmul_call *call,
-                         const tw_run_options *run);
-
 #endif

@@ -1,8 +1,8 @@
 /* The public calls for sparse x dense. */
-#include "base/threads.h"
 #include "format/tensor.h"
 #include "matmul/operation.h"
 #include "matmul/planner.h"
+#include "matmul/run.h"
 #include "matmul/widths.h"
 #include "plan/findings.h"
 

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "base/clock.h"
+#include "matmul/run.h"
 #include "matmul/widths.h"
 
 enum { MOST_TIMED = 12, ROUNDS = 5 };

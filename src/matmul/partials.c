@@ -2,21 +2,18 @@
 
 #include "reduce/sums.h"
 
-static int64_t partial_size(const tw_progress *p) {
-    return (int64_t)tw_dtype_size(p->s->key.problem.partials);
-}
-
 /* Each slice of a pass has its own slots. */
 static char *slot_at(const tw_progress *p, int64_t slot) {
     slot += p->slice % p->layout->choice.n_split * p->layout->meeting.slots;
-    return p->tile->shared + slot * p->s->slot_bytes + p->panel.offset * partial_size(p);
+    return p->tile->shared + slot * p->s->slot_bytes + p->panel.offset * tw_partial_bytes(p);
 }
 
 void tw_send_partial(const tw_progress *p, const char *sums, int64_t slot) {
     char *to = slot_at(p, slot);
-    p->layout->choice.kernel->set->store(&(tw_storing){
-        sums, 0, 1, p->panel.columns, to, p->s->key.problem.partials, 0, partial_size(p), NULL});
-    tw_note_written(p->tile, to, p->panel.columns * partial_size(p));
+    p->layout->choice.kernel->set->store(&(tw_storing){sums, 0, 1, p->panel.columns, to,
+                                                       p->s->key.problem.partials, 0,
+                                                       tw_partial_bytes(p), NULL});
+    tw_note_written(p->tile, to, p->panel.columns * tw_partial_bytes(p));
 }
 
 int64_t tw_adding_scratch_bytes(const tw_choice *choice) {

@@ -1,7 +1,6 @@
 /* Estimates make a shortlist, and exact counts, or timings, choose from it. */
 #include "matmul/planner.h"
 
-#include "base/threads.h"
 #include "matmul/locality.h"
 #include "matmul/measure.h"
 #include "partition/strips.h"

@@ -4,6 +4,7 @@
 #include "partition/coarsen.h"
 
 #include "base/memory.h"
+#include "base/random.h"
 
 enum { SAMPLED_NETS = 24, SAMPLED_PINS = 16, NO_CLUSTER = -1 };
 

@@ -1,6 +1,7 @@
 #include "partition/graph.h"
 
 #include "base/memory.h"
+#include "base/random.h"
 
 typedef struct {
     tw_graph *graph;

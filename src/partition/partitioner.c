@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 #include "partition/coarsen.h"
 #include "partition/refine.h"
 

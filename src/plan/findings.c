@@ -8,7 +8,6 @@
 
 #include "base/document.h"
 #include "base/lock.h"
-#include "base/memory.h"
 #include "target/target.h"
 
 enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 1024 * TW_MAX_FINDINGS };

@@ -18,10 +18,8 @@ tw_load tw_stage_load(const tw_schedule *schedule, const tw_stage *stage);
 /* `tiles` is the most that one stage uses. */
 tw_load tw_schedule_load(const tw_schedule *schedule);
 
-/* By how much a load overfills a tile without caches. */
-static inline int64_t tw_excess_bytes(const tw_target *target, const tw_load *load) {
-    return tw_has_caches(target) ? 0 : tw_max(0, load->peak_bytes - tw_tile_bytes(target));
-}
+/* A load that overfills a tile loses to any that overfills it less. Otherwise the faster wins. */
+bool tw_is_better_load(const tw_target *target, const tw_load *load, const tw_load *other);
 
 /* Refuses a schedule that needs more memory than a tile without caches has. */
 tw_status tw_check_fit(const tw_schedule *schedule);

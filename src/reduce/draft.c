@@ -23,7 +23,7 @@ tw_status tw_make_standing(tw_draft *draft, int64_t region, int64_t rows, int64_
                       grain,
                       draft->holders.count};
     draft->schedule->shared_bytes +=
-        standing->partials.rows * standing->partials.plane * tw_planes_of(problem);
+        standing->partials.rows * standing->partials.plane * tw_planes_of(problem->op);
     return tw_array_extend(&draft->holders, rows * cuts, sizeof(int)) ? TW_OK : TW_ERROR_MEMORY;
 }
 
@@ -66,11 +66,12 @@ static void price_sources(const tw_draft *draft, const tw_piece *piece, bool upd
 tw_status tw_add_piece(tw_draft *draft, tw_piece piece, const tw_standing *next, int64_t row,
                        int64_t cut, int tile, int64_t foreign) {
     const tw_reduce_problem *problem = problem_of(draft, piece.region);
-    const int64_t partial_bytes = (int64_t)tw_dtype_size(problem->partials) * tw_planes_of(problem);
+    const int64_t partial_bytes =
+        (int64_t)tw_dtype_size(problem->partials) * tw_planes_of(problem->op);
     const bool final = !next->partials.rows;
-    piece.to =
-        (tw_partials){next->partials.offset + row * next->partials.plane * tw_planes_of(problem),
-                      next->partials.plane, !final};
+    piece.to = (tw_partials){next->partials.offset +
+                                 row * next->partials.plane * tw_planes_of(problem->op),
+                             next->partials.plane, !final};
     ((int *)draft->holders.items)[next->first_holder + row * next->cuts + cut] = tile;
 
     tw_task task = {.tile = tile,

@@ -10,10 +10,10 @@ static double log_add(double a, double b) {
 static double update_real(tw_reduce_op op, double old, double x) {
     switch (op) {
     case TW_PROD: return old * x;
-    case TW_MIN:
-    case TW_ALL: return old < x || isnan(old) ? old : x;
-    case TW_MAX:
-    case TW_ANY: return old > x || isnan(old) ? old : x;
+    case TW_MIN: return old < x || isnan(old) ? old : x;
+    case TW_MAX: return old > x || isnan(old) ? old : x;
+    case TW_ALL: return old != 0 ? x : 0;
+    case TW_ANY: return old != 0 ? 1 : x;
     case TW_LOGSUMEXP: return log_add(old, x);
     default: return old + x;
     }

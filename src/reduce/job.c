@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     tw_job *job;
     const tw_reduce_problem *problem;
-    const tw_tensor *x_tiles, *out_tiles;
+    const tw_tensor *placement, *out_placement;
     const tw_target *target;
     int rank;
     cursor at[TW_MAX_RANK];
@@ -44,7 +44,7 @@ static bool next_cell(builder *b, bool reduced) {
 }
 
 static tw_status tile_at_hand(const builder *b, bool of_output, int *tile) {
-    const tw_tensor *tiles = of_output ? b->out_tiles : b->x_tiles;
+    const tw_tensor *tiles = of_output ? b->out_placement : b->placement;
     *tile = TW_ANYWHERE;
     if (!tiles)
         return TW_OK;
@@ -200,8 +200,8 @@ static tw_status enter_first_cell(builder *b) {
         const int place = tw_out_axis(b->problem, axis);
         const int64_t length = b->problem->axis[axis].length;
         cursor *c = &b->at[axis];
-        c->cuts = b->x_tiles ? b->x_tiles->shape[axis] - 1 : 0;
-        c->out_cuts = b->out_tiles && place >= 0 ? b->out_tiles->shape[place] - 1 : 0;
+        c->cuts = b->placement ? b->placement->shape[axis] - 1 : 0;
+        c->out_cuts = b->out_placement && place >= 0 ? b->out_placement->shape[place] - 1 : 0;
         int64_t along = 1;
         for (enter_cell(c, length, 0); c->end < length && along <= TW_MAX_PLACED_BLOCKS; along++)
             enter_cell(c, length, c->end);
@@ -223,12 +223,12 @@ tw_status tw_add_reduction(tw_job *job, const tw_reduction *r, const tw_target *
     TW_TRY(tw_check_target_type(target, problem->input));
     TW_TRY(tw_check_target_type(target, problem->working));
     TW_TRY(tw_check_target_type(target, problem->output));
-    TW_TRY(check_placement(r->x_tiles, r->x, "the input's placement"));
-    TW_TRY(check_placement(r->out_tiles, r->out, "the output's placement"));
+    TW_TRY(check_placement(r->placement, r->x, "the input's placement"));
+    TW_TRY(check_placement(r->out_placement, r->out, "the output's placement"));
     builder b = {.job = job,
                  .problem = problem,
-                 .x_tiles = r->x_tiles,
-                 .out_tiles = r->out_tiles,
+                 .placement = r->placement,
+                 .out_placement = r->out_placement,
                  .target = target,
                  .rank = problem->rank};
     TW_TRY(enter_first_cell(&b));

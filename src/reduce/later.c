@@ -95,8 +95,8 @@ static tw_status add_region(stage *s, int64_t index, int64_t tiles) {
             t.end_cut++;
         for (int64_t row = 0; row < next_depth; row++) {
             t.first_row = row * size;
-            piece.from.offset =
-                from.partials.offset + t.first_row * from.partials.plane * tw_planes_of(problem);
+            piece.from.offset = from.partials.offset +
+                                t.first_row * from.partials.plane * tw_planes_of(problem->op);
             piece.from.rows = tw_min(size, depth - t.first_row);
             const int tile = arrives ? region->destination : choose_tile(s, &piece, &t);
             TW_TRY(tw_add_piece(draft, piece, next, row, cut, tile,

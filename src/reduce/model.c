@@ -51,7 +51,7 @@ tw_status tw_balanced_reduction_cycles(const tw_target *target, tw_reduce_op op,
                        " tiles: it has %" PRId64,
                        target->name, values, tiles, target->tiles);
     const double outputs = (double)tw_ceil_div(values, tiles);
-    const double bytes = (double)tw_dtype_size(partials) * (op == TW_LOGSUMEXP ? 2 : 1);
+    const double bytes = (double)tw_dtype_size(partials) * (double)tw_planes_of(op);
     const tw_cycles cycles = tw_price_reduction(
         target, &(tw_reduce_work){op == TW_SUM_SQUARES ? TW_SUM : op, partials, update, outputs,
                                   (double)tiles, (double)(tiles - 1) * outputs * bytes});

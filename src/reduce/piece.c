@@ -30,7 +30,7 @@ static tw_terms terms_of(const context *c, int64_t i) {
                           .rank = 1,
                           .folding = folding,
                           .end_unit = tw_units(&folding),
-                          .second_plane = tw_planes_of(c->problem) > 1 ? piece->from.plane : 0};
+                          .second_plane = tw_planes_of(c->problem->op) > 1 ? piece->from.plane : 0};
     }
     const tw_reduce_source *source = tw_source_at(c->job, piece->first_source + i);
     return (tw_terms){.dtype = c->problem->input,
@@ -50,7 +50,7 @@ static context context_of(const tw_job *job, tw_isa isa, const tw_piece *piece) 
     c.kernel = tw_find_fold_kernel(
         isa, c.problem->working, piece->sources ? tw_first_op(c.problem) : tw_later_op(c.problem));
     c.partial_rows =
-        (tw_dimension){piece->from.rows, piece->from.plane * tw_planes_of(c.problem), 0};
+        (tw_dimension){piece->from.rows, piece->from.plane * tw_planes_of(c.problem->op), 0};
     c.segment = tw_min(tw_min(piece->columns, c.last->length),
                        SEGMENT_BYTES / (int64_t)tw_dtype_size(c.problem->working));
     for (int64_t i = 0; i < tw_max(piece->sources, 1); i++) {

@@ -25,10 +25,6 @@ typedef struct {
     char *out;
 } tw_reduce_operands;
 
-static inline int64_t tw_planes_of(const tw_reduce_problem *problem) {
-    return problem->op == TW_LOGSUMEXP ? 2 : 1;
-}
-
 int64_t tw_piece_scratch_bytes(const tw_job *job, tw_isa isa, const tw_piece *piece);
 
 /* The tile's `call` is an array of tw_reduce_operands. */

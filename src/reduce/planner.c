@@ -29,15 +29,18 @@ static json_t *describe_problem(const tw_reduce_problem *p) {
                      "output", tw_dtype_name(p->output));
 }
 
+const char *tw_ending_name(tw_ending ending) {
+    static const char *const names[] = {NULL, "destination", "spread"};
+    return (unsigned)ending < TW_COUNT_OF(names) ? names[ending] : NULL;
+}
+
 static json_t *describe(const tw_schedule *schedule) {
     const tw_reduce_schedule *s = as_reduce(schedule);
     const tw_job *job = &s->shared->job;
     json_t *problems = json_array();
     for (int64_t i = 0; i < job->problems.count; i++)
         tw_append(&problems, describe_problem(tw_problem_at(job, i)));
-    const char *ending = schedule->stages.count < 2   ? "none"
-                         : s->ending == TW_SPREAD_OUT ? "spread"
-                                                      : "destination";
+    const char *ending = schedule->stages.count < 2 ? "none" : tw_ending_name(s->ending);
     /* clang-format off */
     return json_pack("{so ss+ sI sI si ss si si si}",
                      "reductions", problems,
@@ -69,7 +72,7 @@ typedef struct {
     tw_target target;
     tw_isa isa;
     tw_reduce_schedule *best;
-    double least_cycles;
+    tw_load load; /* of the best */
 } search;
 
 static int64_t deepest(const tw_draft *draft) {
@@ -94,16 +97,12 @@ static tw_status add_stages(tw_draft *draft, tw_reduce_schedule *s, int middle_s
     return tw_add_later_stage(draft, TW_DESTINATION);
 }
 
-/* A schedule that overfills a tile loses to any that overfills it less. */
 static void keep_if_best(search *state, tw_reduce_schedule *s) {
-    static const double CYCLES_A_BYTE_TOO_MANY = 1e15;
     const tw_load load = tw_schedule_load(&s->schedule);
-    const int64_t excess = tw_excess_bytes(&state->target, &load);
-    const double cycles = tw_total(load.cycles) + CYCLES_A_BYTE_TOO_MANY * (double)excess;
-    if (!state->best || cycles < state->least_cycles) {
+    if (!state->best || tw_is_better_load(&state->target, &load, &state->load)) {
         tw_release(state->best);
         state->best = tw_retain(s);
-        state->least_cycles = cycles;
+        state->load = load;
     }
 }
 
@@ -158,7 +157,7 @@ static tw_status run_search(search *s, const tw_reduction *reductions, int64_t c
         if (status != TW_OK)
             return count > 1 ? TW_FAIL(status, "reduction %" PRId64 ": %s", i, tw_last_error())
                              : status;
-        placed &= reduction.x_tiles != NULL;
+        placed &= reduction.placement != NULL;
     }
     for (int64_t tiles = s->target.tiles; tiles > 0; tiles = placed ? 0 : tiles / 2)
         TW_TRY(try_stages(s, tiles, options));

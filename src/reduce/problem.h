@@ -33,7 +33,7 @@ static inline bool tw_is_reduced(const tw_reduce_problem *problem, int axis) {
 /* Where one of x's axes is among out's, or -1. */
 int tw_out_axis(const tw_reduce_problem *problem, int axis);
 
-/* The i-th of a caller's array, whose structs may be older or newer than ours. */
+/* The i-th of a caller's array, whose structs may be older, and shorter, than ours. */
 tw_status tw_reduction_at(const tw_reduction *reductions, int64_t i, tw_reduction *reduction);
 
 tw_status tw_check_reduce_op(tw_reduce_op op);
@@ -46,5 +46,10 @@ tw_status tw_check_same_layout(const tw_reduce_problem *problem, const tw_tensor
 /* The kernels' operation on the input, and on partial results. */
 tw_reduce_op tw_first_op(const tw_reduce_problem *problem);
 tw_reduce_op tw_later_op(const tw_reduce_problem *problem);
+
+/* The numbers in a partial result: a logsumexp keeps a maximum and a sum. */
+static inline int64_t tw_planes_of(tw_reduce_op op) {
+    return op == TW_LOGSUMEXP ? 2 : 1;
+}
 
 #endif

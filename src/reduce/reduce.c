@@ -63,7 +63,7 @@ static tw_status cached_schedule(const tw_reduction *reductions, int64_t count,
     tw_reduction r = {0};
     if (count == 1)
         TW_TRY(tw_reduction_at(reductions, 0, &r));
-    if (count != 1 || r.x_tiles || r.out_tiles)
+    if (count != 1 || r.placement || r.out_placement)
         return tw_schedule_reductions(reductions, count, &defaults, s);
     struct tw_reduce_key key;
     key.tiles = tw_get_num_threads();

@@ -4,6 +4,7 @@
 
 #include "format/tensor.h"
 #include "matmul/planner.h"
+#include "matmul/run.h"
 #include "plan/findings.h"
 #include "sddmm/operation.h"
 

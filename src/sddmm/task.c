@@ -74,12 +74,8 @@ static void hand_over(const tw_progress *p, const char *results, int64_t first, 
     }
 }
 
-static int64_t partial_size(const tw_progress *p) {
-    return (int64_t)tw_dtype_size(p->s->key.problem.partials);
-}
-
 static char *partials_at(const tw_progress *p, int64_t slice, int64_t place) {
-    return p->tile->shared + slice * p->s->slot_bytes + place * partial_size(p);
+    return p->tile->shared + slice * p->s->slot_bytes + place * tw_partial_bytes(p);
 }
 
 static void keep_partials(const tw_progress *p, const char *results, int64_t first, int64_t count) {
@@ -88,9 +84,9 @@ static void keep_partials(const tw_progress *p, const char *results, int64_t fir
     char *to = partials_at(p, p->slice % choice->n_split, first);
     const bool earliest = p->slice < choice->n_split && p->columns == 0;
     choice->kernel->set->store(&(tw_storing){results, 0, 1, count, to, p->s->key.problem.partials,
-                                             0, partial_size(p), earliest ? NULL : &adding});
+                                             0, tw_partial_bytes(p), earliest ? NULL : &adding});
     if (p->columns == 0)
-        tw_note_written(p->tile, to, count * partial_size(p));
+        tw_note_written(p->tile, to, count * tw_partial_bytes(p));
 }
 
 /* X is read where it lies if the kernel can read whole vectors of it, or else needs none. */
@@ -169,7 +165,7 @@ static void note_room(const tw_progress *p) {
     const int64_t results = p->s->adds ? 0 : first_place(p, p->part + 1) - first_place(p, p->part);
     tw_note_held(p->tile, (int64_t)tw_offset_bytes((double)hand->block_rows, (double)hand->blocks) +
                               (p->part[1].hand.first_piece - hand->first_piece) * row +
-                              results * partial_size(p));
+                              results * tw_partial_bytes(p));
     tw_note_scratch(p->tile, band * row);
 }
 

@@ -63,7 +63,7 @@ bool check_product(const tw_sparse *a, tw_side side, const tw_tensor *b, const t
     const tw_tensor given_c = side == TW_LEFT ? *c : tw_tensor_transpose(c);
     tw_plan *plan = NULL;
     tw_status status = plan_on_side(a, side, &given_b, &given_c, options, &plan);
-    if (status == TW_ERROR_VALUE &&
+    if (status != TW_OK &&
         (strstr(tw_last_error(), "no plan") || strstr(tw_last_error(), "allows")))
         return false;
     OK(status);

@@ -105,7 +105,7 @@ TEST(every_order_in_lanes) {
 TEST(random_orders_in_slabs) {
     seed(2);
     for (int turn = 0; turn < 40; turn++)
-        check_stack(turn % 2 ? TW_DEALT : TW_ONE_A_TILE, 1 + random_below(3), 1 + random_below(90),
+        check_stack(turn % 2 ? TW_DEALT : TW_KEPT_WHOLE, 1 + random_below(3), 1 + random_below(90),
                     1 + random_below(turn % 3 ? 3 : MOST_SIDES));
 }
 

@@ -48,14 +48,14 @@ static void assert_counts_reported(const tw_plan *plan, const tw_check *check) {
 
 /* Reduces the rows. With a target, the run is a checked one. */
 static void check_columns(tw_reduce_op op, tw_dtype dtype, int64_t rows, int64_t columns,
-                          layout how, const tw_target *target, const tw_tensor *x_tiles) {
+                          layout how, const tw_target *target, const tw_tensor *placement) {
     const tw_dtype natural = tw_reduce_dtype(op, dtype);
     matrix x = random_matrix(dtype, rows, columns, how);
     matrix y = random_matrix(tw_dtype_size(natural) == 2 ? TW_F32 : natural, 1, columns,
                              (layout)random_below(LAYOUTS));
     for (int64_t i = 0; i < rows * columns; i++)
         put(&x.tensor, i / columns, i % columns, term_for(op, dtype));
-    const tw_reduction r = {sizeof r, op, 0, 1, &x.tensor, &y.tensor, NAN, 0, x_tiles, NULL};
+    const tw_reduction r = {sizeof r, op, 0, 1, &x.tensor, &y.tensor, NAN, 0, placement, NULL};
     tw_plan *plan;
     OK(tw_plan_reduce(&r, 1, &(tw_reduce_options){sizeof(tw_reduce_options), target, -1, 0},
                       &plan));

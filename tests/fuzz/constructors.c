@@ -95,7 +95,7 @@ void fuzz_blocks(input in) {
     s.mask = &mask;
     s.values = ones ? NULL : &values;
     tw_sparse *a;
-    if (accepted(tw_sparse_from_blocks(&s, &a)))
+    if (accepted(tw_sparse_from_mask(&s, &a)))
         check_and_free(a);
     if (accepted(tw_sparse_from_dense(&values, &a)))
         check_and_free(a);

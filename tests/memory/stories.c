@@ -82,7 +82,7 @@ static void conversions(void) {
     RETRIED(tw_sparse_cast(turned, TW_BF16, &b));
     take_matrix(b);
     const tw_blocks s = {sizeof s, SIDE, SIDE, BLOCK, BLOCK, &blocks, &dense, TW_F64, TW_LOWER};
-    RETRIED(tw_sparse_from_blocks(&s, &b));
+    RETRIED(tw_sparse_from_mask(&s, &b));
     take_matrix(b);
     tw_tensor copy;
     RETRIED(tw_tensor_create(TW_F16, 2, dense.shape, &copy));
@@ -260,7 +260,7 @@ static void reductions(void) {
     tw_plan *plan;
     RETRIED(tw_reduce(&r, 1, NULL));
     take_result();
-    r.x_tiles = &tiles;
+    r.placement = &tiles;
     RETRIED(tw_plan_reduce(&r, 1, &staged, &plan));
     RETRIED(tw_run_reduce(plan, &x, &out, NULL));
     take_result();
@@ -281,7 +281,7 @@ static void factors(void) {
     RETRIED(tw_cholesky(&f, NULL));
     RETRIED(tw_solve_triangular(&l, TW_LOWER, &x, &x, NULL, NULL));
     RETRIED(tw_cho_solve(&l, TW_LOWER, &x, &x, NULL));
-    RETRIED(tw_cho_logdet(&l, &logdet));
+    RETRIED(tw_cho_logdet(&l, &logdet, NULL));
     take_result();
     RETRIED(tw_plan_cholesky(&f, &dealt, &plan));
     RETRIED(tw_create_cholesky_input(plan, &input));

@@ -302,6 +302,7 @@ def test_bad_input_on_one_rank_is_the_same_error_on_all(comm, rng):
     broken.indices[0] = 40
     on_first(comm, partial(Path("cut.mtx").write_text, "%%MatrixMarket matrix array real general"))
     on_first(comm, partial(tw.write, "good.mtx", whole))
+    on_first(comm, partial(tw.write, "half.mtx", whole[:20]))
 
     def last(bad, good):
         return bad if comm.rank == comm.size - 1 else good
@@ -353,6 +354,7 @@ def test_bad_input_on_one_rank_is_the_same_error_on_all(comm, rng):
         ("the operation", lambda: twm.reduce(x, last("max", "sum"), comm=comm)),
         ("the scale", lambda: twm.reduce(x, scale=last(2, 3), comm=comm)),
         ("an axis", lambda: twm.write_dense("new.npy", last(x[:, :1], x), comm=comm)),
+        ("different files", lambda: twm.read(last("half.mtx", "good.mtx"), comm=comm)),
         ("different", partial(last(twm.plan_matmul(a, 4), plan), b)),
     ]
     cases += [(ValueError, *case) for case in disagreements if comm.size > 1]

@@ -94,12 +94,15 @@ def test_a_failure_is_told_once_and_writes_nothing(words, status, cause):
     assert done.stderr.count(cause) == 1 and sorted(os.listdir()) == before
 
 
-def test_a_file_that_is_bad_on_one_rank_leaves_the_old_output():
-    Path("bad.mtx").write_text(Path("clean.mtx").read_text() + "1 1 1\n")
+@pytest.mark.parametrize(
+    ("ending", "cause"), [("x\n", "rank 2: bad.mtx"), ("\n", "rank 2: the ranks see different")]
+)
+def test_a_file_that_is_bad_on_one_rank_leaves_the_old_output(ending, cause):
+    Path("bad.mtx").write_text(Path("clean.mtx").read_text()[:-2] + ending)
     Path("C.npy").write_text("old")
     others = f": -n 1 {PROGRAM} mul bad.mtx B.npy -o C.npy"
     done = on(2, f"mul clean.mtx B.npy -o C.npy {others}", "tcp", status=1)
-    assert done.stderr.count("tilewise-mpi: rank 2: bad.mtx") == 1
+    assert done.stderr.count(f"tilewise-mpi: {cause}") == 1
     assert Path("C.npy").read_text() == "old"
 
 

@@ -39,9 +39,11 @@ def of_class(name, cls):
     made_by_library = issubclass(cls, (tw.Plan, Exception)) or cls.__name__ == "Share"
     yield from [name] if made_by_library else of_callable(name, cls)
     own = [base for base in cls.__mro__ if base.__module__.startswith("tilewise")]
-    for member in sorted({member for base in own for member in vars(base)}):
+    for member in sorted(
+        {member for base in own for member in [*vars(base), *inspect.get_annotations(base)]}
+    ):
         if re.fullmatch(r"[^_].*|__(call|r?matmul|r?mul|neg)__", member):
-            value = getattr(cls, member)
+            value = getattr(cls, member, None)
             is_function = inspect.isfunction(value) or inspect.ismethod(value)
             yield from (
                 of_callable(f"{name}.{member}", value) if is_function else [f"{name}.{member}"]

@@ -14,13 +14,13 @@ import tilewise as tw
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(tw.__file__).parents[2]
-MATRICES = ROOT.parent / "shared" / "matrices"
+MATRICES = Path(os.environ.get("TILEWISE_MATRICES", ROOT.parent / "shared" / "matrices"))
 
 
 def public_matrices(pattern):
     """Parameters for the public matrices that match, or one skip where there are none."""
     paths = sorted(MATRICES.glob(pattern))
-    absent = pytest.mark.skip(reason="the public matrices are not in ../shared/matrices")
+    absent = pytest.mark.skip(reason="no public matrices: name their folder in TILEWISE_MATRICES")
     return [pytest.param(p, id=p.name) for p in paths] or [pytest.param(None, marks=absent)]
 
 

@@ -184,3 +184,17 @@ def test_gradients_that_do_not_exist_are_refused():
     [first] = torch.autograd.grad(twt.softmax(a).values[0], a.values, create_graph=True)
     with pytest.raises(NotImplementedError, match="second time"):
         first.sum().backward()
+
+
+def test_a_constant_may_first_be_used_while_tracing():
+    class Doubling(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w = tw.SparseMatrix(2 * torch.eye(6))
+
+        def forward(self, x):
+            return twt.matmul(x, self.w)
+
+    x = torch.randn(3, 6)
+    assert torch.equal(torch.compile(Doubling(), backend="aot_eager")(x), 2 * x)
+    assert torch.equal(torch.export.export(Doubling(), (x,)).module()(x), 2 * x)

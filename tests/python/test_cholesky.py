@@ -255,7 +255,7 @@ def test_the_planner_follows_the_shape(folder):
     assert report(10**9, 6, 6)["scratch_bytes"] == report(9000, 6, 6)["scratch_bytes"]
     large = report(2000, 2000, trace=True)
     assert large["shared_bytes"] + 4 * large["scratch_bytes"] <= 1.02 * 4 * 2000 * 2001 / 2
-    assert large["cycles"]["total"] <= min(c["cycles"] for c in large["candidates"]) + 2
+    assert large["cycles"]["total"] <= min(c["counted_cycles"] for c in large["candidates"]) + 2
     pinned = report(500, 500, block_size=64)
     share = {"update": 2, "symmetric update": 1, "panel": 1, "diagonal": 1 / 3}
     flops = sum(
@@ -309,6 +309,7 @@ EYE = np.eye(3)
         (lambda: tw.plan_cholesky(EYE, strategy="fast"), ValueError, "strategy"),
         (lambda: tw.plan_cholesky((99, 99), strategy="lanes"), ValueError, "orders up to 64"),
         (lambda: tw.plan_cholesky((9000, 9000), strategy="dealt", block_size=1), ValueError, "128"),
+        (lambda: tw.solve_triangular([[1]], [1], lower=True, transpose="N"), TypeError, "True or"),
         (lambda: tw.plan_cholesky((1 << 19, 1 << 19)), ValueError, "past the limit"),
         (lambda: tw.plan_cholesky(EYE, target="ipu-mk2"), TypeError, "no f64"),
         (lambda: tw.plan_cholesky((10**5, 10**5), target="ipu-mk2"), ValueError, "on one tile"),

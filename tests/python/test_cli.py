@@ -75,6 +75,11 @@ def test_an_interrupted_write_leaves_nothing(folder):
     )
 
 
+def test_bench_checks_a_matrix_of_any_type(folder, rng):
+    np.save("half.npy", random_sparse(rng, 30, 40).toarray().astype("f2"))
+    assert "GFLOP/s" in tilewise("bench", "half.npy", "-n", 4).stdout
+
+
 def test_info(a):
     info = json.loads(tilewise("info", "a.mtx", "--json").stdout)
     assert (info["rows"], info["columns"], info["entries"]) == (30, 40, a.nnz)

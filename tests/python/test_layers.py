@@ -282,3 +282,23 @@ def test_threads_follow_torch_and_threadpoolctl(dense, x):
     with threadpoolctl.threadpool_limits(1):
         assert_close(layer(x), dense(x))
         assert tw.get_num_threads() == 1
+
+
+@pytest.mark.parametrize(
+    "kind, shape", [(nn.Conv1d, (2, 5)), (nn.Conv2d, (4, 5)), (nn.Conv2d, (2, 4, 5))]
+)
+def test_a_convolutions_result_lies_as_pytorchs_does(kind, shape):
+    dense = kind(6, 7, 1)
+    x = torch.randn(*shape, 6).movedim(-1, -1 - len(dense.stride))
+    torch.testing.assert_close(SparseConv1x1(dense)(x), dense(x), check_stride=True)
+
+
+def test_averaging_the_pattern_is_refused():
+    layer, utils = SparseLinear(torch.eye(8)[3:4]), torch.optim.swa_utils
+    average = utils.AveragedModel(layer, None, None, utils.get_ema_multi_avg_fn(0.9), True)
+    for _ in range(2):
+        average.update_parameters(layer)
+    if torch.equal(average.module.indices, layer.indices):  # it depends on PyTorch's rounding
+        average.module.indices -= 1
+    with pytest.raises(RuntimeError, match="buffers"):
+        average(torch.ones(8))

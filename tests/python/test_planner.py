@@ -101,6 +101,13 @@ def test_a_plan_for_an_empty_batch_serves_any():
     assert np.all(plan.check(np.ones((64, 8), "f4"))[0] == 64)
 
 
+def test_a_checked_run_counts_a_whole_batch(rng):
+    w = random_sparse(rng, 64, 64, dtype="f4")
+    plan = tw.plan_matmul(w, 32, k_split=2, target="ipu-mk2")
+    counts = plan.check(np.ones((5, 64, 32), "f4"))[1]
+    assert counts["exchange_bytes"] == 5 * plan.report()["exchange_bytes"]
+
+
 def test_a_full_row_straddles_tiles(rng):
     a = sp.vstack([np.ones((1, 50_000)), sp.random_array((9, 50_000), density=1e-3, rng=rng)])
     plan = tw.plan_matmul(a, 2, dtype="f32", target="ipu-mk2")

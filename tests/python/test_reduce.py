@@ -200,6 +200,20 @@ def test_overlaps(rng):
         tw.reduce_many([tw.Reduction(np.ones((2, 50)), axis=0, out=x[0]), tw.Reduction(x)])
 
 
+def test_a_repeated_input_may_interleave_with_its_output():
+    m = np.ones((4, 2))
+    tw.reduce(np.broadcast_to(m[:, 0], (3, 4)), axis=0, out=m[:, 1])
+    assert m.tolist() == [[1, 3]] * 4
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_updating_a_truth_takes_any_number_but_zero_as_true(dtype):
+    x = np.array([[0, 0, 1, 1]])
+    for op, expected in ("any", [1, 0, 1, 1]), ("all", [0, 0, 1, 0]):
+        out = np.array([-1, 0, -1, 0], dtype)
+        assert tw.reduce(x, op, 0, out=out, update=True).tolist() == expected
+
+
 def test_interleaved_outputs_are_refused_only_if_they_meet(rng):
     refused = 0
     for _ in range(300):

@@ -284,5 +284,5 @@ def test_softmax_gradient_of_a_batch():
 def test_the_command_rounds_after_the_softmax(folder):
     for name, array in {"a": [[1, 1]], "x": [[1]], "y": [[3000, 3001]]}.items():
         np.save(name, np.float32(array))
-    tilewise("sddmm", "a.npy", "x.npy", "y.npy", "--softmax", "--dtype", "f16", "-o", "s.npy")
+    tilewise("sddmm", "a.npy", "x.npy", "y.npy", "--softmax", "--out-dtype", "f16", "-o", "s.npy")
     assert np.allclose(np.load("s.npy"), [[1 / (1 + np.e), np.e / (1 + np.e)]], atol=1e-3)

@@ -134,3 +134,22 @@ def test_the_examples_run(script, folder, rng):
     assert (
         "tilewise" in run(sys.executable, ROOT / "examples" / name, *options, "--seconds=0").stdout
     )
+
+
+def test_a_checkpoint_with_masks_on_layers_that_stayed_dense_loads():
+    def build():
+        return nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 4))
+
+    model, x = build(), torch.randn(3, 512)
+    for layer, amount in zip(model, (0.95, 0.1), strict=True):
+        prune.l1_unstructured(layer, "weight", amount)
+    assert type(twt.sparsify(model)[1]) is nn.Linear
+    torch.testing.assert_close(twt.load_state_dict(build(), model.state_dict())(x), model(x))
+
+
+@pytest.mark.parametrize("name", ["bias", "values"])
+def test_a_layer_with_a_pruned_parameter_loads_its_own_checkpoint(name):
+    layer, x = twt.SparseLinear(nn.Linear(8, 8), trainable=True), torch.randn(3, 8)
+    expected = prune.l1_unstructured(layer, name, 0.5)(x)
+    layer.load_state_dict(layer.state_dict())
+    assert torch.equal(layer(x), expected)

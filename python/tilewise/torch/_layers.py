@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from .._sparse import SparseMatrix
 from . import _products, _stored
 from ._operator import check_floats
-from ._patterns import Pattern, split
+from ._patterns import Pattern, planned, split
 from ._weight import refuse_write, weight_of
 
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -42,6 +42,9 @@ def _resize(tensor: Tensor, like: Tensor) -> None:
 
 class SparseLayer(nn.Module):
     """What the layers share. `values` is the parameter, and the pattern is in buffers."""
+
+    values: nn.Parameter
+    bias: nn.Parameter | None
 
     def __init__(
         self, weight: SparseMatrix, bias: Tensor | None, kernel: tuple[int, ...], trainable: bool
@@ -92,17 +95,27 @@ class SparseLayer(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         _stored.check_version(state["_buffers"]["format"])
         super().__setstate__(state)
+        self._note_pattern()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if "bias_orig" not in self._parameters:
+            _stored.fold_mask(state, prefix + "bias")
         try:
             _stored.translate(state, prefix, self._pattern, self._shape)
         except (TypeError, ValueError) as error:
             rest[-1].append(f"{prefix.rstrip('.') or type(self).__name__}: {error}")
             return
-        if prefix + "indices" in state:
-            _resize(self.indices, state[prefix + "indices"])
-            _resize(self.values, state[prefix + "values"])
+        for name in "indices", "values":
+            if prefix + "indices" in state and prefix + name in state:
+                _resize(getattr(self, name), state[prefix + name])
         super()._load_from_state_dict(state, prefix, *rest)
+        if prefix + "indices" in state:
+            self._note_pattern()
+
+    def _note_pattern(self) -> None:
+        """Any other write to it is then noticed."""
+        if self.indices.is_cpu and type(self.indices) is Tensor:
+            planned(self._pattern, rewritten=True)
 
     def extra_repr(self) -> str:
         rows, columns = self._shape[:2]
@@ -136,7 +149,7 @@ class SparseLinear(SparseLayer):
         self.out_features, self.in_features = self._shape
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_nested:
+        if not getattr(input, "is_nested", False):
             return self._multiply(input, right=True)
         if input.layout == torch.jagged:
             rows = self._multiply(input.values(), right=True)
@@ -167,8 +180,9 @@ class SparseConv1x1(SparseLayer):
                 f"channels and then {len(self.stride)} dimensions, in a batch or alone"
             )
         x = input[..., *(slice(None, None, step) for step in self.stride)]
-        if input.stride(channel) == 1:  # channels last, and so is the result
-            return self._multiply(x.movedim(channel, -1), right=True).movedim(-1, channel)
+        if input.stride(channel) == 1:  # as in PyTorch, batches of images stay channels last
+            y = self._multiply(x.movedim(channel, -1), right=True).movedim(-1, channel)
+            return y if y.ndim + channel == 1 and y.ndim > 3 else y.contiguous()
         return self._multiply(x.flatten(channel + 1), right=False).unflatten(
             -1, x.shape[channel + 1 :]
         )

@@ -50,6 +50,11 @@ def _stamp_of(pattern: Pattern) -> object:
     return _stamp(pattern.indptr), _stamp(pattern.indices), pattern.columns
 
 
+def _views(stamp: Any) -> list[Any]:
+    """A pattern's stamp without the versions."""
+    return [part[:-1] if isinstance(part, tuple) else part for part in stamp]
+
+
 def _has(matrix: SparseMatrix, pattern: Pattern) -> bool:
     return (
         matrix.shape == pattern.shape
@@ -63,13 +68,18 @@ def _bare(matrix: SparseMatrix) -> SparseMatrix:
     return matrix.with_values(np.zeros(matrix.nnz, np.float16))
 
 
-def planned(pattern: Pattern) -> SparseMatrix:
-    """A matrix that holds the pattern's schedules."""
+def planned(pattern: Pattern, rewritten: bool = False) -> SparseMatrix:
+    """A matrix that holds the pattern's schedules. Only a checkpoint may have `rewritten` it."""
     storage, stamp = pattern.indices.untyped_storage(), _stamp_of(pattern)
     known, matrix = _patterns.get(storage, (None, None))
     if matrix is not None and known == stamp:
         return matrix
     if matrix is None or not _has(matrix, pattern):
+        if matrix is not None and not rewritten and _views(known) == _views(stamp):
+            raise RuntimeError(
+                "a sparse layer's indptr or indices were overwritten. Only load_state_dict may "
+                "change them: to average a model's weights, leave its buffers out"
+            )
         values = np.zeros(pattern.indices.shape, np.float16)
         matrix = SparseMatrix.from_arrays("csr", pattern.shape, *pattern[:2], values)
         if not _has(matrix, pattern):

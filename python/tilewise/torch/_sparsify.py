@@ -1,7 +1,8 @@
 """Putting sparse layers in a model's dense ones' places."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from ._layers import (
 )
 from ._operator import check_floats
 from ._patterns import join
+from ._stored import fold_mask
 
 StandIns = dict[nn.Module, nn.Module]
 
@@ -168,10 +170,11 @@ def sparsify(
 
 
 def load_state_dict(
-    model: nn.Module, state: Mapping[str, Any], *, trainable: bool = False, strict: bool = True
+    model: nn.Module, state: dict[str, Any], *, trainable: bool = False, strict: bool = True
 ) -> nn.Module:
     """Loads a sparsified model's checkpoint into a newly built, dense one. The layers that are
-    sparse in the checkpoint are replaced first. Returns what `sparsify` does."""
+    sparse in the checkpoint are replaced first, and pruning masks that the model lacks are
+    applied. Returns what `sparsify` does."""
     stand_ins: StandIns = {}
     for tied in _candidates(model):
         if not any(f"{name}.format".lstrip(".") in state for name in tied.layers):
@@ -181,5 +184,9 @@ def load_state_dict(
             raise ValueError(f"{name} is sparse in the checkpoint, but here {tied.obstacle}")
         stand_ins |= _stand_ins(tied, _convert(layer, trainable), trainable)
     model = _replace(model, stand_ins)
+    state, own = copy.copy(state), model.state_dict()  # a copy keeps PyTorch's metadata
+    for name in [key.removesuffix("_orig") for key in state if key.endswith("_orig")]:
+        if name in own:
+            fold_mask(state, name)
     model.load_state_dict(state, strict=strict)
     return model

@@ -42,6 +42,12 @@ def _take_dense(state: dict[str, Any], name: str) -> tuple[Tensor | None, Tensor
     return state.pop(name, None), None
 
 
+def fold_mask(state: dict[str, Any], name: str) -> None:
+    tensor, mask = _take_dense(state, name)
+    if tensor is not None:
+        state[name] = tensor if mask is None else tensor * mask
+
+
 def _from_dense(
     weight: Tensor, mask: Tensor | None, own: Pattern, shape: tuple[int, ...]
 ) -> tuple[Pattern, Tensor]:
@@ -58,20 +64,18 @@ def _from_dense(
 
 def translate(state: dict[str, Any], prefix: str, own: Pattern, shape: tuple[int, ...]) -> None:
     """Rewrites a layer's part of a checkpoint in the present format, and checks it."""
-    bias, mask = _take_dense(state, prefix + "bias")
-    if bias is not None:
-        state[prefix + "bias"] = bias if mask is None else bias * mask
-    given = [key for key in KEYS if prefix + key in state]
+    keys = [*KEYS[:3], "values_orig" if prefix + "values_orig" in state else "values"]
+    given = [key for key in keys if prefix + key in state]
     if not given:
         weight, mask = _take_dense(state, prefix + "weight")
         if weight is not None:
             pattern, values = _from_dense(weight, mask, own, shape)
             stored = torch.tensor([VERSION, *pattern.shape]), *pattern[:2], values
             state |= {prefix + key: tensor for key, tensor in zip(KEYS, stored, strict=True)}
-    elif given != ["values"]:  # those alone, as in a checkpoint of parameters, fit the own pattern
-        if missing := [key for key in KEYS if key not in given]:
+    elif given != keys[3:]:  # those alone, as in a checkpoint of parameters, fit the own pattern
+        if missing := [key for key in keys if key not in given]:
             raise ValueError(f"the checkpoint has {given[0]}, but no {missing[0]}")
-        _check(own, *(state[prefix + key].cpu() for key in KEYS))
+        _check(own, *(state[prefix + key].cpu() for key in keys))
 
 
 def _check(own: Pattern, format: Tensor, indptr: Tensor, indices: Tensor, values: Tensor) -> None:
@@ -85,4 +89,4 @@ def _check(own: Pattern, format: Tensor, indptr: Tensor, indices: Tensor, values
         raise ValueError(
             f"values has shape {tuple(values.shape)}, but indices {tuple(indices.shape)}"
         )
-    planned(Pattern(indptr, indices, own.columns))
+    planned(Pattern(indptr, indices, own.columns), rewritten=True)

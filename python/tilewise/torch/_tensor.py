@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .._sparse import SparseMatrix, refuse_two_sparse
 from . import _products
@@ -20,8 +21,14 @@ class SparseTensor:
 
     __module__ = "tilewise.torch"
     __array_ufunc__ = None
+    values: Tensor
 
     def __init__(self, a: Any, *, dtype: Any = None, requires_grad: bool = False) -> None:
+        if isinstance(a, Tensor) and a.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                "a requires a gradient, which its copy would not pass on: detach it, and use "
+                "requires_grad=True or with_values"
+            )
         pattern, values = split(SparseMatrix(a, dtype=dtype))
         self.__setstate__((*pattern, values.requires_grad_(requires_grad), False))
 
@@ -30,7 +37,7 @@ class SparseTensor:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._pattern = Pattern(*state[:3])
-        self.values: Tensor = state[3]
+        self.values = state[3]
         self._transposed: bool = state[4]
 
     def _like(self, values: Tensor, transposed: bool) -> "SparseTensor":
@@ -91,13 +98,19 @@ def densify(pattern: Pattern, values: Tensor) -> Tensor:
 _constants: weakref.WeakKeyDictionary[SparseMatrix, SparseTensor] = weakref.WeakKeyDictionary()
 
 
+def _keep(a: SparseMatrix) -> None:
+    """As real tensors, whatever is being traced."""
+    with _disable_current_modes():
+        _constants[a] = SparseTensor(a)
+
+
 def _as_sparse(a: Any, name: str) -> SparseTensor:
     if isinstance(a, SparseTensor):
         return a
     if not isinstance(a, SparseMatrix):
         raise TypeError(f"{name} must be a SparseTensor or a SparseMatrix, not {type(a).__name__}")
     if a not in _constants:
-        _constants[a] = SparseTensor(a)
+        (torch.compiler.disable(_keep) if torch.compiler.is_compiling() else _keep)(a)
     return _constants[a]
 
 

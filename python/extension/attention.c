@@ -1,0 +1,69 @@
+/* Softmax and attention. */
+#include "bridge.h"
+
+static PyObject *softmax(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *scores, *result = NULL;
+    double scale;
+    if (!PyArg_ParseTuple(args, "O&d", take_sparse, &scores, &scale))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_softmax(scores, scale, NULL, &result));
+    return give_sparse(status, result);
+}
+
+static PyObject *softmax_gradient(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *weights, *gradient, *result = NULL;
+    double scale;
+    if (!PyArg_ParseTuple(args, "O&O&d", take_sparse, &weights, take_sparse, &gradient, &scale))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_softmax_gradient(weights, gradient, scale, NULL, &result));
+    return give_sparse(status, result);
+}
+
+/* A plan, or a layout with its options. */
+typedef struct {
+    tw_plan *plan;
+    tw_tensor layout;
+    tw_attention_options options;
+} attender;
+
+static int take_attender(PyObject *object, void *into) {
+    attender *by = into;
+    by->plan = NULL;
+    by->options = (tw_attention_options)TW_ATTENTION_OPTIONS_INIT;
+    if (!PyTuple_Check(object))
+        return take_plan(object, &by->plan);
+    return PyArg_ParseTuple(object, "O&(LLpd)", take_input, &by->layout, &by->options.block_rows,
+                            &by->options.block_columns, &by->options.causal, &by->options.scale);
+}
+
+static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
+    attender by;
+    tw_tensor q, k, v, out;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", take_attender, &by, take_input, &q, take_input, &k,
+                          take_input, &v, take_output, &out))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, by.plan ? tw_run_attention(by.plan, &q, &k, &v, &out, NULL)
+                                : tw_attention(&q, &k, &v, &by.layout, &out, &by.options, NULL));
+    return give_none(status);
+}
+
+static PyObject *plan_attention(PyObject *Py_UNUSED(module), PyObject *args) {
+    attender by = {0};
+    tw_tensor q, k, v, out;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", take_attender, &by, take_input, &q, take_input, &k,
+                          take_input, &v, take_input, &out))
+        return NULL;
+    tw_plan *plan = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_plan_attention(&q, &k, &v, &by.layout, &out, &by.options, &plan));
+    return give_plan(status, plan);
+}
+
+PyMethodDef attention_methods[] = {{"softmax", softmax, METH_VARARGS, NULL},
+                                   {"softmax_gradient", softmax_gradient, METH_VARARGS, NULL},
+                                   {"attention", attention, METH_VARARGS, NULL},
+                                   {"plan_attention", plan_attention, METH_VARARGS, NULL},
+                                   {0}};
