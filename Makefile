@@ -69,19 +69,20 @@ test-sanitized:
 # ThreadSanitizer understands OpenMP only through LLVM's runtime, and wants low addresses.
 test-races:
 	@scripts/setup build test clang
-	@$(call compile,build/races,$(portable_clang) $(call instrumented,-fsanitize=thread),tilewise_tests)
+	@$(call compile,build/races,$(portable_clang) $(call instrumented,-O0 -fsanitize=thread),tilewise_tests)
 	TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R $(call run_c_tests,build/races) -R threads
 
-FUZZ ?= -seed=1 -runs=2000
+# A short run is over sooner unoptimised.
 fuzz:
 	@scripts/setup build test clang
-	@$(call compile,build/fuzz,$(portable_clang) $(call instrumented,-fsanitize=fuzzer-no-link $(sanitizers)),tilewise_cli tilewise_fuzz)
+	@$(call compile,build/fuzz,$(portable_clang) $(call instrumented,$(if $(FUZZ),,-O0) -fsanitize=fuzzer-no-link $(sanitizers)),tilewise_cli tilewise_fuzz)
 	echo mtx smtx npy target findings partition arrays blocks | tr ' ' '\n' | \
-		xargs -P $(JOBS) -I {} scripts/fuzz {} $(FUZZ)
+		xargs -P $(JOBS) -I {} scripts/fuzz {} $(or $(FUZZ),-seed=1 -runs=2000)
 
+# The portable kernels are linked but not run, so they need not be optimised.
 test-neon:
 	@scripts/setup build neon
-	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake)
+	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -Dflags_portable=-O0,tilewise_tests)
 	$(call run_c_tests,build/neon) -R neon
 
 test-mpi: for-mpi-tests

@@ -95,7 +95,7 @@ def memory(args: argparse.Namespace, folder: Path) -> Iterator[str]:
     np.save(folder / "B.npy", normal(a.shape[1], N))
 
     def peak(ranks: int, *options: str) -> int:
-        program = ROOT / "build" / ("tilewise-mpi" if ranks else "tilewise")
+        program = Path(tw.__file__).parents[2] / ("tilewise-mpi" if ranks else "tilewise")
         words = program, "mul", "A.mtx", "B.npy", "-o", "C.npy", *options
         (folder / "peaks").write_text("")
         on(ranks, sys.executable, "-c", PEAK, *words, folder=folder)

@@ -51,6 +51,8 @@ static int axes_of_sides(const tw_factoring *f) {
 
 static tw_status check_sides(const tw_factoring *f, const char *name, bool on_right) {
     const tw_tensor *a = f->a, *b = f->b;
+    if (!b)
+        return TW_FAIL(TW_ERROR_VALUE, "the solution is asked for, but b is NULL");
     TW_TRY(tw_check_layout(b, "b"));
     TW_TRY(tw_check_float(b->dtype, "b"));
     const int own = axes_of_sides(f), batch = (int)tw_max(a->rank - 2, b->rank - own);

@@ -58,14 +58,17 @@ static void run_whole(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s
     if (factors)
         work.packed = tw_take_scratch(tile, tw_slab_offset(s, s->slabs));
     char *scratch = tw_take_scratch(tile, tw_solve_scratch_bytes(s));
-    share part = share_of(tile, task, call->problem.items * (factors ? 1 : groups));
+    const int64_t pieces_each = factors ? 1 : groups;
+    if (!pieces_each)
+        return;
+    share part = share_of(tile, task, call->problem.items * pieces_each);
     for (int64_t piece; take_piece(tile, &part, &piece);) {
         int64_t sides = 0;
-        work.item = tw_group_at(&call->items, 1, factors ? piece : piece / groups);
+        work.item = tw_group_at(&call->items, 1, piece / pieces_each);
         if (factors)
             tw_factor_in_blocks(&work);
         for (int64_t i = 0; i < (factors ? groups : 1); i++)
-            sides += tw_solve_in_slabs(&work, factors ? i : piece % groups, scratch);
+            sides += tw_solve_in_slabs(&work, factors ? i : piece % pieces_each, scratch);
         note_matrices(tile, 1, sides);
     }
 }

@@ -89,7 +89,7 @@ static void use_plans(float (*out)[WIDEST]) {
 }
 
 static void *call(__attribute__((unused)) void *nothing) {
-    float(*out)[WIDEST] = malloc(sizeof dense);
+    float(*out)[WIDEST] = calloc(SIDE * SIDE / WIDEST, sizeof *out);
     const int first = TURNS * callers++;
     for (int turn = first; turn < first + TURNS; turn++) {
         use_caches(turn, out);

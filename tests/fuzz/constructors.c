@@ -22,8 +22,8 @@ static bool is_short(int64_t length) {
 
 static void *next_array(input *in, int64_t count, tw_dtype dtype, bool numbers) {
     const size_t size = tw_dtype_size(dtype), length = count > 0 ? (size_t)count : 0;
-    char *array = malloc(length * size);
-    for (size_t i = 0; i < length; i++) {
+    char *array = length && size ? malloc(length * size) : NULL;
+    for (size_t i = 0; array && i < length; i++) {
         const int64_t number = numbers ? next_number(in) : next_byte(in) * 0x0001010101010101;
         memcpy(array + i * size, &number, size);
     }
@@ -79,7 +79,9 @@ static tw_tensor next_tensor(input *in, tw_dtype usual) {
     int64_t shape[3], count = 1;
     for (int axis = 0; axis < rank; axis++)
         count *= shape[axis] = next_number(in) % 20;
-    return tw_tensor_view(next_array(in, count, dtype, false), dtype, rank, shape);
+    tw_tensor tensor = tw_tensor_view(NULL, dtype, rank, shape);
+    tensor.data = next_array(in, count, dtype, false);
+    return tensor;
 }
 
 /* And from a dense tensor, which the blocks' values are. */

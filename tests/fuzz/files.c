@@ -72,7 +72,7 @@ static void check_example(const tw_matmul_options *options) {
 }
 
 static void check_other_planners(const tw_target *target) {
-    float result[SIDE][SIDE];
+    float result[SIDE][SIDE] = {0};
     const tw_tensor a = example(), sums = tw_matrix_view(result, TW_F32, 1, SIDE),
                     factor = tw_matrix_view(result, TW_F32, SIDE, SIDE);
     const tw_reduction r = {sizeof r, TW_SUM, 0, 1, &a, &sums, NAN, 0, NULL, NULL};

@@ -61,6 +61,11 @@ ALLOCATOR json_t *json_loadb(const char *text, size_t length, size_t flags, json
     return document;
 }
 
+/* LeakSanitizer overlooks what the loader keeps for hwloc's plugins only if it is the caller. */
+ALLOCATOR const char *__lsan_default_suppressions(void) { // NOLINT(bugprone-reserved-identifier)
+    return "leak:dl_open_worker";
+}
+
 void let_allocations_fail(void) {
     armed = true;
 }

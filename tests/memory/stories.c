@@ -175,7 +175,10 @@ static void planned_product(void) {
     RETRIED(tw_plan_matmul(a, TW_LEFT, &b, &c, &options, &plan));
     RETRIED(tw_run_matmul(plan, &b, &c, NULL, &checked));
     take_result();
-    take_plan(plan);
+    if (options.trace) /* a report makes most of the allocations, and all kinds share its code */
+        take_plan(plan);
+    else
+        tw_plan_free(plan);
     tw_sparse_free(a);
 }
 
@@ -297,7 +300,7 @@ static void story(void **state) {
 
 /* Each telling times real products, for a good part of a second. */
 TEST(calibration_in_part) {
-    tell_with_each_failure(calibration, 41);
+    tell_with_each_failure(calibration, 83);
 }
 
 TEST(products_of_every_kind) {
@@ -330,7 +333,9 @@ static int begin(void **state) {
     tw_target_free(machine);
     OK(tw_target_open("ipu-mk2", &machine));
     OK(tw_target_describe(machine, TW_JSON, &text));
-    memcpy(strstr(text, "1472"), "   5", 4);
+    char *tiles = strstr(text, "1472");
+    memset(tiles, ' ', 3);
+    tiles[3] = '5';
     write_text("five.json", text);
     tw_text_free(text);
     tw_target_free(machine);

@@ -1,6 +1,7 @@
 """The counts of wire.c. Import this before anything that loads MPI."""
 
 import ctypes
+import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,8 @@ class Traffic(NamedTuple):
     other_bytes: int
 
 
-_LIBRARY = Path(__file__).resolve().parents[2] / "build/tests/mpi/libtilewise_wire.so"
+_BUILD = Path(importlib.util.find_spec("tilewise").origin).parents[2]
+_LIBRARY = _BUILD / "tests/mpi/libtilewise_wire.so"
 _counts = (ctypes.c_int64 * 4).in_dll(ctypes.CDLL(_LIBRARY, ctypes.RTLD_GLOBAL), "wire")
 
 

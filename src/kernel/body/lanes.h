@@ -104,7 +104,8 @@ TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, in
 
 /* Finishes columns j to j + width, below which there are whole blocks of rows. */
 TW_INLINE void factor_columns(char *packed, int64_t order, int64_t j, int width) {
-    vec *pivots[LANE_BLOCK], *rows[LANE_BLOCK], sums[LANE_BLOCK][LANE_BLOCK], inverses[LANE_BLOCK];
+    vec *pivots[LANE_BLOCK] = {0}, *rows[LANE_BLOCK];
+    vec sums[LANE_BLOCK][LANE_BLOCK], inverses[LANE_BLOCK];
     TW_UNROLLED_FOR (c, width)
         pivots[c] = lane_row(packed, j + c);
     reduce_block(pivots, width, pivots, width, j, true, sums);
