@@ -94,13 +94,13 @@ differential: for-tests
 		TILEWISE_ISA=$$isa $(call python,build) tests/python/differential.py $(PROBLEMS) $$((first += 2 * $(PROBLEMS))) || exit; \
 	done
 
-# Of the library's lines, by the C, Python and MPI tests. Those that install it are left out.
+# Of the library's lines, by the C, Python and MPI tests. Those of its packaging are left out.
 coverage: $(venv)/ready
 	@scripts/setup build test mpi
 	@$(call compile,build/coverage,$(call instrumented,--coverage -w) $(with_python) -DTILEWISE_MPI=ON)
 	find build/coverage -name '*.gcda' -delete
 	$(call run_c_tests,build/coverage)
-	$(call pytest,build/coverage) tests/python tests/mpi -k 'not install'
+	$(call pytest,build/coverage) tests/python tests/mpi -k 'not install and not exports'
 	$(venv)/bin/gcovr build/coverage --filter src --filter 'mpi/[a-z]*\.[ch]' --merge-lines \
 		--merge-mode-functions merge-use-line-min --gcov-ignore-parse-errors all --fail-under-line 95
 
