@@ -69,7 +69,8 @@ static void pack_band(tw_progress *p, int64_t band) {
     tw_note_exchange(p->tile, count * p->panel.columns * (int64_t)tw_dtype_size(dtype));
     p->packed_band = band;
     p->careful = false;
-    if (tw_padding_meets_data(choice->kernel) && !choice->kernel->samples)
+    if (tw_padding_meets_data(choice->kernel) && !choice->kernel->samples &&
+        tw_layout_places(p->layout) > p->layout->entries)
         for (int64_t strip = 0; strip * choice->strip < p->panel.columns; strip++)
             p->careful |=
                 !set->all_finite(p->sweep.b + strip * p->sweep.b_strip, count * choice->strip);
