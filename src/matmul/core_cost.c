@@ -37,6 +37,13 @@ static double byte_cycles(const task *t, double distance) {
     return cycles;
 }
 
+/* What `bytes` of each of the caller's rows take up: rows that lie a power of two apart use only
+ * some of a cache's sets. */
+static double room_in_cache(const task *t, double bytes) {
+    const int64_t row = t->model->problem->n * tw_element_bytes(t->choice);
+    return t->model->problem->b_order == TW_BY_ROWS ? fmax(bytes, (double)(row & -row)) : bytes;
+}
+
 static bool converts(const task *t, tw_dtype dtype) {
     return dtype != t->choice->kernel->set->dtype;
 }
@@ -60,6 +67,19 @@ static double sampling_instructions(const task *t) {
                                    t->work->groups * kernel->rows * price[TW_TURNED_VECTOR]);
 }
 
+/* Loads and FMAs have their own ports, so the fewer partly hide. */
+static double wide_instructions(const task *t) {
+    const tw_kernel *kernel = t->choice->kernel;
+    const double *price = t->price, values = t->work->steps * kernel->rows;
+    const bool ragged = t->model->problem->n % kernel->unit;
+    const double load = price[TW_VECTOR_LOAD] +
+                        (t->choice->packed ? 0 : price[ragged ? TW_SPLIT_LOAD : TW_IN_PLACE_LOAD]);
+    const double fmas = values * t->vectors * price[TW_FMA];
+    const double loads =
+        t->fetches * t->vectors * load + (t->fetches + values) / 2 * price[TW_SCALAR_LOAD];
+    return sqrt(fmas * fmas + loads * loads);
+}
+
 static double step_instructions(const task *t) {
     const tw_kernel *kernel = t->choice->kernel;
     const double *price = t->price;
@@ -76,11 +96,7 @@ static double step_instructions(const task *t) {
         return fmas + values * t->vectors / columns * price[TW_VECTOR_LOAD] +
                t->fetches * columns * price[TW_SCALAR_LOAD];
     }
-    const bool ragged = t->model->problem->n % kernel->unit;
-    const double load = price[TW_VECTOR_LOAD] +
-                        (t->choice->packed ? 0 : price[ragged ? TW_SPLIT_LOAD : TW_IN_PLACE_LOAD]);
-    return fmas + t->fetches * t->vectors * load +
-           (t->fetches + values) / 2 * price[TW_SCALAR_LOAD];
+    return wide_instructions(t);
 }
 
 static double sweep_instructions(const task *t) {
@@ -103,9 +119,7 @@ static double fetch_cycles(const task *t) {
     const bool in_order = tw_padding_meets_data(choice->kernel);
     double room = t->strip * t->strips / t->visits, first_uses = 0, cycles = 0;
     if (!choice->packed) {
-        /* Rows that lie a power of two apart use only some of a cache's sets. */
-        const int64_t b_row = t->model->problem->n * tw_element_bytes(choice);
-        room = fmax(room, (double)(b_row & -b_row));
+        room = room_in_cache(t, room);
         first_uses = (double)profile->used / fmax((double)profile->pattern->entries, 1);
     }
     for (int l = 1; l < target->levels; l++) {
@@ -197,7 +211,7 @@ static double packing(const task *t) {
         return t->price[TW_READ_IN_PLACE] * far_traffic(t, TW_BY_ROWS, p->input, t->band, 0, 0);
     return copy_instructions(t, p->b_order, p->input, rows) +
            far_traffic(t, p->b_order, p->input, rows, t->band, p->k) +
-           rows * t->slice * byte_cycles(t, t->band * t->panel);
+           t->work->sweeps * t->band * t->slice * byte_cycles(t, t->band * t->panel);
 }
 
 tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task *given,
@@ -231,7 +245,7 @@ tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task
     const double instructions = sweep_instructions(&t);
     if (instructions > limit || !tw_has_caches(model->target))
         return (tw_breakdown){.kernel = instructions};
-    t.footprint = t.stream + (work->rows + work->used) * t.slice +
+    t.footprint = t.stream + (work->rows + work->used) * room_in_cache(&t, t.slice) +
                   ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
     t.far = byte_cycles(&t, t.footprint);
     return (tw_breakdown){.fetch_b = packing(&t),

@@ -44,11 +44,11 @@ tw_target tw_cpu_target(tw_isa isa) {
                        .workers = 1,
                        .vector_bytes = tw_isa_vector_bytes(isa),
                        .widest_type = 8,
-                       .hertz = 2.0e9,
+                       .hertz = 3.0e9,
                        .levels = 4,
                        .level = {{32 << 10, 128}, {512 << 10, 42}, {2 << 20, 11}, {1 << 30, 3}},
                        .exchange_rate = 12,
-                       .barrier_cycles = 6000, /* waking a spinning team, and waiting for it */
+                       .barrier_cycles = 4500, /* waking a spinning team, and waiting for it */
                        .sum = {.setup = 300, .term = 1, .vector = 4, .vector_f16 = 8},
                        .bus_tiles = 1,
                        .slice_bytes = 8,
