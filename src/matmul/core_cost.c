@@ -267,14 +267,14 @@ static bool fills_half_of(const tw_matmul_model *model, int level, double bytes)
 }
 
 /* Neighbouring rows share columns, which the dense family needs. For the direct one they are also
- * one run of C, which beats fewer mispredictions once C is out of the cache. */
+ * one run of C, which beats fewer mispredictions once C and as much of B crowd the cache. */
 bool tw_sorting_pays(const tw_matmul_model *model, const tw_choice *choice) {
     if (choice->kernel->family != TW_DIRECT)
         return choice->kernel->family != TW_DENSE;
     if (choice->kernel->samples)
         return choice->bands > 1;
     return choice->strip * tw_element_bytes(choice) <= TW_CACHE_LINE ||
-           !fills_half_of(model, 1, share_of_c(model, choice));
+           !fills_half_of(model, 1, 2 * share_of_c(model, choice));
 }
 
 bool tw_prefetching_pays(const tw_matmul_model *model, const tw_choice *choice) {
