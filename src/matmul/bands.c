@@ -70,7 +70,7 @@ static void pack_band(tw_progress *p, int64_t band) {
     p->packed_band = band;
     p->careful = false;
     if (tw_padding_meets_data(choice->kernel) && !choice->kernel->samples &&
-        tw_layout_places(p->layout) > p->layout->entries)
+        tw_is_padded(p->layout))
         for (int64_t strip = 0; strip * choice->strip < p->panel.columns; strip++)
             p->careful |=
                 !set->all_finite(p->sweep.b + strip * p->sweep.b_strip, count * choice->strip);

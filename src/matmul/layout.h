@@ -44,6 +44,10 @@ void tw_clear_layout(tw_layout *layout);
 /* How many values its stream has, padding included. */
 int64_t tw_layout_places(const tw_layout *layout);
 
+static inline bool tw_is_padded(const tw_layout *layout) {
+    return tw_layout_places(layout) > layout->entries;
+}
+
 /* What the layout takes, and what values in its order take. */
 int64_t tw_layout_bytes(const tw_layout *layout);
 int64_t tw_layout_value_bytes(const tw_layout *layout);

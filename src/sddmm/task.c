@@ -31,14 +31,15 @@ int64_t tw_collecting_scratch_bytes(const tw_choice *choice) {
 /* A group's results go row by row, as its rows often lie a power of two apart. Padding goes to a
  * sink, by arithmetic: a branch on it would be a toss of a coin. */
 static inline void scatter(const char *from, size_t size, const void *origins, tw_dtype type,
-                           int64_t count, int64_t height, char *to) {
+                           bool padded, int64_t count, int64_t height, char *to) {
     double sink;
     const uintptr_t distance = (uintptr_t)to - (uintptr_t)&sink;
     for (int64_t r = 0; r < height; r++) {
+#pragma GCC unroll 4
         for (int64_t i = r; i < count; i += height) {
             const int64_t entry = tw_get_index(origins, type, i);
-            const uintptr_t place =
-                (uintptr_t)&sink + ((distance + (size_t)entry * size) & ~(uintptr_t)(entry >> 63));
+            const uintptr_t kept = padded ? ~(uintptr_t)(entry >> 63) : UINTPTR_MAX;
+            const uintptr_t place = (uintptr_t)&sink + ((distance + (size_t)entry * size) & kept);
             /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             memcpy((void *)place, from + (size_t)i * size, size);
         }
@@ -65,12 +66,14 @@ static void hand_over(const tw_progress *p, const char *results, int64_t first, 
         }
         const char *origins =
             (const char *)layout->places + (size_t)(first + done) * tw_dtype_size(type);
-        if (size == 4 && type == TW_I32)
-            scatter(from, 4, origins, TW_I32, some, height, p->call->values);
+        if (size == 4 && type == TW_I32 && !tw_is_padded(layout))
+            scatter(from, 4, origins, TW_I32, false, some, height, p->call->values);
+        else if (size == 4 && type == TW_I32)
+            scatter(from, 4, origins, TW_I32, true, some, height, p->call->values);
         else if (size == 2)
-            scatter(from, 2, origins, type, some, height, p->call->values);
+            scatter(from, 2, origins, type, true, some, height, p->call->values);
         else
-            scatter(from, size, origins, type, some, height, p->call->values);
+            scatter(from, size, origins, type, true, some, height, p->call->values);
     }
 }
 
