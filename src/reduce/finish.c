@@ -55,7 +55,7 @@ static void finish_reals(const tw_reduce_problem *p, const char *state, int64_t 
     if (p->op == TW_LOGSUMEXP) {
         tw_get_numbers(state + plane, p->working, size, count, other);
         for (int64_t i = 0; i < count; i++)
-            x[i] += (isfinite(x[i]) ? log(other[i]) : 0) + scale;
+            x[i] += log(other[i]) + scale;
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)

@@ -9,20 +9,19 @@
 #define EXP_LEAST TW_BY_TYPE(-80.0F, -700.0)
 
 /* With d = n ln 2 + r and |r| <= ln 2 / 2, exp(d) is Taylor's series in r times 2^n.
- * Differences are cut off where the result would be subnormal, far below an ulp of the
- * sum. Where x is the greatest the result is 1, even for an infinity. */
+ * Rounding ln 2 costs no more than rounding d did. Differences are cut off where the result would
+ * be subnormal, far below an ulp of the sum. Where x is the greatest the result is 1, even for an
+ * infinity. */
 TW_INLINE vec vec_exp_below(vec x, vec greatest) {
     enum { DEGREE = TW_BY_TYPE(7, 13), FRACTION_BITS = TW_BY_TYPE(23, 52) };
 
     /* Its last bits count units, from an exponent's bias. */
     const vec rounder = vec_splat(TW_BY_TYPE(0x1.8p23F + 127, 0x1.8p52 + 1023));
-    const real ln2_high = TW_BY_TYPE(0x1.62ep-1F, 0x1.62e42feep-1); /* n times it is exact */
-    const real ln2_low = TW_BY_TYPE(0x1.0bfbe8p-15F, 0x1.a39ef35793c76p-33);
 
     const vec d =
         vec_max(vec_splat(EXP_LEAST), (vec)((vec_bits)(x - greatest) & (vec_bits)(x != greatest)));
     const vec rounded = vec_fma(d, vec_splat((real)M_LOG2E), rounder), n = rounded - rounder;
-    const vec r = vec_fma(n, vec_splat(-ln2_low), vec_fma(n, vec_splat(-ln2_high), d));
+    const vec r = vec_fma(n, vec_splat((real)-M_LN2), d);
     double factorial = 1;
     TW_UNROLLED_FOR (i, DEGREE)
         factorial *= i + 1;

@@ -34,8 +34,8 @@ TW_INLINE vec fold_two(fold_kind kind, vec a, vec b) {
     switch (kind.op) {
     case TW_PROD: return a * b;
     case TW_MIN: return (vec)((vec_bits)vec_min(a, b) | nan);
-    case TW_MAX:
-    case TW_LOGSUMEXP: return (vec)((vec_bits)vec_max(a, b) | nan);
+    case TW_MAX: return (vec)((vec_bits)vec_max(a, b) | nan);
+    case TW_LOGSUMEXP: return vec_max(a, b); /* the sum keeps a NaN */
     default: return a + b;
     }
 }
@@ -101,10 +101,15 @@ TW_INLINE void fold_merge(fold_kind kind, char *state, const char *later, int64_
                           int64_t plane) {
     for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
         const vec a = vec_load(state + at), b = vec_load(later + at), both = fold_two(kind, a, b);
-        if (kind.op == TW_LOGSUMEXP)
+        if (kind.op == TW_LOGSUMEXP) {
+            /* Only the sum under the lesser term is scaled. */
+            const vec_bits of_a = (vec_bits)vec_load(state + plane + at),
+                           of_b = (vec_bits)vec_load(later + plane + at),
+                           swap = (of_a ^ of_b) & (vec_bits)(a > b);
             vec_store(state + plane + at,
-                      vec_load(state + plane + at) * vec_exp_below(a, both) +
-                          vec_load(later + plane + at) * vec_exp_below(b, both));
+                      vec_fma((vec)(of_a ^ swap), vec_exp_below(vec_min(a, b), both),
+                              (vec)(of_b ^ swap)));
+        }
         vec_store(state + at, both);
     }
 }
