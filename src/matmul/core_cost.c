@@ -209,9 +209,11 @@ static double packing(const task *t) {
     const double rows = t->work->packed_rows;
     if (!t->choice->packed)
         return t->price[TW_READ_IN_PLACE] * far_traffic(t, TW_BY_ROWS, p->input, t->band, 0, 0);
+    /* A packed band is written once, and each sweep begins by reading it back. */
+    const double moved = t->price[TW_WRITTEN] * rows + t->work->sweeps * t->band;
     return copy_instructions(t, p->b_order, p->input, rows) +
            far_traffic(t, p->b_order, p->input, rows, t->band, p->k) +
-           t->work->sweeps * t->band * t->slice * byte_cycles(t, t->band * t->panel);
+           moved * t->slice * byte_cycles(t, t->band * t->panel);
 }
 
 tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task *given,
