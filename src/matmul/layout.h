@@ -55,7 +55,7 @@ int64_t tw_layout_value_bytes(const tw_layout *layout);
 /* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. Unless
  * `origins` is NULL, it says where in `from` each entry's is. */
 void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
-                    const int64_t *origins, void *values);
+                    const int64_t *origins, int threads, void *values);
 
 static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block) {
     return (const tw_block *)layout->blocks.items + block;

@@ -4,6 +4,7 @@
 #include "matmul/planner.h"
 #include "matmul/run.h"
 #include "matmul/widths.h"
+#include "plan/executor.h"
 #include "plan/findings.h"
 
 /* What tw_matmul finds a matrix's plans by: the host changes only in its number of tiles. */
@@ -20,11 +21,12 @@ typedef struct {
 
 /* A transpose's values are packed from where they lie. It gives up the schedule. */
 static tw_status make_plan(const tw_csr *csr, const tw_pattern *pattern, tw_matmul_schedule *s,
-                           matmul_plan **out) {
+                           int thread_limit, matmul_plan **out) {
     *out = tw_plan_create(sizeof **out, &s->schedule, tw_layout_value_bytes(&s->layout));
     if (*out)
         tw_pack_values(&s->layout, csr->values, csr->dtype,
-                       pattern == csr->pattern ? NULL : pattern->origins, (*out)->plan.values);
+                       pattern == csr->pattern ? NULL : pattern->origins,
+                       tw_team_for(&s->schedule, thread_limit), (*out)->plan.values);
     tw_release(s);
     return *out ? TW_OK : TW_ERROR_MEMORY;
 }
@@ -46,7 +48,7 @@ static tw_status schedule_classes(tw_pattern *pattern, tw_matmul_key key) {
 }
 
 static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_problem *problem,
-                             matmul_plan **plan) {
+                             const tw_run_options *run, matmul_plan **plan) {
     call_key key = {*problem, tw_get_num_threads(), tw_findings_epoch(), pattern != csr->pattern};
     key.problem.n = tw_planned_width(problem->n);
     key.problem.batch = tw_planned_width(problem->batch);
@@ -57,6 +59,8 @@ static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_p
     *plan = tw_cache_find(&csr->plans, &key, sizeof key);
     if (*plan)
         return TW_OK;
+    tw_run_options options = TW_RUN_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&options, run, "run"));
     tw_matmul_key whole = {.product = &tw_matmul_product,
                            .problem = key.problem,
                            .findings = TW_USE_FINDINGS,
@@ -66,7 +70,7 @@ static tw_status cached_plan(tw_csr *csr, tw_pattern *pattern, const tw_matmul_p
         TW_TRY(schedule_classes(pattern, whole));
     tw_matmul_schedule *s;
     TW_TRY(tw_schedule_product(pattern, &whole, &s));
-    TW_TRY(make_plan(csr, pattern, s, plan));
+    TW_TRY(make_plan(csr, pattern, s, options.threads, plan));
     (*plan)->key = key;
     tw_cache_add(&csr->plans, &(*plan)->key, sizeof key, *plan);
     return TW_OK;
@@ -85,7 +89,7 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     if (!pattern)
         return TW_ERROR_MEMORY;
     matmul_plan *plan;
-    TW_TRY(cached_plan(a->csr, pattern, &problem, &plan));
+    TW_TRY(cached_plan(a->csr, pattern, &problem, run, &plan));
     tw_status status = execute(&plan->plan, &call, run);
     tw_release(plan);
     return status;
@@ -111,7 +115,7 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
     matmul_plan *plan;
     TW_TRY(
         tw_schedule_as_asked(&tw_matmul_product, pattern, &problem, options, side == TW_RIGHT, &s));
-    TW_TRY(make_plan(a->csr, pattern, s, &plan));
+    TW_TRY(make_plan(a->csr, pattern, s, 0, &plan));
     plan->free_length = tw_free_length(b, side);
     *out = &plan->plan;
     return TW_OK;

@@ -128,7 +128,7 @@ static void work(void *context, int thread, int team) {
     }
 }
 
-static int team_for(const tw_schedule *schedule, int limit) {
+int tw_team_for(const tw_schedule *schedule, int limit) {
     if (schedule->tiles_used <= 1)
         return 1;
     return (int)tw_min(schedule->tiles_used, limit > 0 ? limit : tw_get_num_threads());
@@ -145,7 +145,7 @@ static size_t workspace_bytes(const tw_schedule *schedule, int team) {
 }
 
 size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads) {
-    return plan ? workspace_bytes(plan->schedule, team_for(plan->schedule, threads)) : 0;
+    return plan ? workspace_bytes(plan->schedule, tw_team_for(plan->schedule, threads)) : 0;
 }
 
 tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run_options *run) {
@@ -154,7 +154,7 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
     if (options.threads < 0 || options.threads > TW_MAX_THREADS)
         return TW_FAIL(TW_ERROR_VALUE, "run: threads is %d, outside 0 to %d", options.threads,
                        TW_MAX_THREADS);
-    int team = team_for(schedule, options.threads);
+    int team = tw_team_for(schedule, options.threads);
     size_t bytes = workspace_bytes(schedule, team);
     if (options.workspace && options.workspace_bytes < bytes)
         return TW_FAIL(TW_ERROR_VALUE, "run: the workspace has %zu bytes, but %d threads need %zu",

@@ -4,6 +4,9 @@
 
 #include "plan/schedule.h"
 
+/* How many threads run a schedule, under a caller's limit if that is positive. */
+int tw_team_for(const tw_schedule *schedule, int limit);
+
 /* Runs every task on the operands in `call`. It can fail only before the first task starts. */
 tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run_options *run);
 
