@@ -9,8 +9,8 @@ from .._plan import get_num_threads
 from .._sparse import SparseMatrix
 
 # In the model's seconds, beside a product: PyTorch's own call, and one through an operator of ours.
-_DENSE_CALL, _SPARSE_CALL = 3e-6, 2e-5
-_PACKING = 1e-9  # an entry, for a layer that repacks at every pass
+_DENSE_CALL, _SPARSE_CALL = 5e-6, 4e-5
+_PACKING = 2e-9  # an entry, for a layer that repacks at every pass
 _LONGEST_SIDE = 1024  # beyond it, a dense product's time goes by its size
 _BFLOAT16_SPEED = 2  # PyTorch's dense products may use dot-product instructions, and ours do not
 
