@@ -25,16 +25,21 @@ static double surcharge(const tw_target *target, int l) {
     return 1 / target->level[l].rate - 1 / target->level[l - 1].rate;
 }
 
-/* For a byte that is used again after `distance` bytes. No cache forgets all at once. */
-static double byte_cycles(const task *t, double distance) {
+/* For a byte that is used again after `distance` bytes, with `unusable` more in a core's own
+ * caches; shared ones hash their addresses. No cache forgets all at once. */
+static double byte_cycles_among(const task *t, double distance, double unusable) {
     const tw_target *target = t->model->target;
     double cycles = 0;
     for (int l = 1; l < target->levels; l++) {
-        const double ratio =
-            distance / (1 + t->price[TW_USABLE] * (double)target->level[l - 1].bytes);
+        const double ratio = (distance + (l <= 2 ? unusable : 0)) /
+                             (1 + t->price[TW_USABLE] * (double)target->level[l - 1].bytes);
         cycles += surcharge(target, l) * (1 - 1 / (1 + ratio * ratio * ratio));
     }
     return cycles;
+}
+
+static double byte_cycles(const task *t, double distance) {
+    return byte_cycles_among(t, distance, 0);
 }
 
 /* What `bytes` of each of the caller's rows take up: rows that lie a power of two apart use only
@@ -247,9 +252,10 @@ tw_breakdown tw_price_on_core(const tw_matmul_model *model, const tw_matmul_task
     const double instructions = sweep_instructions(&t);
     if (instructions > limit || !tw_has_caches(model->target))
         return (tw_breakdown){.kernel = instructions};
-    t.footprint = t.stream + (work->rows + work->used) * room_in_cache(&t, t.slice) +
+    const double rows = work->rows + work->used;
+    t.footprint = t.stream + rows * t.slice +
                   ((bands > 1 ? t.block : 0) + (choice->packed ? t.band : 0)) * t.panel;
-    t.far = byte_cycles(&t, t.footprint);
+    t.far = byte_cycles_among(&t, t.footprint, rows * (room_in_cache(&t, t.slice) - t.slice));
     return (tw_breakdown){.fetch_b = packing(&t),
                           .fetch_values = stream_traffic(&t),
                           .kernel = instructions + sweep_traffic(&t),

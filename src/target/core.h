@@ -10,7 +10,7 @@
     X(FMA,            "fma",            0.5)                                                       \
     X(FMA_LATENCY,    "fma_latency",    4)                                                         \
     X(VECTOR_LOAD,    "vector_load",    0.5)                                                       \
-    X(SCALAR_LOAD,    "scalar_load",    0.6)                                                       \
+    X(SCALAR_LOAD,    "scalar_load",    0.7)                                                       \
     X(IN_PLACE_LOAD,  "in_place_load",  0.11) /* more, as the caller's B may not be aligned */     \
     X(SPLIT_LOAD,     "split_load",     1)    /* more, where its rows cannot be */                 \
     X(GATHERED_PIECE, "gathered_piece", 0.75) /* its index, its load and a blend */                \
@@ -33,7 +33,7 @@
     X(LISTED_ROW,     "listed_row",     300)  /* one that is stored or summed on its own */        \
     /* What a byte weighs, against one that is read and waited for. */                             \
     X(WRITTEN,        "written",        1.2)                                                       \
-    X(SUMMED,         "summed",         2.7)                                                       \
+    X(SUMMED,         "summed",         2.5)                                                       \
     X(STREAMED,       "streamed",       0.52)                                                      \
     X(READ_IN_PLACE,  "read_in_place",  0.22)                                                      \
     X(READ_IN_ORDER,  "read_in_order",  0.26) /* from L2, under a dense kernel's many FMAs */      \
