@@ -16,6 +16,10 @@ TW_INLINE vec vec_fma(vec a, vec b, vec c) {
     return OP(fmadd)(a, b, c);
 }
 
+TW_INLINE vec vec_fms(vec a, vec b, vec c) {
+    return OP(fnmadd)(a, b, c);
+}
+
 TW_INLINE vec vec_sqrt(vec x) {
     return OP(sqrt)(x);
 }

@@ -17,6 +17,10 @@ TW_INLINE vec vec_fma(vec a, vec b, vec c) {
     return OP(vfmaq)(c, a, b);
 }
 
+TW_INLINE vec vec_fms(vec a, vec b, vec c) {
+    return OP(vfmsq)(c, a, b);
+}
+
 TW_INLINE vec vec_sqrt(vec x) {
     return OP(vsqrtq)(x);
 }

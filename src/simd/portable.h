@@ -19,6 +19,10 @@ TW_INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+TW_INLINE vec vec_fms(vec a, vec b, vec c) {
+    return c - a * b;
+}
+
 TW_INLINE vec vec_sqrt(vec x) {
     TW_UNROLLED_FOR (i, LANES)
         x[i] = TW_BY_TYPE(__builtin_sqrtf, __builtin_sqrt)(x[i]);

@@ -5,7 +5,7 @@
  * Each instruction set's header adds VECTOR_BYTES, VECTOR_REGISTERS and:
  *
  *   vec_splat(x)                       x in every lane
- *   vec_fma(a, b, c)                   a * b + c
+ *   vec_fma(a, b, c), vec_fms          c + a * b, c - a * b
  *   vec_sqrt(x)                        correctly rounded
  *   vec_max(limit, x), vec_min         a NaN in x comes through
  *   vec_load_part(p, n)                lanes below n, 0 < n <= LANES, and zeros; reads nothing else

@@ -97,7 +97,7 @@ TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, in
             const vec of_row = diagonal ? of_pivots[r] : vec_keep(rows[r][k]);
             TW_UNROLLED_FOR (c, width)
                 if (!diagonal || c <= r)
-                    sums[r][c] = vec_fma(-of_row, of_pivots[c], sums[r][c]);
+                    sums[r][c] = vec_fms(of_row, of_pivots[c], sums[r][c]);
         }
     }
 }
@@ -118,7 +118,7 @@ TW_INLINE void factor_columns(char *packed, int64_t order, int64_t j, int width)
                 pivots[r][j + c] = sums[r][c] *= inverses[c];
                 TW_UNROLLED_FOR (later, r + 1)
                     if (later > c)
-                        sums[r][later] = vec_fma(-sums[r][c], sums[later][c], sums[r][later]);
+                        sums[r][later] = vec_fms(sums[r][c], sums[later][c], sums[r][later]);
             }
     }
     for (int64_t i = j + width; i < order; i += LANE_BLOCK) {
@@ -129,7 +129,7 @@ TW_INLINE void factor_columns(char *packed, int64_t order, int64_t j, int width)
             TW_UNROLLED_FOR (earlier, c) {
                 const vec pivot = pivots[c][j + earlier];
                 TW_UNROLLED_FOR (r, LANE_BLOCK)
-                    sums[r][c] = vec_fma(-sums[r][earlier], pivot, sums[r][c]);
+                    sums[r][c] = vec_fms(sums[r][earlier], pivot, sums[r][c]);
             }
             TW_UNROLLED_FOR (r, LANE_BLOCK)
                 rows[r][j + c] = sums[r][c] *= inverses[c];
@@ -160,10 +160,10 @@ static bool solve_lanes(const char *packed, int64_t order, tw_direction directio
         for (vec *x = (vec *)sides, *end = x + count * order; x < end; x += order) {
             vec sum = x[i];
             for (int64_t k = 0; direction == TW_FORWARD && k < i; k++)
-                sum = vec_fma(-row[k], x[k], sum);
+                sum = vec_fms(row[k], x[k], sum);
             x[i] = sum /= pivot;
             for (int64_t k = 0; direction == TW_BACKWARD && k < i; k++)
-                x[k] = vec_fma(-row[k], sum, x[k]);
+                x[k] = vec_fms(row[k], sum, x[k]);
         }
     }
     return !any_lane(singular);

@@ -47,32 +47,24 @@ TW_INLINE char *next_slab(tw_slabs *slabs) {
     return slab;
 }
 
-/* Sums start from zero, so the columns that they go to have the whole loop to arrive. */
+/* Sums start from zero, so the columns that they go to have the whole loop to arrive. The loop is
+ * not unrolled: the tile fills the registers, and GCC would then spill a sum. */
 TW_INLINE void update_tile(char *const *slabs, int height, int64_t to, int64_t from, int64_t depth,
                            const char *pivots) {
-    enum { AT_ONCE = LANES < 4 ? LANES : 4 };
-    const char *columns[TW_SLABS_AT_ONCE], *lefts[SLAB_COLUMNS];
+    const char *lefts[SLAB_COLUMNS];
     tile_sums sums;
     tile_load(NULL, SLAB_COLUMNS, height, sums);
-    TW_UNROLLED_FOR (s, height) {
-        columns[s] = slabs[s] + from * VECTOR_BYTES;
+    TW_UNROLLED_FOR (s, height)
         TW_UNROLLED_FOR (line, (SLAB_COLUMNS * VECTOR_BYTES + 63) / 64)
             __builtin_prefetch(slabs[s] + to * VECTOR_BYTES + line * 64, 1, 3);
-    }
-    for (const char *end = pivots + depth * VECTOR_BYTES; pivots < end;
-         pivots += AT_ONCE * VECTOR_BYTES) {
+    for (int64_t k = from; k < from + depth; k++, pivots += VECTOR_BYTES) {
+        vec of_slabs[TW_SLABS_AT_ONCE];
+        TW_SETTLE(pivots);
         TW_UNROLLED_FOR (c, SLAB_COLUMNS)
             lefts[c] = pivots + c * REAL_BYTES;
-        TW_UNROLLED_FOR (k, AT_ONCE) {
-            vec of_slabs[TW_SLABS_AT_ONCE];
-            TW_UNROLLED_FOR (s, height)
-                of_slabs[s] = vec_keep(vec_load(columns[s] + k * VECTOR_BYTES));
-            tile_add(lefts, k * VECTOR_BYTES, of_slabs, SLAB_COLUMNS, height, sums);
-        }
-        TW_UNROLLED_FOR (s, height) {
-            columns[s] += AT_ONCE * VECTOR_BYTES;
-            TW_SETTLE(columns[s]);
-        }
+        TW_UNROLLED_FOR (s, height)
+            of_slabs[s] = vec_keep(vec_load(slabs[s] + k * VECTOR_BYTES));
+        tile_add(lefts, 0, of_slabs, SLAB_COLUMNS, height, sums);
     }
     TW_UNROLLED_FOR (s, height)
         TW_UNROLLED_FOR (c, SLAB_COLUMNS)
@@ -113,7 +105,7 @@ TW_INLINE void substitute_in(tw_slabs slabs, int64_t to, int64_t width, const re
             columns[k] = x[k] *= vec_splat(inverses[k]);
             TW_UNROLLED_FOR (c, LANES)
                 if (forward ? c > k : c < k)
-                    x[c] = vec_fma(-x[k], vec_splat(square[k * LANES + c]), x[c]);
+                    x[c] = vec_fms(x[k], vec_splat(square[k * LANES + c]), x[c]);
         }
     }
 }
@@ -147,7 +139,7 @@ static void factor_square(char *square, int64_t width) {
         columns[k] = (vec)(((vec_bits)column & below) | ((vec_bits)vec_splat(root) & on));
         TW_UNROLLED_FOR (c, LANES)
             if (c > k)
-                x[c] = vec_fma(-column, vec_splat(column[c]), x[c]);
+                x[c] = vec_fms(column, vec_splat(column[c]), x[c]);
     }
 }
 
