@@ -48,21 +48,21 @@ static void list_chunks(const tw_lane_work *work, int operand, struct tw_chunks 
     const int64_t all = rows * columns;
     table->step = all == 1 ? (int64_t)tw_dtype_size(m->dtype) : down ? m->row : across;
     const int64_t span = pitch == length * table->step ? all : length;
-    for (int64_t start = 0; start < all; start += span)
+    uint16_t vectors[TW_MOST_LANE_ORDER * TW_MOST_LANE_ORDER];
+    for (int64_t line = 0, i = 0; i < all; line++)
+        for (int64_t place = 0; place < length; place++)
+            vectors[i++] =
+                (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
+    for (int64_t start = 0, at = 0; start < all; start += span, at += pitch)
         for (int64_t next = 0; next < span; next += lanes) {
-            const int64_t first = start + tw_max(0, tw_min(next, span - lanes));
-            int64_t line = first / length, place = first % length;
-            tw_chunk chunk = {
-                line * pitch + place * table->step, (int32_t)tw_min(lanes, span), true, {0}};
-            for (int j = 0; j < chunk.count; j++) {
-                chunk.vectors[j] =
-                    (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
-                chunk.blank &= chunk.vectors[j] < TRIANGLE;
-                line += ++place == length;
-                place = place == length ? 0 : place;
-            }
-            if (!chunk.blank || operand != TW_A)
-                table->list[table->count++] = chunk;
+            const int64_t first = tw_max(0, tw_min(next, span - lanes));
+            tw_chunk *chunk = &table->list[table->count];
+            *chunk = (tw_chunk){at + first * table->step, (int32_t)tw_min(lanes, span), true, {0}};
+            unsigned any = 0;
+            for (int j = 0; j < chunk->count; j++)
+                any |= chunk->vectors[j] = vectors[start + first + j];
+            chunk->blank = any < TRIANGLE;
+            table->count += !chunk->blank || operand != TW_A;
         }
 }
 
@@ -78,7 +78,7 @@ void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
     }
 }
 
-static void move(const tw_lane_work *work, int operand, const tw_item_group *group,
+static inline void move(const tw_lane_work *work, int operand, const tw_item_group *group,
                  int64_t further) {
     const tw_operand *m = &work->call->operands[operand];
     const struct tw_chunks *table = &work->tables[operand];

@@ -28,6 +28,8 @@ static bool take_piece(const tw_tile *tile, share *part, int64_t *piece) {
 
 static void note_matrices(const tw_tile *tile, int64_t count, int64_t sides) {
     const tw_cholesky_problem *p = &((const tw_cholesky_call *)tile->call)->problem;
+    if (!tile->ledger)
+        return;
     tw_note_held(tile, count * tw_matrix_bytes(p));
     tw_note_exchange(tile, count * tw_input_bytes(p, sides));
 }

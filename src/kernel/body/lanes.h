@@ -60,8 +60,11 @@ static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, c
             store_zeros(to, chunk->at);
             continue;
         }
-        TW_UNROLLED_FOR (j, LANES)
-            vectors[j] = packed + (size_t)chunk->vectors[j] * VECTOR_BYTES;
+        TW_UNROLLED_FOR (j, LANES) {
+            size_t vector = chunk->vectors[j];
+            TW_SETTLE(vector); /* or GCC makes the addresses in a vector, and then picks them out */
+            vectors[j] = packed + vector * VECTOR_BYTES;
+        }
         if (turns && chunk->count == LANES)
             turn_out(to, chunk->at, LANES, vectors);
         else if (turns)
@@ -76,9 +79,10 @@ TW_INLINE vec *lane_row(const char *packed, int64_t i) {
 }
 
 TW_INLINE bool any_lane(vec_bits mask) {
-    bool any = false;
-    TW_UNROLLED_FOR (i, LANES)
-        any |= mask[i] != 0;
+    uint64_t words[VECTOR_BYTES / sizeof(uint64_t)], any = 0;
+    memcpy(words, &mask, sizeof words);
+    TW_UNROLLED_FOR (i, VECTOR_BYTES / (int)sizeof any)
+        any |= words[i];
     return any;
 }
 
