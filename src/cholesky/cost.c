@@ -35,7 +35,7 @@ static double passes_of(const tw_cholesky_problem *p) {
 }
 
 /* A block of sums loads a vector for every two FMAs, and a solve two for each. */
-tw_cycles tw_lane_group_cycles(const tw_cholesky_schedule *s) {
+tw_cycles tw_lane_vector_cycles(const tw_cholesky_schedule *s) {
     const tw_cholesky_problem *p = &s->key.problem;
     const double n = (double)p->order, sides = (double)p->sides, lanes = (double)s->lanes;
     const double triangle = n * (n + 1) / 2, factoring = p->factors * n * n * n / 6;

@@ -5,7 +5,7 @@
 #include "cholesky/deal.h"
 
 /* A vector's worth of matrices, with their right-hand sides. */
-tw_cycles tw_lane_group_cycles(const tw_cholesky_schedule *s);
+tw_cycles tw_lane_vector_cycles(const tw_cholesky_schedule *s);
 
 /* One block, the mean of a stage's; for TW_FIRST_BLOCK, any block on the diagonal. */
 tw_cycles tw_block_cycles(const tw_cholesky_schedule *s, const tw_dealt_stage *stage);

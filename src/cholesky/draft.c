@@ -119,12 +119,19 @@ static tw_status deal(tw_cholesky_schedule *s) {
     return TW_OK;
 }
 
+static tw_status spread_lanes(tw_cholesky_schedule *s) {
+    s->group_vectors = tw_group_vectors_for(s);
+    const int64_t width = s->group_vectors * s->lanes;
+    const tw_cycles cycles =
+        tw_add_cycles((tw_cycles){0}, s->group_vectors, tw_lane_vector_cycles(s));
+    return spread(
+        s, (pieces){tw_ceil_div(s->key.problem.items, width), tw_lane_scratch_bytes(s), cycles},
+        width);
+}
+
 static tw_status add_stages(tw_cholesky_schedule *s) {
     if (s->choice.strategy == TW_IN_LANES)
-        return spread(s,
-                      (pieces){tw_ceil_div(s->key.problem.items, s->lanes),
-                               tw_lane_scratch_bytes(s), tw_lane_group_cycles(s)},
-                      s->lanes);
+        return spread_lanes(s);
     s->blocks = tw_ceil_div(s->slabs, s->choice.block);
     return s->choice.strategy == TW_DEALT ? deal(s) : spread(s, whole_matrices(s), 1);
 }

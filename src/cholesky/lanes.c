@@ -6,6 +6,8 @@
 /* The packed vectors: one that takes what is not wanted, one of zeros, L, and right-hand sides. */
 enum { RUBBISH, ZEROS, TRIANGLE };
 
+enum { MOST_GROUP_VECTORS = 8 };
+
 static const int moved[] = {TW_A, TW_FACTOR, TW_B, TW_X};
 
 static int64_t packed_bytes(const tw_cholesky_schedule *s) {
@@ -20,8 +22,17 @@ static int64_t table_bytes(const tw_cholesky_schedule *s, int operand) {
            (int64_t)sizeof(tw_chunk);
 }
 
+/* A small factor is one chain of square roots and divisions. A core overlaps it with the next only
+ * if no move stands between them. */
+int64_t tw_group_vectors_for(const tw_cholesky_schedule *s) {
+    const tw_target *target = &s->schedule.target;
+    const int64_t fit = tw_has_caches(target) * target->level[0].bytes / 8 / packed_bytes(s);
+    const int64_t each = s->key.problem.items / s->lanes / target->tiles;
+    return tw_max(1, tw_min(tw_min(fit, each / MOST_GROUP_VECTORS), MOST_GROUP_VECTORS));
+}
+
 int64_t tw_lane_scratch_bytes(const tw_cholesky_schedule *s) {
-    int64_t bytes = tw_scratch_size(packed_bytes(s));
+    int64_t bytes = tw_scratch_size(s->group_vectors * packed_bytes(s));
     for (int i = 0; i < TW_COUNT_OF(moved); i++)
         bytes += tw_scratch_size(table_bytes(s, moved[i]));
     return bytes;
@@ -68,8 +79,11 @@ static void list_chunks(const tw_lane_work *work, int operand, struct tw_chunks 
 
 void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
     const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)tile->schedule;
-    *work = (tw_lane_work){s, tile->call, tw_take_scratch(tile, packed_bytes(s)), {{0}}};
-    memset(work->packed, 0, (size_t)(TRIANGLE * s->vector_bytes));
+    const int64_t pitch = packed_bytes(s);
+    *work = (tw_lane_work){
+        s, tile->call, tw_take_scratch(tile, s->group_vectors * pitch), pitch, {{0}}};
+    for (int64_t i = 0; i < s->group_vectors; i++)
+        memset(work->packed + i * pitch, 0, (size_t)(TRIANGLE * s->vector_bytes));
     for (int i = 0; i < TW_COUNT_OF(moved); i++) {
         struct tw_chunks *table = &work->tables[moved[i]];
         table->list = (tw_chunk *)tw_take_scratch(tile, table_bytes(s, moved[i]));
@@ -79,36 +93,42 @@ void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
 }
 
 static inline void move(const tw_lane_work *work, int operand, const tw_item_group *group,
-                 int64_t further) {
+                        int64_t further) {
     const tw_operand *m = &work->call->operands[operand];
     const struct tw_chunks *table = &work->tables[operand];
     const int64_t stride = work->call->items.axes[0].strides[operand];
-    if (!table->count)
-        return;
-    const tw_lanes lanes = {m->data + group->at[operand] + further,
-                            m->dtype,
-                            group->count,
-                            stride,
-                            table->step,
-                            stride * work->s->lanes};
-    if (operand == TW_A || operand == TW_B)
-        work->s->set->triangle->gather(&lanes, table->list, table->count, work->packed);
-    else
-        work->s->set->triangle->scatter(&lanes, table->list, table->count, work->packed);
+    const int64_t width = work->s->lanes;
+    const tw_triangle_kernel *kernel = work->s->set->triangle;
+    char *packed = work->packed;
+    for (int64_t first = 0; table->count && first < group->count;
+         first += width, packed += work->pitch) {
+        const tw_lanes lanes = {m->data + group->at[operand] + further + first * stride,
+                                m->dtype,
+                                tw_min(width, group->count - first),
+                                stride,
+                                table->step,
+                                stride * width * work->s->group_vectors};
+        if (operand == TW_A || operand == TW_B)
+            kernel->gather(&lanes, table->list, table->count, packed);
+        else
+            kernel->scatter(&lanes, table->list, table->count, packed);
+    }
 }
 
 static void record_pivots(const tw_lane_work *work, const tw_item_group *group, bool sound) {
     const tw_cholesky_call *call = work->call;
     const tw_cholesky_problem *p = &call->problem;
     const bool looks = !sound || call->operands[TW_LOGDET].data;
-    for (int64_t lane = 0; (looks || call->operands[TW_INFO].data) && lane < group->count; lane++) {
+    const int64_t lanes = work->s->lanes;
+    for (int64_t member = 0; (looks || call->operands[TW_INFO].data) && member < group->count;
+         member++) {
         tw_pivots pivots = TW_NO_PIVOTS;
         for (int64_t i = 0; looks && i < p->order; i++)
             tw_take_pivot(&pivots,
-                          tw_get_real(work->packed, p->dtype,
-                                      vector_of(TW_A, p->order, i, i) * work->s->lanes + lane),
+                          tw_get_real(work->packed + member / lanes * work->pitch, p->dtype,
+                                      vector_of(TW_A, p->order, i, i) * lanes + member % lanes),
                           p->factors);
-        tw_record_pivots(call, group, lane, &pivots);
+        tw_record_pivots(call, group, member, &pivots);
     }
 }
 
@@ -116,18 +136,21 @@ void tw_run_lanes(const tw_lane_work *work, const tw_item_group *group) {
     const tw_cholesky_problem *p = &work->call->problem;
     const tw_triangle_kernel *kernel = work->s->set->triangle;
     const tw_walk *walk = &work->call->sides;
-    char *triangle = work->packed + TRIANGLE * work->s->vector_bytes;
-    char *sides = triangle + tw_triangle_of(p->order) * work->s->vector_bytes;
+    char *const first = work->packed + TRIANGLE * work->s->vector_bytes;
+    const int64_t end = tw_ceil_div(group->count, work->s->lanes) * work->pitch;
+    const int64_t sides = tw_triangle_of(p->order) * work->s->vector_bytes;
+    bool sound = true;
     move(work, TW_A, group, 0);
-    bool sound = !p->factors || !p->order || kernel->factor_lanes(triangle, p->order);
+    for (int64_t at = 0; p->factors && p->order && at < end; at += work->pitch)
+        sound &= kernel->factor_lanes(first + at, p->order);
     move(work, TW_FACTOR, group, 0);
     for (int64_t run = 0; p->sides && run < walk->runs; run++) {
         const tw_item_group some = tw_group_at(walk, walk->axes[0].length, run);
         move(work, TW_B, group, some.at[TW_B]);
         for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
-            if (p->directions & direction)
-                sound &= kernel->solve_lanes(triangle, p->order, (tw_direction)direction,
-                                             work->call->unit, sides, some.count);
+            for (int64_t at = 0; p->directions & direction && at < end; at += work->pitch)
+                sound &= kernel->solve_lanes(first + at, p->order, (tw_direction)direction,
+                                             work->call->unit, first + at + sides, some.count);
         move(work, TW_X, group, some.at[TW_X]);
     }
     record_pivots(work, group, sound);

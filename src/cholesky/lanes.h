@@ -9,12 +9,14 @@ typedef struct {
     const tw_cholesky_schedule *s;
     const tw_cholesky_call *call;
     char *packed;
+    int64_t pitch; /* from one vector's matrices to the next's */
     struct tw_chunks {
         tw_chunk *list;
         int64_t count, step;
     } tables[TW_OPERANDS];
 } tw_lane_work;
 
+int64_t tw_group_vectors_for(const tw_cholesky_schedule *s);
 int64_t tw_lane_scratch_bytes(const tw_cholesky_schedule *s);
 void tw_begin_lanes(tw_tile *tile, tw_lane_work *work);
 void tw_run_lanes(const tw_lane_work *work, const tw_item_group *group);

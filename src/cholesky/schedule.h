@@ -27,6 +27,7 @@ typedef struct {
     int64_t lanes, vector_bytes;
     int64_t slabs, blocks; /* down a matrix */
     int64_t side_slabs;    /* of right-hand sides, solved together */
+    int64_t group_vectors; /* in lanes: how many vectors of matrices go together */
     int64_t team_tiles;
     int64_t grain;      /* the groups in a unit that a thread claims */
     json_t *candidates; /* NULL unless traced */

@@ -28,18 +28,17 @@ static bool take_piece(const tw_tile *tile, share *part, int64_t *piece) {
 
 static void note_matrices(const tw_tile *tile, int64_t count, int64_t sides) {
     const tw_cholesky_problem *p = &((const tw_cholesky_call *)tile->call)->problem;
-    if (!tile->ledger)
-        return;
     tw_note_held(tile, count * tw_matrix_bytes(p));
     tw_note_exchange(tile, count * tw_input_bytes(p, sides));
 }
 
 static void run_lanes(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s,
                       const tw_cholesky_call *call) {
-    share part = share_of(tile, task, tw_groups_in(&call->items, s->lanes));
+    const int64_t width = s->group_vectors * s->lanes;
+    share part = share_of(tile, task, tw_groups_in(&call->items, width));
     tw_lane_work work = {0};
     for (int64_t piece; take_piece(tile, &part, &piece);) {
-        const tw_item_group group = tw_group_at(&call->items, s->lanes, piece);
+        const tw_item_group group = tw_group_at(&call->items, width, piece);
         if (!work.packed)
             tw_begin_lanes(tile, &work);
         tw_run_lanes(&work, &group);
