@@ -48,6 +48,10 @@
  * which stay fused with their FMA on Intel's cores, where a base plus an index does not. */
 #define TW_SETTLE(pointer) __asm__("" : "+r"(pointer))
 
+/* For an inner loop's condition. GCC takes a loop to run a few times, and would spill what it needs
+ * in favour of the code around it. */
+#define TW_HOT(condition) __builtin_expect_with_probability(condition, 1, 0.995)
+
 #if TW_REAL_BITS == 32
 typedef float real;
 #define TW_BY_TYPE(f32, f64) f32

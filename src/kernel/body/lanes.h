@@ -93,7 +93,7 @@ TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, in
         TW_UNROLLED_FOR (c, width)
             if (!diagonal || c <= r)
                 sums[r][c] = rows[r][j + c];
-    for (int64_t k = 0; k < j; k++) {
+    for (int64_t k = 0; TW_HOT(k < j); k++) {
         vec of_pivots[LANE_BLOCK];
         TW_UNROLLED_FOR (c, width)
             of_pivots[c] = vec_keep(pivots[c][k]);

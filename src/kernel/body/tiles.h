@@ -46,9 +46,10 @@ TW_INLINE void tile_store(char *to, int64_t count, int rows, int vectors, tile_s
                 vec_store(to + (r * vectors + v) * VECTOR_BYTES, sums[r][v]);
 }
 
-/* to[i][v] (+)= the sum over d < depth of rows[i][d] * right[d][v], for i < count. Moving the rows'
- * pointers, and not an index, keeps each load fused with its FMA on Intel's cores. `to` has room
- * for whole tiles. */
+/* to[i][v] (+)= the sum over d < depth of rows[i][d] * right[d][v], for i < count. `to` has room
+ * for whole tiles. With one vector the FMA loads the left element itself, and stays fused on
+ * Intel's cores only if the rows' pointers move, not an index. Wider tiles would spill if unrolled.
+ */
 TW_INLINE void dot_rows(const char *const *rows, int64_t count, int64_t depth, const char *right,
                         int vectors, bool add, char *to) {
     enum { AT_ONCE = 4 };
@@ -60,7 +61,7 @@ TW_INLINE void dot_rows(const char *const *rows, int64_t count, int64_t depth, c
             lefts[r] = rows[first + r < count ? first + r : first];
         tile_sums sums;
         tile_load(add ? to : NULL, height, vectors, sums);
-        for (; end - at >= AT_ONCE * step; at += AT_ONCE * step) {
+        for (; vectors == 1 && end - at >= AT_ONCE * step; at += AT_ONCE * step) {
             TW_UNROLLED_FOR (d, AT_ONCE)
                 tile_step(lefts, d * REAL_BYTES, at + d * step, height, vectors, sums);
             TW_UNROLLED_FOR (r, height) {

@@ -182,7 +182,7 @@ TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, const tw_stream *st
         wide_prefetch(wide_row(at, shape, TW_STEPS_AHEAD), shape.vectors);
         wide_step(at, shape, sums);
     }
-    while (at->read < end)
+    while (TW_HOT(at->read < end))
         wide_step(at, shape, sums);
 }
 
