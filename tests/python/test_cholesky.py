@@ -174,6 +174,23 @@ def test_a_bad_matrix_leaves_its_neighbours(rng, strategy, bad):
     assert np.array_equal(factor[60, :30], plan(good)[60, :30])
 
 
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_long_stack(rng, n, dtype):
+    """Long enough for several vectors of matrices to go together, with a ragged end."""
+    count = 5000 + n
+    a, b = positive(rng, (count,), n, dtype), rng.standard_normal((count, n, 2)).astype(dtype)
+    plan = tw.plan_cholesky(a, b, strategy="lanes")
+    x, factor, logdet = plan.solve(a, b, return_factor=True, return_logdet=True)
+    assert_factor(factor, a)
+    assert_solves(a, x, b)
+    np.testing.assert_allclose(logdet, np.linalg.slogdet(a.astype(float))[1], 1e-5, 1e-5)
+    bad = (rng.random(count) < 0.01) | (np.arange(count) == count - 1)
+    a[bad, -1, -1] = -1
+    partial, info = plan.ex(a)
+    assert np.array_equal(info, n * bad) and np.array_equal(partial[~bad], factor[~bad])
+
+
 @pytest.mark.parametrize("n, k", [(4, 1), (4, 50), (90, 2)])
 def test_singular_triangle(rng, n, k):
     low, b = np.linalg.cholesky(positive(rng, (40,), n)), np.ones((n, k))
