@@ -78,7 +78,7 @@ static tw_cycles stage_cycles(const tw_cholesky_schedule *s, const tw_dealt_stag
     work w = stage_work(s, stage);
     const double side = (double)tw_min(s->choice.block, s->slabs), vector = (double)s->vector_bytes;
     w.reused = w.fmas / (double)s->lanes * vector * s->schedule.target.core[TW_READ_IN_ORDER];
-    w.working = side * side * (double)s->lanes * vector * (s->blocks > 1 ? 3 : 0.5);
+    w.working = side * side * (double)s->lanes * vector * (s->blocks > 1 ? 2 : 0.5);
     w.fetched = fetched;
     return price(s, w);
 }
