@@ -71,6 +71,7 @@ static void list_chunks(const tw_lane_work *work, int operand, struct tw_chunks 
             *chunk = (tw_chunk){at + first * table->step, (int32_t)tw_min(lanes, span), true, {0}};
             unsigned any = 0;
             for (int j = 0; j < chunk->count; j++)
+                /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): span divides all */
                 any |= chunk->vectors[j] = vectors[start + first + j];
             chunk->blank = any < TRIANGLE;
             table->count += !chunk->blank || operand != TW_A;
