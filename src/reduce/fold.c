@@ -112,6 +112,29 @@ static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_
     leaves->kernel->halve(state, bytes, kept, leaves->plane);
 }
 
+/* Moves on by some elements within a run, or by whole runs from the start of one. */
+static place moved_on(const tw_terms *t, const char *data, int64_t runs, place p, int64_t taken) {
+    const int64_t length = t->folding.run * t->folding.period;
+    p.at += taken;
+    if (p.at < length)
+        return p;
+    p.run += p.at < 2 * length ? 1 : p.at / length;
+    if (p.run < runs)
+        p.start = data + tw_locate(t->dimensions, t->rank - 1, p.run).stride;
+    return (place){p.start, p.run, 0};
+}
+
+/* A unit of evenly spaced long rows, each read through to one result. From the last cache, that one
+ * stream is faster than a leaf's eight. */
+static void fold_each_row(tw_folder *f, const char *start, int64_t apart, int64_t rows,
+                          int64_t bytes, tw_tree *units) {
+    units->kernel->runs(start, apart, rows, bytes, f->identity, units->top);
+    memcpy(units->top + rows * f->size, f->identity,
+           (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
+    units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
+    tw_push(units);
+}
+
 /* One period's results, from the terms that begin at `data`. */
 static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_t runs, place p,
                        tw_tree *units) {
@@ -119,8 +142,20 @@ static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_
                   length = t->folding.run * period;
     const int64_t stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride;
     const bool in_place = is_in_place(f, t, stride, width * f->size);
+    const bool streams = in_place && period == 1 && width >= TW_FOLDED_UNIT_ROWS &&
+                         TW_FOLDS_RUNS(t->dtype, units->kernel->op);
     p.start = data + tw_locate(t->dimensions, t->rank - 1, p.run).stride;
     for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
+        const bool whole_runs = width == length && t->rank == 2;
+        if (streams && (whole_runs || p.at + TW_FOLDED_UNIT_ROWS * width <= length)) {
+            const int64_t rows = tw_min(TW_FOLDED_UNIT_ROWS, whole_runs ? runs - p.run : INT64_MAX);
+            fold_each_row(f, p.start + p.at * stride,
+                          whole_runs ? t->dimensions->stride : width * stride, rows, width * stride,
+                          units);
+            f->terms_read += rows * width;
+            p = moved_on(t, data, runs, p, rows * width);
+            continue;
+        }
         tw_tree leaves = tw_subtree(units, units->top, width * f->size);
         while (leaves.count < TW_FOLDED_UNIT_LEAVES && p.run < runs) {
             leaf l;
@@ -131,10 +166,7 @@ static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_
                     add_spare_row(f, &l, &leaves, p.start + p.at * stride, t->dtype, stride,
                                   tw_min(width, length - p.at));
                 f->terms_read += tw_min(width, length - p.at);
-                p.at += width;
-                if (p.at >= length && ++p.run < runs)
-                    p = (place){data + tw_locate(t->dimensions, t->rank - 1, p.run).stride, p.run,
-                                0};
+                p = moved_on(t, data, runs, p, width);
             }
             push_leaf(f, &l, &leaves);
         }

@@ -6,9 +6,9 @@
  * sum along the innermost axis is the case of period 1.
  *
  * Eight such rows make a *leaf*. A *unit* is a leaf, or with folding a few leaves and their
- * halving. Units are combined as the one binary tree that splits n at the greatest power of two
- * below it. An aligned run of 2^j units is a subtree, so cutting there changes no bit of the
- * result. */
+ * halving; where it can, such a unit takes each long row to one result and halves those. Units are
+ * combined as the one binary tree that splits n at the greatest power of two below it. An aligned
+ * run of 2^j units is a subtree, so cutting there changes no bit of the result. */
 #ifndef TW_REDUCE_TERMS_H
 #define TW_REDUCE_TERMS_H
 

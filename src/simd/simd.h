@@ -48,6 +48,9 @@
  * which stay fused with their FMA on Intel's cores, where a base plus an index does not. */
 #define TW_SETTLE(pointer) __asm__("" : "+r"(pointer))
 
+/* Keeps loads in the order written. GCC would reverse a tree's, and prefetchers lose the stream. */
+#define TW_IN_ORDER() __asm__ volatile("" ::: "memory")
+
 /* For an inner loop's condition. GCC takes a loop to run a few times, and would spill what it needs
  * in favour of the code around it. */
 #define TW_HOT(condition) __builtin_expect_with_probability(condition, 1, 0.995)

@@ -65,6 +65,18 @@ def test_logsumexp_is_accurate_over_the_whole_range(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("shape", [(1, 2, 400_001), (3, 2, 262_144), (37, 3, 784), (300, 2, 129)])
+def test_long_runs_count_every_term_once(rng, shape, dtype):
+    x = rng.integers(-3, 4, shape).astype(dtype)  # so that sums are exact in any order
+    x[-1, :, -1], x[0, :, 0] = 9, -9
+    for op in ("sum", "sum_squares", "min", "max"):
+        expected, _ = reference(x, op, (0, 2))
+        for threads in (1, 3):
+            tw.set_num_threads(threads)
+            assert np.array_equal(tw.reduce(x, op, (0, 2)), expected)
+
+
 def test_long_sums_lose_nothing():
     assert tw.reduce(np.ones((40_000_000, 2), np.float32), "mean", 0).tolist() == [1, 1]
     assert tw.reduce(np.float16([8192] + [1] * 99)) == 8288

@@ -119,18 +119,18 @@ TW_INLINE void fold_halve(fold_kind kind, char *state, int64_t bytes, int64_t ke
         fold_merge(kind, state, state + bytes, bytes, plane);
 }
 
-/* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums. */
+/* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums.
+ * Fetching is left to the hardware, as prefetch instructions slow a Zen 4 core by a third. */
 TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
                        vec_bits in_tail) {
-    enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4, BYTES_AHEAD = 1024 };
+    enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4 };
     const char *const end = run + bytes;
     vec all = identity, some = identity;
     for (int trees = 1; end - run >= TREE_BYTES; run += TREE_BYTES, trees++) {
         vec x[TW_LEAF_ROWS];
         TW_UNROLLED_FOR (i, TW_LEAF_ROWS) {
-            if (i * VECTOR_BYTES % TW_CACHE_LINE == 0)
-                __builtin_prefetch(run + i * VECTOR_BYTES + BYTES_AHEAD);
             x[i] = fold_term(kind, vec_load(run + i * VECTOR_BYTES));
+            TW_IN_ORDER();
         }
         some = fold_two(kind, some, fold_tree(kind, x, TW_LEAF_ROWS));
         if (trees % TREES == 0) {
