@@ -59,17 +59,16 @@ static bool stored_by_kernel(const task *t) {
            !converts(t, t->choice->kernel->samples ? problem->input : problem->output);
 }
 
-/* The dense family's FMAs each take an element of B, and it turns its rows of X for each group.
- * Its results are dearer to place, as they go to many rows and have padding among them. */
+/* The dense family's FMAs each take an element of B, and it turns its rows of X for each group. */
 static double sampling_instructions(const task *t) {
-    const double dearer = 2.5;
     const tw_kernel *kernel = t->choice->kernel;
     const double *price = t->price, results = t->work->steps * kernel->rows;
-    const double placing = results * price[TW_SAMPLED_PLACE] * t->panels / t->strips;
+    const double placed = results * t->panels / t->strips;
     if (kernel->family == TW_DIRECT)
-        return placing + results * (t->vectors * (price[TW_FMA] + price[TW_VECTOR_LOAD]) +
-                                    price[TW_SCALAR_LOAD] + price[TW_SAMPLED_SUM]);
-    return dearer * placing +
+        return placed * price[TW_SAMPLED_PLACE] +
+               results * (t->vectors * (price[TW_FMA] + price[TW_VECTOR_LOAD]) +
+                          price[TW_SCALAR_LOAD] + price[TW_SAMPLED_SUM]);
+    return placed * price[TW_PADDED_PLACE] +
            t->vectors * (results * price[TW_FMA] +
                          t->work->steps * kernel->unit * price[TW_SCALAR_LOAD] / 3 +
                          t->work->groups * kernel->rows * price[TW_TURNED_VECTOR]);

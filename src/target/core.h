@@ -1,6 +1,7 @@
 /* What the pieces of this library's product kernels cost on a processor core. Every kernel's price
  * is made from these, so one fit serves the whole table. The typical values, in cycles of
- * the target's clock, are fitted to AVX-512 and AVX2 kernels on one Emerald Rapids server. */
+ * the target's clock, are fitted to AVX-512 and AVX2 kernels on one Emerald Rapids server, and
+ * PADDED_PLACE on a Zen 4. */
 #ifndef TW_TARGET_CORE_H
 #define TW_TARGET_CORE_H
 
@@ -19,6 +20,7 @@
     X(HALF_VECTOR,    "half_vector",    0.9)  /* an instruction on one, against a whole one */     \
     X(SAMPLED_SUM,    "sampled_sum",    5)    /* across the vector of a sampled entry */           \
     X(SAMPLED_PLACE,  "sampled_place",  2)    /* taking a result to its entry */                   \
+    X(PADDED_PLACE,   "padded_place",   5)    /* a dense kernel's: many rows, and padding */       \
     /* Round the steps. A loop's end is often mispredicted. */                                     \
     X(SWEEP,          "sweep",          450)                                                       \
     X(LOOP_END,       "loop_end",       3)                                                         \
