@@ -96,11 +96,28 @@ static void fold_states(tw_folder *f, const tw_terms *t, int64_t columns, tw_tre
     }
 }
 
-/* Where the next long row of one period's terms is. */
+/* A walk over the long rows of one period's terms. Lengths count elements. */
 typedef struct {
-    const char *start; /* of the run */
-    int64_t run, at;   /* and the elements before the row in it */
-} place;
+    const tw_terms *terms;
+    const char *data;
+    int64_t runs, length, width, stride; /* a run's length, and a long row's width */
+    bool in_place;
+    const char *start; /* of the run at hand */
+    int64_t run, at;   /* and the elements before the next row in it */
+} walk;
+
+static void enter_run(walk *w, int64_t run) {
+    w->run = run;
+    w->at = 0;
+    if (run < w->runs)
+        w->start = w->data + tw_locate(w->terms->dimensions, w->terms->rank - 1, run).stride;
+}
+
+static void advance(walk *w, int64_t elements) {
+    w->at += elements;
+    if (w->at >= w->length)
+        enter_run(w, w->run + 1);
+}
 
 static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
     const int64_t bytes = tw_halved_width(&t->folding) * f->size;
@@ -112,67 +129,75 @@ static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_
     leaves->kernel->halve(state, bytes, kept, leaves->plane);
 }
 
-/* Moves on by some elements within a run, or by whole runs from the start of one. */
-static place moved_on(const tw_terms *t, const char *data, int64_t runs, place p, int64_t taken) {
-    const int64_t length = t->folding.run * t->folding.period;
-    p.at += taken;
-    if (p.at < length)
-        return p;
-    p.run += p.at < 2 * length ? 1 : p.at / length;
-    if (p.run < runs)
-        p.start = data + tw_locate(t->dimensions, t->rank - 1, p.run).stride;
-    return (place){p.start, p.run, 0};
+static void fold_leaves(tw_folder *f, walk *w, tw_tree *units) {
+    tw_tree leaves = tw_subtree(units, units->top, w->width * f->size);
+    while (leaves.count < TW_FOLDED_UNIT_LEAVES && w->run < w->runs) {
+        leaf l;
+        for (l.count = 0; l.count < TW_LEAF_ROWS && w->run < w->runs; advance(w, w->width)) {
+            const char *from = w->start + w->at * w->stride;
+            const int64_t count = tw_min(w->width, w->length - w->at);
+            if (w->in_place && count == w->width)
+                l.rows[l.count++] = from;
+            else
+                add_spare_row(f, &l, &leaves, from, w->terms->dtype, w->stride, count);
+            f->terms_read += count;
+        }
+        push_leaf(f, &l, &leaves);
+    }
+    halve(f, w->terms, &leaves, units->bytes);
 }
 
 /* A unit of evenly spaced long rows, each read through to one result. From the last cache, that one
  * stream is faster than a leaf's eight. */
-static void fold_each_row(tw_folder *f, const char *start, int64_t apart, int64_t rows,
-                          int64_t bytes, tw_tree *units) {
-    units->kernel->runs(start, apart, rows, bytes, f->identity, units->top);
+static void fold_each_row(tw_folder *f, const walk *w, int64_t rows, int64_t apart,
+                          tw_tree *units) {
+    units->kernel->runs(w->start + w->at * w->stride, apart, rows, w->width * f->size, f->identity,
+                        units->top);
     memcpy(units->top + rows * f->size, f->identity,
            (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
     units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
-    tw_push(units);
+    f->terms_read += rows * w->width;
 }
 
-/* One period's results, from the terms that begin at `data`. */
-static void fold_along(tw_folder *f, const tw_terms *t, const char *data, int64_t runs, place p,
-                       tw_tree *units) {
-    const int64_t period = t->folding.period, width = t->folding.fold * period,
-                  length = t->folding.run * period;
-    const int64_t stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride;
-    const bool in_place = is_in_place(f, t, stride, width * f->size);
-    const bool streams = in_place && period == 1 && width >= TW_FOLDED_UNIT_ROWS &&
+/* The results of the period that lies `offset` bytes after the walk's. */
+static void fold_along(tw_folder *f, walk w, int64_t offset, tw_tree *units) {
+    w.data += offset;
+    w.start += offset;
+    const tw_terms *t = w.terms;
+    const int64_t stretch = TW_FOLDED_UNIT_ROWS * w.width;
+    const bool streams = w.in_place && t->folding.period == 1 && w.width >= TW_FOLDED_UNIT_ROWS &&
                          TW_FOLDS_RUNS(t->dtype, units->kernel->op);
-    p.start = data + tw_locate(t->dimensions, t->rank - 1, p.run).stride;
+    const bool rows_are_runs = w.width == w.length && t->rank == 2;
     for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
-        const bool whole_runs = width == length && t->rank == 2;
-        if (streams && (whole_runs || p.at + TW_FOLDED_UNIT_ROWS * width <= length)) {
-            const int64_t rows = tw_min(TW_FOLDED_UNIT_ROWS, whole_runs ? runs - p.run : INT64_MAX);
-            fold_each_row(f, p.start + p.at * stride,
-                          whole_runs ? t->dimensions->stride : width * stride, rows, width * stride,
-                          units);
-            f->terms_read += rows * width;
-            p = moved_on(t, data, runs, p, rows * width);
-            continue;
+        if (streams && rows_are_runs) {
+            const int64_t rows = tw_min(TW_FOLDED_UNIT_ROWS, w.runs - w.run);
+            fold_each_row(f, &w, rows, t->dimensions->stride, units);
+            enter_run(&w, w.run + rows);
+        } else if (streams && w.at + stretch <= w.length) {
+            fold_each_row(f, &w, TW_FOLDED_UNIT_ROWS, w.width * w.stride, units);
+            advance(&w, stretch);
+        } else {
+            fold_leaves(f, &w, units);
         }
-        tw_tree leaves = tw_subtree(units, units->top, width * f->size);
-        while (leaves.count < TW_FOLDED_UNIT_LEAVES && p.run < runs) {
-            leaf l;
-            for (l.count = 0; l.count < TW_LEAF_ROWS && p.run < runs;) {
-                if (in_place && p.at + width <= length)
-                    l.rows[l.count++] = p.start + p.at * stride;
-                else
-                    add_spare_row(f, &l, &leaves, p.start + p.at * stride, t->dtype, stride,
-                                  tw_min(width, length - p.at));
-                f->terms_read += tw_min(width, length - p.at);
-                p = moved_on(t, data, runs, p, width);
-            }
-            push_leaf(f, &l, &leaves);
-        }
-        halve(f, t, &leaves, units->bytes);
         tw_push(units);
     }
+}
+
+/* At the first unit of the first period. */
+static walk begin_walk(const tw_folder *f, const tw_terms *t) {
+    const tw_folding *folding = &t->folding;
+    const int64_t period = folding->period, row = tw_rows_before(folding, t->first_unit);
+    walk w = {.terms = t,
+              .data = t->data,
+              .start = t->data,
+              .runs = folding->rows / folding->run,
+              .length = folding->run * period,
+              .width = folding->fold * period,
+              .stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride};
+    w.in_place = is_in_place(f, t, w.stride, w.width * f->size);
+    enter_run(&w, row / folding->run);
+    w.at = row % folding->run * period;
+    return w;
 }
 
 void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
@@ -188,12 +213,10 @@ void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
         tw_close(&tree);
         return;
     }
-    const int64_t runs = t->folding.rows / t->folding.run,
-                  row = tw_rows_before(&t->folding, t->first_unit);
-    const place first = {NULL, row / t->folding.run, row % t->folding.run * t->folding.period};
+    const walk first = begin_walk(f, t);
     for (int64_t column = 0; column < columns; column += t->folding.period) {
         tw_tree units = tw_subtree(&f->tree, to + f->tree.step, t->folding.period * f->size);
-        fold_along(f, t, t->data + column * t->column_stride, runs, first, &units);
+        fold_along(f, first, column * t->column_stride, &units);
         const char *state = tw_close(&units);
         for (int plane = 0; plane < units.kernel->planes; plane++)
             memcpy(to + plane * units.plane + column * f->size, state + plane * units.plane,
