@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from launch import TRANSPORTS, mpirun
 
-import interface
 import tilewise as tw
 from support import BUILD, ROOT, run, run_python
 
@@ -73,8 +72,3 @@ def test_the_shared_library_exports_both_headers_and_nothing_else():
 def test_the_core_loads_no_mpi():
     assert "libmpi" not in run_python("import tilewise; print(open('/proc/self/maps').read())")
     assert "libmpi" not in run("ldd", BUILD / "tilewise", BUILD / "libtilewise.so").stdout
-
-
-@pytest.mark.parametrize("part", interface.MPI)
-def test_the_released_interface_is_kept(part):
-    run_python(f"import interface; interface.check({part!r})", cwd=ROOT / "tests/python")

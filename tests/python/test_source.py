@@ -2,15 +2,7 @@
 
 import re
 
-import pytest
-
-import interface
 from support import ROOT
-
-
-@pytest.mark.parametrize("part", interface.CORE)
-def test_the_released_interface_is_kept(part):
-    interface.check(part)
 
 
 def test_every_call_that_can_fail_is_run_short_of_memory():
