@@ -70,7 +70,7 @@ test-sanitized:
 test-races:
 	@scripts/setup build test clang
 	@$(call compile,build/races,$(portable_clang) $(call instrumented,-O0 -fsanitize=thread),tilewise_tests)
-	TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R $(call run_c_tests,build/races) -R threads
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1 setarch -R $(call run_c_tests,build/races) -R 'threads|base'
 
 # A short run is over sooner unoptimised.
 fuzz:
@@ -83,7 +83,7 @@ fuzz:
 test-neon:
 	@scripts/setup build neon
 	@$(call compile,build/neon,$(checked) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -Dflags_portable=-O0,tilewise_tests)
-	$(call run_c_tests,build/neon) -R neon
+	$(call run_c_tests,build/neon) -R 'neon|base'
 
 test-mpi: for-mpi-tests
 	$(call pytest,build) tests/mpi

@@ -34,13 +34,21 @@ typedef enum {
     TW_ERROR_OVERLAP, /* an output that shares memory with an input */
     TW_ERROR_LIMIT,   /* input past a TW_MAX_* limit, an index's range or a tile's memory */
     TW_ERROR_MEMORY,
-    TW_ERROR_IO,     /* the system refused to read or write; errno says why */
-    TW_ERROR_FORMAT, /* a malformed file */
-    TW_ERROR_PIVOT   /* a matrix that is not positive definite, or a singular triangle */
+    TW_ERROR_IO,         /* the system refused to read or write; errno says why */
+    TW_ERROR_FORMAT,     /* a malformed file */
+    TW_ERROR_PIVOT,      /* a matrix that is not positive definite, or a singular triangle */
+    TW_ERROR_INTERRUPTED /* by the hook of tw_set_interrupt_hook */
 } tw_status;
 
 /* The message of this thread's latest failure. It is valid until the next one. */
 TW_API const char *tw_last_error(void);
+
+/* Lets this thread's long calls be stopped. They call `hook` on this thread as they work, at most
+ * once in `seconds` (0: at every chance). If it returns nonzero, the call soon fails with
+ * TW_ERROR_INTERRUPTED. Handles stay usable and no file is replaced, but an output array may be
+ * partly written. The hook may call the library. NULL removes it. */
+typedef int (*tw_interrupt_hook)(void *context);
+TW_API void tw_set_interrupt_hook(tw_interrupt_hook hook, void *context, double seconds);
 
 /* The TW_VERSION of the library that is linked. */
 TW_API const char *tw_version(void);

@@ -1,7 +1,8 @@
-/* Failures as exceptions, and handles as capsules. */
+/* Signals, failures as exceptions, and handles as capsules. */
 #include "bridge.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 static PyObject *linalg_error;
 
@@ -17,8 +18,25 @@ int add_exceptions(PyObject *module) {
     return linalg_error ? PyModule_AddObjectRef(module, "LinAlgError", linalg_error) : -1;
 }
 
+/* Python runs handlers on the main thread only, so no other waits for the GIL here. */
+static int handler_raised(void *Py_UNUSED(context)) {
+    if (gettid() != getpid())
+        return false;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    const bool raised = PyErr_Occurred() || PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    return raised;
+}
+
+/* A busy Python thread keeps the GIL for 5 ms, so the period bounds that cost at 5%. */
+void watch_signals(void) {
+    tw_set_interrupt_hook(handler_raised, NULL, 0.1);
+}
+
 PyObject *raise_failure(tw_status status) {
     const int cause = errno;
+    if (PyErr_Occurred()) /* by a signal handler */
+        return NULL;
     PyObject *message = PyUnicode_DecodeFSDefault(tw_last_error());
     if (!message)
         return NULL;
@@ -28,10 +46,11 @@ PyObject *raise_failure(tw_status status) {
             PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_XDECREF(error);
     } else {
-        PyErr_SetObject(status == TW_ERROR_TYPE     ? PyExc_TypeError
-                        : status == TW_ERROR_MEMORY ? PyExc_MemoryError
-                        : status == TW_ERROR_PIVOT  ? linalg_error
-                                                    : PyExc_ValueError,
+        PyErr_SetObject(status == TW_ERROR_TYPE          ? PyExc_TypeError
+                        : status == TW_ERROR_MEMORY      ? PyExc_MemoryError
+                        : status == TW_ERROR_PIVOT       ? linalg_error
+                        : status == TW_ERROR_INTERRUPTED ? PyExc_KeyboardInterrupt
+                                                         : PyExc_ValueError,
                         message);
     }
     Py_DECREF(message);

@@ -11,9 +11,13 @@
 extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
     reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[], cholesky_methods[];
 
+/* Lets this thread's library calls run Python's signal handlers, and stop if one raises. */
+void watch_signals(void);
+
 /* Evaluates a library call into `status` while other Python threads run. */
 #define WITHOUT_GIL(status, call)                                                                  \
     do {                                                                                           \
+        watch_signals();                                                                           \
         PyThreadState *saved = PyEval_SaveThread();                                                \
         (status) = (call);                                                                         \
         PyEval_RestoreThread(saved);                                                               \

@@ -56,10 +56,7 @@ void tw_array_trim(tw_array *array, size_t size) {
     }
 }
 
-static _Thread_local struct {
-    void *memory;
-    size_t bytes;
-} scratch;
+static _Thread_local tw_scratch scratch;
 static pthread_key_t scratch_key; /* exists for its destructor */
 static bool have_scratch_key;
 
@@ -67,14 +64,24 @@ __attribute__((constructor)) static void create_scratch_key(void) {
     have_scratch_key = pthread_key_create(&scratch_key, free) == 0;
 }
 
-void *tw_thread_scratch(size_t bytes) {
-    if (scratch.memory && bytes <= scratch.bytes)
-        return scratch.memory;
+void tw_attach_scratch(tw_scratch detached) {
     free(scratch.memory);
-    scratch.memory = allocate_aligned((int64_t)bytes, 1, TW_PAGE);
-    scratch.bytes = bytes;
+    scratch = detached;
     if (have_scratch_key)
         pthread_setspecific(scratch_key, scratch.memory);
+}
+
+tw_scratch tw_detach_scratch(void) {
+    const tw_scratch detached = scratch;
+    scratch = (tw_scratch){0};
+    return detached;
+}
+
+void *tw_thread_scratch(size_t bytes) {
+    if (!scratch.memory || bytes > scratch.bytes) {
+        free(tw_detach_scratch().memory);
+        tw_attach_scratch((tw_scratch){allocate_aligned((int64_t)bytes, 1, TW_PAGE), bytes});
+    }
     return scratch.memory;
 }
 

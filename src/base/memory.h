@@ -30,4 +30,14 @@ void tw_array_trim(tw_array *array, size_t size);
  * asks for more. */
 void *tw_thread_scratch(size_t bytes);
 
+/* These set the thread's scratch aside, and put it back, round a call that may re-enter the
+ * library.
+ */
+typedef struct {
+    void *memory;
+    size_t bytes;
+} tw_scratch;
+tw_scratch tw_detach_scratch(void);
+void tw_attach_scratch(tw_scratch detached);
+
 #endif

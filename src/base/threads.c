@@ -1,6 +1,7 @@
 /* The one file that mentions OpenMP. Using it, and no pool of our own, shares PyTorch's threads. */
 #include "base/threads.h"
 
+#include <fenv.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #include "base/cgroup.h"
+#include "base/interrupt.h"
 #include "base/sizes.h"
 #include "base/status.h"
 
@@ -83,13 +85,41 @@ int tw_get_num_threads(void) {
     return (int)tw_min(omp_get_max_threads(), most_by_default);
 }
 
-void tw_team_run(int threads, void (*work)(void *context, int thread, int team), void *context) {
-    if (threads == 1 || forked) {
-        work(context, 0, 1);
-        return;
-    }
+/* Rounding and flush-to-zero are per-thread state (MXCSR, FPCR). Workers take the caller's, so that
+ * no result depends on which thread computes it, and get their own back, as they serve other
+ * libraries too. */
+static void run_in_parallel(int threads, void (*work)(void *context, int thread, int team),
+                            void *context, atomic_bool *stopped) {
+    femode_t callers_mode;
+    fegetmode(&callers_mode);
 #pragma omp parallel num_threads(threads)
-    work(context, omp_get_thread_num(), omp_get_num_threads());
+    if (omp_get_thread_num() == 0) {
+        work(context, 0, omp_get_num_threads());
+    } else {
+        femode_t own_mode;
+        fegetmode(&own_mode);
+        fesetmode(&callers_mode);
+        *tw_team_stop_flag() = stopped;
+        work(context, omp_get_thread_num(), omp_get_num_threads());
+        *tw_team_stop_flag() = NULL;
+        fesetmode(&own_mode);
+    }
+}
+
+tw_status tw_team_run(int threads, void (*work)(void *context, int thread, int team),
+                      void *context) {
+    /* Every worker reads the flag, so it shares no cache line with this thread's stack frames. */
+    struct {
+        _Alignas(TW_CACHE_LINE) atomic_bool stopped;
+    } own = {false};
+    atomic_bool **flag = tw_team_stop_flag(), *outer = *flag;
+    atomic_bool *stopped = *flag = outer ? outer : &own.stopped;
+    if (threads == 1 || forked)
+        work(context, 0, 1);
+    else
+        run_in_parallel(threads, work, context, stopped);
+    *flag = outer;
+    return atomic_load_explicit(stopped, memory_order_relaxed) ? tw_interrupted() : TW_OK;
 }
 
 void tw_team_barrier(int team) {

@@ -7,8 +7,11 @@
 /* Fails if TILEWISE_NUM_THREADS is set to something that is no thread count. */
 tw_status tw_check_thread_settings(void);
 
-/* Runs `work` on a team of at most `threads`; it may get fewer, as inside a caller's own team. */
-void tw_team_run(int threads, void (*work)(void *context, int thread, int team), void *context);
+/* Runs `work` on a team of at most `threads`; it may get fewer, as inside a caller's own team.
+ * Every thread runs in the caller's floating-point mode. Once a tw_poll in `work` has failed, all
+ * the team's polls fail, and so does this call. */
+tw_status tw_team_run(int threads, void (*work)(void *context, int thread, int team),
+                      void *context);
 
 /* Waits, inside `work`, for the whole team. */
 void tw_team_barrier(int team);

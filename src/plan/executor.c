@@ -19,6 +19,9 @@ typedef struct {
     char *workspace;
     /* Of a stage's tasks, in two banks that stages use in turn. NULL: no thread helps another. */
     claims *claims;
+    _Atomic int64_t stop_turn; /* the first stage, over all rounds, not to run; 0: none */
+    tw_check *check;           /* of a checked run, and how that ended */
+    tw_status checked;
 } job;
 
 /* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
@@ -74,6 +77,7 @@ static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *che
             ledger->held_bytes = scratch = 0;
         ledger->tile = tw_task_at(schedule, task)->tile;
         run_task(tile, task);
+        TW_TRY(tw_poll());
         scratch = tw_max(scratch, tile->taken);
         check->peak_tile_bytes = tw_max(check->peak_tile_bytes, ledger->held_bytes + scratch);
         check->exchange_bytes = ledger->exchange_bytes;
@@ -86,16 +90,18 @@ static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *che
     return TW_OK;
 }
 
-static tw_status run_checked(const job *j, tw_check *check) {
+static void run_checked(void *context, int thread, __attribute__((unused)) int team) {
+    job *j = context;
+    tw_check *check = j->check;
     tw_ledger ledger = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
-    tw_tile tile = tile_of(j, 0);
+    tw_tile tile = tile_of(j, thread);
     tile.ledger = &ledger;
     tw_status status = ledger.writers ? TW_OK : TW_ERROR_MEMORY;
     check->exchange_bytes = check->peak_tile_bytes = 0;
     for (; status == TW_OK && tile.round < j->schedule->rounds; next_stage(&tile))
         status = check_stage(&tile, tw_stage_at(j->schedule, tile.stage), check);
     free(ledger.writers);
-    return status;
+    j->checked = status;
 }
 
 static void work_in_stage(tw_tile *tile, claims *bank, int thread, int team) {
@@ -107,20 +113,29 @@ static void work_in_stage(tw_tile *tile, claims *bank, int thread, int team) {
         first_task_from(schedule, stage, tw_share(schedule->tiles_used, team, thread + 1)) - first;
     const int64_t count = tw_min(stage->count, own + (bank ? NEIGHBOURS_HELPED : 0));
     for (int64_t i = first - stage->first, done = 0; done < count; i++, done++) {
+        if (done > 0 && tw_poll() != TW_OK)
+            return;
         i = i < stage->count ? i : 0;
         tile->claims = bank ? &bank[i].count : NULL;
         run_task(tile, stage->first + i);
     }
 }
 
-/* While a stage runs, no one needs the other bank, which is cleared for the next. */
+/* While a stage runs, no one needs the other bank, which is cleared for the next. Thread 0 alone
+ * decides, before a barrier, that an interrupted team stops after it: all must pass the same ones.
+ */
 static void work(void *context, int thread, int team) {
-    const job *j = context;
+    job *j = context;
     const int64_t width = j->schedule->widest_stage;
     tw_tile tile = tile_of(j, thread);
     for (int64_t turn = 0; tile.round < j->schedule->rounds; turn++, next_stage(&tile)) {
-        if (turn > 0)
+        if (turn > 0) {
+            if (thread == 0 && tw_poll() != TW_OK)
+                j->stop_turn = turn;
             tw_team_barrier(team);
+            if (turn == j->stop_turn)
+                return;
+        }
         for (int64_t i = thread; j->claims && turn > 0 && i < width; i += team)
             atomic_store_explicit(&j->claims[(turn + 1) % 2 * width + i].count, 0,
                                   memory_order_relaxed);
@@ -163,13 +178,14 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
     if (!workspace)
         return TW_ERROR_MEMORY;
     workspace += -(uintptr_t)workspace % TW_PAGE;
-    job j = {schedule, call, workspace, NULL};
-    if (options.check)
-        return run_checked(&j, options.check);
+    job j = {.schedule = schedule, .call = call, .workspace = workspace, .check = options.check};
+    if (options.check) {
+        TW_TRY(tw_team_run(1, run_checked, &j));
+        return j.checked;
+    }
     for (int64_t task = 0; task < claimed_tasks(schedule, team); task++) {
         j.claims = (claims *)scratch_of(&j, team);
         atomic_init(&j.claims[task].count, 0);
     }
-    tw_team_run(team, work, &j);
-    return TW_OK;
+    return tw_team_run(team, work, &j);
 }

@@ -7,7 +7,8 @@
 /* How many threads run a schedule, under a caller's limit if that is positive. */
 int tw_team_for(const tw_schedule *schedule, int limit);
 
-/* Runs every task on the operands in `call`. It can fail only before the first task starts. */
+/* Runs every task on the operands in `call`. Once the first has started, only an interrupt can
+ * make it fail: a long task calls tw_poll, and returns early if that fails. */
 tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run_options *run);
 
 #endif

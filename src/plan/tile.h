@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/interrupt.h"
 #include "base/sizes.h"
 
 typedef struct tw_schedule tw_schedule;
@@ -28,9 +29,11 @@ typedef struct {
 } tw_tile;
 
 /* The task of a schedule that is `divisible` is a list of independent units, which other threads
- * may help with. This gives the next one to do after `done` (-1 at first); it may be past the last.
- */
+ * may help with. This gives the next one to do after `done` (-1 at first); it may be past the last,
+ * and is once the call has been interrupted. */
 static inline int64_t tw_claim_unit(const tw_tile *tile, int64_t done) {
+    if (done >= 0 && tw_poll() != TW_OK)
+        return INT64_C(1) << 40;
     return tile->claims ? atomic_fetch_add_explicit(tile->claims, 1, memory_order_relaxed)
                         : done + 1;
 }

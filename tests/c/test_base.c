@@ -1,10 +1,16 @@
-/* The foundations: quotas, caches and options that grow. */
+/* The foundations: quotas, caches, options that grow, and teams. */
+#include <fenv.h>
+#include <float.h>
+#include <omp.h>
 #include <sys/stat.h>
 
 #include "base/cache.h"
 #include "base/cgroup.h"
+#include "base/interrupt.h"
+#include "base/memory.h"
 #include "base/object.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "folder.h"
 #include "support.h"
 
@@ -55,10 +61,72 @@ TEST(an_older_callers_options_keep_the_newer_defaults) {
     REFUSED(tw_take_options(&options, &older, "epilogue"), TW_ERROR_VALUE, "epilogue");
 }
 
+enum { TEAM = 3, FLUSHES = 1, ROUNDS_UP = 2 };
+
+/* A product with a subnormal result, and a sum that must be rounded, show the thread's mode. */
+static void observe_mode(void *modes, int thread, __attribute__((unused)) int team) {
+    volatile float tiny = FLT_MIN, one = 1;
+    ((int *)modes)[thread] = (tiny / 2 == 0) * FLUSHES + (one + tiny > 1) * ROUNDS_UP;
+}
+
+TEST(workers_borrow_the_callers_floating_point_mode) {
+    int during[TEAM], after[TEAM], expected = FLUSHES | ROUNDS_UP;
+    OK(tw_team_run(TEAM, observe_mode, during)); /* new threads would inherit the mode */
+    femode_t usual;
+    fegetmode(&usual);
+    fesetround(FE_UPWARD);
+#if defined __x86_64__
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); /* FTZ and DAZ */
+#elif defined __aarch64__
+    uint64_t fpcr;
+    __asm__ volatile("mrs %0, fpcr\n orr %0, %0, #1 << 24\n msr fpcr, %0" : "=r"(fpcr)); /* FZ */
+#else
+    expected = ROUNDS_UP;
+#endif
+    const tw_status status = tw_team_run(TEAM, observe_mode, during);
+    fesetmode(&usual);
+    OK(status);
+#pragma omp parallel num_threads(TEAM)
+    observe_mode(after, omp_get_thread_num(), TEAM);
+    for (int thread = 0; thread < TEAM; thread++) {
+        assert_int_equal(during[thread], expected);
+        assert_int_equal(after[thread], 0);
+    }
+}
+
+static int stop_at_third(void *calls) {
+    *(int *)tw_thread_scratch(sizeof(int)) = 0; /* as a call from the hook would */
+    return ++*(int *)calls == 3;
+}
+
+static void poll_until_stopped(__attribute__((unused)) void *context,
+                               __attribute__((unused)) int thread,
+                               __attribute__((unused)) int team) {
+    while (tw_poll() == TW_OK)
+        continue;
+}
+
+TEST(a_hook_stops_the_whole_team_and_no_later_call) {
+    int calls = 0, *scratch = tw_thread_scratch(sizeof(int));
+    *scratch = 7;
+    tw_set_interrupt_hook(stop_at_third, &calls, 0);
+    REFUSED(tw_team_run(TEAM, poll_until_stopped, NULL), TW_ERROR_INTERRUPTED, "interrupted");
+    OK(tw_poll());
+    assert_true(calls == 4 && *scratch == 7 && scratch == tw_thread_scratch(sizeof(int)));
+
+    tw_set_interrupt_hook(stop_at_third, &calls, 1e6);
+    for (int i = 0; i < 10; i++)
+        OK(tw_poll());
+    tw_set_interrupt_hook(NULL, NULL, 0);
+    assert_int_equal(calls, 5);
+}
+
 int test_base(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_quota_counts),
         cmocka_unit_test(a_cache_forgets_the_least_recently_used),
-        cmocka_unit_test(an_older_callers_options_keep_the_newer_defaults)};
+        cmocka_unit_test(an_older_callers_options_keep_the_newer_defaults),
+        cmocka_unit_test(workers_borrow_the_callers_floating_point_mode),
+        cmocka_unit_test(a_hook_stops_the_whole_team_and_no_later_call)};
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);
 }

@@ -12,8 +12,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-static _Thread_local bool armed;
-static long countdown; /* the allocation that takes this to 0 fails */
+static _Thread_local bool armed, interrupted;
+static long polls, next_poll;
+static long countdown; /* the allocation or poll that takes this to 0 fails */
 static unsigned long digest;
 
 /* A sanitizer allocates before it is ready to check anything. */
@@ -66,13 +67,27 @@ ALLOCATOR const char *__lsan_default_suppressions(void) { // NOLINT(bugprone-res
     return "leak:dl_open_worker";
 }
 
+/* Of a call's polls, only numbers 1, 4, 16 and so on may fail. */
+static int interrupts(__attribute__((unused)) void *context) {
+    if (!armed || ++polls < next_poll)
+        return false;
+    next_poll *= 4;
+    return interrupted = --countdown == 0 || interrupted;
+}
+
 void let_allocations_fail(void) {
     armed = true;
+    interrupted = false;
+    polls = 0;
+    next_poll = 1;
+    tw_set_interrupt_hook(interrupts, NULL, 0);
 }
 
 bool ran_short(tw_status status, const char *call) {
     armed = false;
-    if (status != TW_OK && (status != TW_ERROR_MEMORY || !strstr(tw_last_error(), "memory"))) {
+    const tw_status expected = interrupted ? TW_ERROR_INTERRUPTED : TW_ERROR_MEMORY;
+    if ((status != TW_OK || interrupted) &&
+        (status != expected || !strstr(tw_last_error(), interrupted ? "interrupted" : "memory"))) {
         print_error("%s gave status %d: %s\n", call, status, tw_last_error());
         abort(); /* cmocka cannot leave this thread */
     }
@@ -110,7 +125,7 @@ void tell_with_each_failure(void (*story)(void), int stride) {
     long failure = 0;
     do {
         if (digest_of(story, failure += stride) != expected)
-            fail_msg("the outcome changed when allocation %ld failed", failure);
+            fail_msg("the outcome changed when allocation or poll %ld failed", failure);
     } while (countdown <= 0);
     assert_int_equal(lowest_free_descriptor(), descriptor);
     assert_true(failure > stride);

@@ -1,6 +1,6 @@
-/* Memory that runs out. A story is a series of public calls. It is told once for each allocation
- * in it, with that one failing, and must come out the same every time. The sanitized build finds
- * what a failure leaks. */
+/* Memory that runs out, and interrupts. A story is a series of public calls. It is told once for
+ * each allocation in it, and for some polls, with that one failing, and must come out the same
+ * every time. The sanitized build finds what a failure leaks. */
 #ifndef TW_TESTS_SCARCE_H
 #define TW_TESTS_SCARCE_H
 
@@ -9,7 +9,7 @@
 /* With a stride above 1, only every so many allocations fail. */
 void tell_with_each_failure(void (*story)(void), int stride);
 
-/* The call succeeds, or reports a lack of memory and then succeeds when it is made again. */
+/* The call succeeds, or reports its failure and then succeeds when it is made again. */
 #define RETRIED(call)                                                                              \
     do {                                                                                           \
         let_allocations_fail();                                                                    \

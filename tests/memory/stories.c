@@ -282,8 +282,10 @@ static void factors(void) {
     tw_plan *plan;
     tw_tensor input;
     RETRIED(tw_cholesky(&f, NULL));
-    RETRIED(tw_solve_triangular(&l, TW_LOWER, &x, &x, NULL, NULL));
-    RETRIED(tw_cho_solve(&l, TW_LOWER, &x, &x, NULL));
+    take_result();
+    RETRIED(tw_solve_triangular(&l, TW_LOWER, &b, &x, NULL, NULL));
+    take_result();
+    RETRIED(tw_cho_solve(&l, TW_LOWER, &b, &x, NULL));
     RETRIED(tw_cho_logdet(&l, &logdet, NULL));
     take_result();
     RETRIED(tw_plan_cholesky(&f, &dealt, &plan));
