@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS include/tilewise.h version REGEX "^#define TW_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
-project(tilewise VERSION ${version} LANGUAGES C
+project(tilewise VERSION ${version} LANGUAGES C CXX
         DESCRIPTION "Planned linear algebra for the machine at hand")
 
 option(TILEWISE_TESTS "Build the C tests (needs cmocka)" OFF)
@@ -14,7 +14,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17) # for one file, src/io/decimal.cpp
+set(CMAKE_CXX_LINKER_PREFERENCE_PROPAGATES OFF) # the C compiler still links, with its own flags
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
@@ -33,9 +36,9 @@ if(NOT TILEWISE_PACKAGES_FOUND)
   message(FATAL_ERROR "tilewise needs pkg-config, hwloc, jansson and zlib. Run scripts/setup, or "
                       "on Debian: apt install pkg-config libhwloc-dev libjansson-dev zlib1g-dev")
 endif()
-set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads m)
+set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads stdc++ m)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/io/decimal.cpp)
 add_library(tilewise_core OBJECT ${sources})
 target_include_directories(tilewise_core PRIVATE include src)
 target_link_libraries(tilewise_core PRIVATE ${dependencies})

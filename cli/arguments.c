@@ -1,6 +1,5 @@
 /* From a command's table of options to getopt's, and to its help. */
 #include <errno.h>
-#include <fnmatch.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -132,15 +131,4 @@ tw_strips strips_option(const arguments *args, int option) {
     if (text)
         fail_usage(args->command, "--strips takes rows, columns or none, not '%s'", text);
     return 0;
-}
-
-const char *output_option(const arguments *args, int option) {
-    const char *path = args->values[option], *name = args->command->options[option].name;
-    if (!path)
-        fail_usage(args->command, "--%s FILE is missing", name);
-    if (fnmatch("*.@(npy|mtx)?(.gz)", path, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
-        fail_usage(args->command,
-                   "--%s must end with .npy or .mtx, and then .gz if you like, not '%s'", name,
-                   path);
-    return path;
 }

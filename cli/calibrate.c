@@ -26,5 +26,6 @@ const command calibrate_command = {
         "It times generated products, so run it on a quiet machine. Give the file to --target, or\n"
         "name it in TILEWISE_CALIBRATION, and every plan for the host then uses its costs.",
     .run = run,
-    .options = {[OUTPUT] = {"output", 'o', "FILE", "where the JSON goes (standard output)"},
-                [SECONDS] = {"seconds", 0, "X", "about how long to take (30)"}}};
+    .options = {
+        [OUTPUT] = {"output", 'o', "FILE", "where the JSON goes (standard output)", WRITTEN},
+        [SECONDS] = {"seconds", 0, "X", "about how long to take (30)"}}};

@@ -11,11 +11,16 @@
 
 enum { EXIT_USAGE = 2, MOST_OPTIONS = 32 };
 
+/* What an option's value names. Tables leave out NO_FILE. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+typedef enum { NO_FILE, READ, WRITTEN } file_use;
+
 typedef struct {
     const char *name;
     char letter;       /* 0: none */
     const char *value; /* what the help calls it; NULL for a flag */
     const char *help;
+    file_use file;
 } command_option;
 
 typedef struct command command;
@@ -45,6 +50,7 @@ typedef struct {
 /* Each program's main.c defines these. A complaint is NULL on success. */
 extern const program this_program;
 _Noreturn void leave(int status, const char *complaint);
+bool writes_outputs(void); /* under MPI, one rank does */
 
 /* Runs the command that the first word names. */
 _Noreturn void run_program(int count, char **words);
@@ -59,6 +65,9 @@ double real_option(const arguments *args, int option, double otherwise);
 tw_dtype dtype_option(const arguments *args, int option); /* 0 if it was not given */
 
 tw_strips strips_option(const arguments *args, int option); /* likewise */
+
+/* Before any work: every output can be written, and is neither an input nor another output. */
+void check_outputs(const arguments *args);
 
 /* The name of a tensor's file to write, which must be given. */
 const char *output_option(const arguments *args, int option);

@@ -52,5 +52,6 @@ const command info_command = {
         "the bytes a cycle that the cost model assumes.",
     .most_files = 1,
     .run = run,
-    .options = {[JSON] = {"json", 0, NULL, "print JSON; a target's can be edited and used as one"},
-                [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file"}}};
+    .options = {
+        [JSON] = {"json", 0, NULL, "print JSON; a target's can be edited and used as one"},
+        [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file", READ}}};

@@ -19,6 +19,10 @@ void leave(int status, const char *complaint) {
     _Exit(status);
 }
 
+bool writes_outputs(void) {
+    return true;
+}
+
 int main(int count, char **words) {
     run_program(count - 1, words + 1);
 }

@@ -99,4 +99,5 @@ const command mul_command = {
     .most_files = 2,
     .run = run,
     .options = {MUL_OPTIONS, [FINDINGS] = {"findings", 0, "FILE",
-                                           "follow what 'tilewise plan --effort measure' found"}}};
+                                           "follow what 'tilewise plan --effort measure' found",
+                                           READ}}};

@@ -8,12 +8,12 @@ enum { OUTPUT, RIGHT, TRANSPOSE_A, TRANSPOSE_B, ALPHA, BIAS, RELU, MUL_OPTION_CO
 
 /* clang-format off */
 #define MUL_OPTIONS                                                                                \
-    [OUTPUT] = {"output", 'o', "FILE", "where C goes: .npy or .mtx, then .gz or not"},             \
+    [OUTPUT] = {"output", 'o', "FILE", "where C goes: .npy or .mtx, then .gz or not", WRITTEN},    \
     [RIGHT] = {"right", 0, NULL, "C = B A, not A B"},                                              \
     [TRANSPOSE_A] = {"transpose-a", 0, NULL, "use the transpose of A"},                            \
     [TRANSPOSE_B] = {"transpose-b", 0, NULL, "use the transpose of B"},                            \
     [ALPHA] = {"alpha", 0, "X", "scale the product"},                                              \
-    [BIAS] = {"bias", 0, "FILE", "add a vector along the dimension that A gives"},                 \
+    [BIAS] = {"bias", 0, "FILE", "add a vector along the dimension that A gives", READ},           \
     [RELU] = {"relu", 0, NULL, "replace negative results by 0"}
 /* clang-format on */
 

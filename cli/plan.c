@@ -115,12 +115,13 @@ const command plan_command = {
         [RIGHT] = {"right", 0, NULL, "C = B A, not A B"},
         [DTYPE] = {"dtype", 0, "TYPE", "f32 (the default), f64, f16 or bf16"},
         [PARTIALS] = {"partials", 0, "TYPE", "of partial results (f32, or f64 for f64)"},
-        [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file"},
+        [TARGET] = {"target", 0, "TARGET", "host (the default), ipu-mk2 or a JSON file", READ},
         [EFFORT] = {"effort", 0, "EFFORT", "estimate (the default), or measure the best few"},
-        [FINDINGS] = {"findings", 0, "FILE", "follow earlier measurements, and add to them"},
+        [FINDINGS] = {"findings", 0, "FILE", "follow earlier measurements, and add to them",
+                      WRITTEN},
         [MEMORY] = {"memory-proportion", 0, "SHARE", "of a tile to fill (0.6 if it has no caches)"},
         [NO_REORDER] = {"no-reorder", 0, NULL, "deal nearly empty rows and columns in place"},
-        [PARTITION] = {"partition", 0, "FILE", "a ready-made part for each strip"},
+        [PARTITION] = {"partition", 0, "FILE", "a ready-made part for each strip", READ},
         [BLOCK_SIZE] = {"block-size", 0, "N", "the side of A's blocks: 1, 4, 8 or 16"},
         [STRIPS] = {"strips", 0, "WHICH", "that the partitioner deals: rows, columns or none"},
         [KERNEL] = {"kernel", 0, "NAME", "a kernel, or a family such as sparse or dense"},
@@ -132,4 +133,4 @@ const command plan_command = {
         [BLOCK_ROWS] = {"block-rows", 0, "N", "rows that a tile works on at a time"},
         [TRACE] = {"trace", 0, NULL, "list every candidate with its cost"},
         [JSON] = {"json", 0, NULL, "print JSON"},
-        [SVG] = {"svg", 0, "FILE", "draw the pattern, its bands and each tile's load"}}};
+        [SVG] = {"svg", 0, "FILE", "draw the pattern, its bands and each tile's load", WRITTEN}}};

@@ -1,5 +1,6 @@
 /* What every program made of commands does: which command, and how it fails. */
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -50,8 +51,30 @@ static void print_help(void) {
            name, name);
 }
 
-void run_program(int count, char **words) {
+static pthread_t main_thread;
+
+/* The library blocks signals on the writing thread while it overwrites a file. Any other thread
+ * must pass them on to that one, or it would end the program in the middle of the copy. */
+static void end_on_main_thread(int number) {
+    if (pthread_equal(pthread_self(), main_thread))
+        signal(number, SIG_DFL);
+    pthread_kill(main_thread, number);
+}
+
+static void handle_signals(void) {
+    static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    const struct sigaction action = {.sa_handler = end_on_main_thread, .sa_flags = SA_RESTART};
+    struct sigaction before;
+    main_thread = pthread_self();
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+        if (sigaction(endings[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+            sigaction(endings[i], &action, NULL);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then a failed write, which is cleaned up */
+}
+
+void run_program(int count, char **words) {
+    handle_signals();
+    setvbuf(stdout, NULL, _IOLBF, 0); /* reports stay in order with -o /dev/stdout */
     if (count < 1)
         fail_usage(NULL, "no command given");
     const command *const *which = this_program.commands;
@@ -59,6 +82,8 @@ void run_program(int count, char **words) {
         which++;
     if (*which) {
         arguments args = parse_arguments(*which, count, words);
+        if (writes_outputs())
+            check_outputs(&args);
         (*which)->run(&args);
     } else if (!strcmp(words[0], "--help") || !strcmp(words[0], "-h") ||
                !strcmp(words[0], "help")) {

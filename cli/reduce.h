@@ -8,7 +8,7 @@ enum { OUTPUT, OP, AXIS, KEEPDIMS, DTYPE, PARTIALS, SCALE, REDUCE_OPTION_COUNT }
 
 /* clang-format off */
 #define REDUCE_OPTIONS                                                                             \
-    [OUTPUT] = {"output", 'o', "FILE", "where Y goes: .npy or .mtx, then .gz or not"},             \
+    [OUTPUT] = {"output", 'o', "FILE", "where Y goes: .npy or .mtx, then .gz or not", WRITTEN},    \
     [OP] = {"op", 0, "NAME", "the operation (sum)"},                                               \
     [AXIS] = {"axis", 0, "LIST", "the axes, such as 0,2 or -1 (all)"},                             \
     [KEEPDIMS] = {"keepdims", 0, NULL, "keep those axes, with length 1"},                          \

@@ -48,7 +48,8 @@ const command sddmm_command = {
     .most_files = 3,
     .run = run,
     .options = {
-        [OUTPUT] = {"output", 'o', "FILE", "where S goes: .mtx, or dense as .npy; then .gz or not"},
+        [OUTPUT] = {"output", 'o', "FILE", "where S goes: .mtx, or dense as .npy; then .gz or not",
+                    WRITTEN},
         [TRANSPOSE_Y] = {"transpose-y", 0, NULL, "use the transpose of Y"},
         [SCALE] = {"scale", 0, "X", "scale the product"},
         [DTYPE] = {"out-dtype", 0, "TYPE", "round S to f64, f32, f16 or bf16"},

@@ -116,13 +116,13 @@ typedef struct {
     int64_t block_rows, block_columns; /* BSR only; they divide rows and columns */
     int64_t count;
     tw_dtype index_type; /* TW_I32 or TW_I64 */
-    tw_dtype value_type; /* a float type */
+    tw_dtype value_type; /* a float type; or TW_BOOL, for importing only */
     void *outer, *inner, *values;
 } tw_sparse_arrays;
 
 /* Validates and copies the arrays. Indices may be unsorted; duplicates are summed in f64, in the
- * order given. Unless `positions` is NULL it receives, for each of the caller's values, the place
- * in canonical order that it went to. */
+ * order given. Bools become f64, and their duplicates are or-ed. Unless `positions` is NULL it
+ * receives, for each of the caller's values, the place in canonical order that it went to. */
 TW_API tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positions,
                                        tw_sparse **out);
 
@@ -217,14 +217,20 @@ typedef struct {
 TW_API tw_status tw_sparse_read(const char *path, const tw_read_options *options, tw_sparse **out);
 TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options, tw_tensor *out);
 
-/* The name's ending chooses the format: .mtx or .npy, then .gz or nothing. A file appears whole or
- * not at all, and an old one survives a failure. Values read back exactly, but for integers past
- * 2^53 in a text file, which is read as f64. */
+/* The name's ending chooses the format: .mtx or .npy, then .gz or nothing. A regular file appears
+ * whole or not at all, and an old one survives a failure and keeps its links, owner and mode. A
+ * stream (a pipe, a device, /dev/stdout) is written directly; without an ending it gets Matrix
+ * Market, or npy above two dimensions. Values read back exactly, except that text is read as f64,
+ * and an integer that f64 cannot hold is then refused. */
 TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
 TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
 
 /* Replaces a file by some text, such as a description, in the same way. */
 TW_API tw_status tw_text_write(const char *path, const char *text);
+
+/* Fails as writing to `path` would, but changes nothing: for use before long work. A stream is not
+ * opened, and so passes. `is_stream` may be NULL. */
+TW_API tw_status tw_check_destination(const char *path, int *is_stream);
 
 /* ---- Threads and targets --------------------------------------------------------------------- */
 

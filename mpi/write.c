@@ -86,7 +86,7 @@ static tw_status prepare(writer *w, const char *path, const tw_tensor *run) {
         return TW_FAIL(TW_ERROR_VALUE, "axis %d is out of range for a tensor of rank %d", w->axis,
                        run->rank);
     if (g->rank == 0)
-        TW_TRY(tw_kind_of_file(path, &w->kind));
+        TW_TRY(tw_kind_of_file(path, run->rank, &w->kind));
     const int64_t held = g->rank == 0 ? g->size : 1;
     w->size = (int64_t)tw_dtype_size(run->dtype);
     w->piece = tw_max(LEAST_PIECE_BYTES, ALL_PIECES_BYTES / g->size) / w->size;

@@ -21,6 +21,10 @@ int this_rank(void) {
     return rank;
 }
 
+bool writes_outputs(void) {
+    return this_rank() == 0;
+}
+
 static _Noreturn void leave_together(int status) {
     MPI_Allreduce(MPI_IN_PLACE, &status, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     if (status != EXIT_SUCCESS && this_rank() == 0)

@@ -170,7 +170,7 @@ const command distributed_mul_command = {
                 [PARTITIONER] = {"partitioner", 0, "NAME",
                                  "zoltan (the default), or none: even runs of rows"},
                 [PARTITION] = {"partition", 0, "FILE",
-                               "a rank for each row, as 'tilewise partition' writes"},
+                               "a rank for each row, as 'tilewise partition' writes", READ},
                 [IMBALANCE] = {"imbalance", 0, "SHARE",
                                "by which a rank's entries may pass the mean (0.05)"},
                 [SEED] = {"seed", 0, "N", "of Zoltan's random choices (0)"},

@@ -21,11 +21,11 @@ enum { NETWORK, ENDING, SHOW_PLAN, JSON, SVG };
 
 /* clang-format off */
 #define PLAN_OPTIONS(first)                                                                        \
-    [(first) + NETWORK] = {"network", 0, "TARGET", "price messages as cluster or a JSON file"},    \
+    [(first) + NETWORK] = {"network", 0, "TARGET", "price messages as cluster or JSON", READ},     \
     [(first) + ENDING] = {"ending", 0, "WHERE", "that partials meet: destination or spread"},      \
     [(first) + SHOW_PLAN] = {"plan", 0, NULL, "print the plan"},                                   \
     [(first) + JSON] = {"json", 0, NULL, "print the plan as JSON"},                                \
-    [(first) + SVG] = {"svg", 0, "FILE", "draw each rank's load"}
+    [(first) + SVG] = {"svg", 0, "FILE", "draw each rank's load", WRITTEN}
 /* clang-format on */
 
 /* Free its `network`. */

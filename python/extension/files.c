@@ -23,7 +23,11 @@ static PyObject *write_sparse(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *write_text(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path, *text;
-    return PyArg_ParseTuple(args, "ys", &path, &text) ? give_none(tw_text_write(path, text)) : NULL;
+    if (!PyArg_ParseTuple(args, "ys", &path, &text))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_text_write(path, text));
+    return give_none(status);
 }
 
 PyMethodDef file_methods[] = {{"write_text", write_text, METH_VARARGS, NULL},

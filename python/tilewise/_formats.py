@@ -89,7 +89,9 @@ def gather(format: str, shape: Any, outer: Any, inner: Any, values: Any) -> Arra
     code, shape = _format_code(format), _as_pair(shape, "a sparse matrix's shape")
     outer_name, inner_name = ("rows", "columns") if format == "coo" else ("indptr", "indices")
     outer, inner = _as_indices(outer, outer_name), _as_indices(inner, inner_name)
-    values = as_values(values, "values")
+    values = as_input(values, "values")
+    if values.dtype != bool:  # whose duplicates the library ors
+        values = as_values(values, "values")
     if values.ndim != (3 if format == "bsr" else 1) or len(values) != len(inner):
         raise ValueError(
             f"values of shape {values.shape} do not fit {len(inner)} {inner_name} in {format}"

@@ -179,6 +179,9 @@ class SparseMatrix:
         _core.to_dense(self._handle, dense)
         return for_numpy(dense)
 
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a SparseMatrix is not a dense array: call to_dense() or to_scipy()")
+
     def __matmul__(self, b: Any) -> Any:
         if isinstance(b, SparseMatrix):
             refuse_two_sparse()
@@ -208,9 +211,9 @@ SparseMatrix.from_arrays.__module__ = "tilewise"  # pickles hold public names on
 
 def _import(arrays: _formats.Arrays, dtype: DTypeLike | None) -> "_core.Sparse":
     """Duplicates are summed in the wider of the two types."""
-    wider = (
-        arrays.values.dtype if dtype is None else promote(arrays.values.dtype, float_dtype(dtype))
-    )
+    if dtype is None or arrays.values.dtype == bool:
+        return _core.from_arrays(arrays)
+    wider = promote(arrays.values.dtype, float_dtype(dtype))
     if wider != arrays.values.dtype:
         arrays = arrays._replace(values=for_numpy(arrays.values).astype(wider))
     return _core.from_arrays(arrays)

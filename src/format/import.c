@@ -1,28 +1,12 @@
-/* Into canonical form. Every format is spelt out as coordinates, validated on the way; a stable
- * counting sort deals them to rows, rows that need it are sorted, and duplicates are summed. */
+/* From a caller's arrays to canonical CSR. CSR is copied; other formats are bucketed by row with a
+ * stable counting sort, straight into the new matrix. One vector pass then checks the copy, and
+ * only if it is out of order are rows sorted and duplicates summed. */
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/arrays.h"
+#include "format/canonical.h"
 #include "format/element.h"
-#include "format/sparse.h"
 #include "format/tensor.h"
-
-typedef struct {
-    int32_t row, column;
-} coordinate;
-
-static tw_status spell_coo(const tw_sparse_arrays *arrays, coordinate *places) {
-    for (int64_t i = 0; i < arrays->count; i++) {
-        int64_t row = tw_get_index(arrays->outer, arrays->index_type, i);
-        int64_t column = tw_get_index(arrays->inner, arrays->index_type, i);
-        if (row < 0 || row >= arrays->rows || column < 0 || column >= arrays->columns)
-            return TW_FAIL(TW_ERROR_VALUE,
-                           "entry %" PRId64 ", at row %" PRId64 " and column %" PRId64
-                           ", is outside a matrix of %" PRId64 " x %" PRId64,
-                           i, row, column, arrays->rows, arrays->columns);
-        places[i] = (coordinate){(int32_t)row, (int32_t)column};
-    }
-    return TW_OK;
-}
 
 static tw_status check_pointers(const tw_sparse_arrays *arrays, const tw_grid *grid) {
     int64_t begin = tw_get_index(arrays->outer, arrays->index_type, 0);
@@ -44,98 +28,234 @@ static tw_status check_pointers(const tw_sparse_arrays *arrays, const tw_grid *g
     return TW_OK;
 }
 
-static tw_status spell_compressed(const tw_sparse_arrays *arrays, const tw_grid *grid,
-                                  coordinate *places) {
-    for (int64_t line = 0, block = 0; line < grid->lines; line++) {
-        int64_t end =
-            tw_min(tw_get_index(arrays->outer, arrays->index_type, line + 1), arrays->count);
-        for (; block < end; block++) {
-            int64_t index = tw_get_index(arrays->inner, arrays->index_type, block);
-            if (index < 0 || index >= grid->extent)
-                return TW_FAIL(TW_ERROR_VALUE,
-                               "%s %" PRId64 ": %s %" PRId64 " is out of range for %" PRId64 " %ss",
-                               grid->line, line, grid->coordinate, index, grid->extent,
-                               grid->coordinate);
-            for (int64_t i = line * grid->height; i < (line + 1) * grid->height; i++)
-                for (int64_t j = index * grid->width; j < (index + 1) * grid->width; j++)
-                    *places++ = arrays->format == TW_CSC ? (coordinate){(int32_t)j, (int32_t)i}
-                                                         : (coordinate){(int32_t)i, (int32_t)j};
-        }
+/* Finds what a vector pass has refused, for the message. */
+static tw_status refuse_arrays(const tw_sparse_arrays *arrays, const tw_grid *grid) {
+    const tw_dtype type = arrays->index_type;
+    if (arrays->format != TW_COO)
+        TW_TRY(check_pointers(arrays, grid));
+    for (int64_t i = 0, line = 0; i < arrays->count; i++) {
+        const int64_t index = tw_get_index(arrays->inner, type, i);
+        if (arrays->format == TW_COO)
+            line = tw_get_index(arrays->outer, type, i);
+        else
+            while (line + 1 < grid->lines && tw_get_index(arrays->outer, type, line + 1) <= i)
+                line++;
+        if (line >= 0 && line < grid->lines && index >= 0 && index < grid->extent)
+            continue;
+        if (arrays->format == TW_COO)
+            return TW_FAIL(TW_ERROR_VALUE,
+                           "entry %" PRId64 ", at row %" PRId64 " and column %" PRId64
+                           ", is outside a matrix of %" PRId64 " x %" PRId64,
+                           i, line, index, arrays->rows, arrays->columns);
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "%s %" PRId64 ": %s %" PRId64 " is out of range for %" PRId64 " %ss",
+                       grid->line, line, grid->coordinate, index, grid->extent, grid->coordinate);
     }
-    return TW_OK;
+    return TW_FAIL(TW_ERROR_VALUE, "the arrays changed while they were being read");
 }
 
+/* Copies indices as int32, and returns whether all lie below `extent`. */
+static bool copy_indices(const void *from, tw_dtype type, int64_t first, int64_t count,
+                         int64_t extent, int32_t *restrict to) {
+    const uint32_t last = (uint32_t)(extent - 1);
+    uint32_t signs = 0;
+    uint64_t high = 0;
+    for (int64_t i = 0; type == TW_I32 && i < count; i++) {
+        const uint32_t index = (uint32_t)tw_get_index(from, TW_I32, first + i);
+        signs |= index | (last - index);
+        to[i] = (int32_t)index;
+    }
+    for (int64_t i = 0; type == TW_I64 && i < count; i++) {
+        const uint64_t index = (uint64_t)tw_get_index(from, TW_I64, first + i);
+        high |= index | ((uint64_t)(extent - 1) - index);
+        to[i] = (int32_t)index;
+    }
+    return !(signs >> 31 | high >> 63);
+}
+
+static bool copy_csr(const tw_sparse_arrays *arrays, tw_csr *csr) {
+    const tw_pattern *p = csr->pattern;
+    const int64_t rows = p->rows;
+    int64_t *restrict pointers = p->pointers;
+    for (int64_t i = 0; arrays->index_type == TW_I32 && i <= rows; i++)
+        pointers[i] = tw_get_index(arrays->outer, TW_I32, i);
+    if (arrays->index_type == TW_I64)
+        memcpy(pointers, arrays->outer, (size_t)(rows + 1) * sizeof *pointers);
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < rows; i++)
+        signs |= (uint64_t)pointers[i + 1] | ((uint64_t)pointers[i + 1] - (uint64_t)pointers[i]);
+    if (p->entries)
+        memcpy(csr->values, arrays->values, (size_t)p->entries * tw_dtype_size(csr->dtype));
+    return !(signs >> 63) && pointers[0] == 0 && pointers[rows] == p->entries &&
+           copy_indices(arrays->inner, arrays->index_type, 0, p->entries, p->columns, p->indices);
+}
+
+enum { BATCH = 1024 };
+
+/* Walks the coordinates of the caller's values in any format, a batch at a time. Every pass
+ * validates what it reads. */
 typedef struct {
-    int64_t source; /* among the caller's values */
-    int32_t column;
-} item;
+    const tw_sparse_arrays *arrays;
+    const tw_grid *grid;
+    int64_t first, count; /* of the batch's values */
+    int64_t line;         /* that the last of them is in */
+    tw_status status;
+    int32_t rows[BATCH], columns[BATCH];
+} walker;
 
-static int compare_items(const void *left, const void *right) {
-    const item *a = left, *b = right;
-    if (a->column != b->column)
-        return a->column < b->column ? -1 : 1;
-    return a->source < b->source ? -1 : 1;
+static void start_walk(walker *w) {
+    w->first = w->count = w->line = 0;
 }
 
-static void sort_items(const coordinate *places, tw_pattern *pattern, item *items) {
-    int64_t *cursors = pattern->pointers + 1;
-    for (int64_t i = 0; i < pattern->entries; i++)
-        cursors[places[i].row]++;
-    tw_counts_to_cursors(pattern->pointers, pattern->rows);
-    for (int64_t i = 0; i < pattern->entries; i++)
-        items[cursors[places[i].row]++] = (item){i, places[i].column};
-
-    for (int64_t row = 0; row < pattern->rows; row++) {
-        int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1], i = begin + 1;
-        while (i < end && items[i - 1].column <= items[i].column)
-            i++;
-        if (i < end)
-            qsort(items + begin, (size_t)(end - begin), sizeof *items, compare_items);
+/* The line of each of `count` indices from `first` on. */
+static void expand_pointers(walker *w, int64_t first, int64_t count, int32_t *lines) {
+    for (int64_t i = 0;; w->line++) {
+        const int64_t next = tw_get_index(w->arrays->outer, w->arrays->index_type, w->line + 1);
+        const bool is_last = next >= first + count || w->line + 1 == w->grid->lines;
+        for (const int64_t end = is_last ? count : tw_max(next, 0) - first; i < end; i++)
+            lines[i] = (int32_t)w->line;
+        if (is_last)
+            return;
     }
 }
 
-static void merge_items(const item *items, const void *values, tw_csr *csr, int64_t *positions) {
-    tw_pattern *pattern = csr->pattern;
-    int64_t entries = 0;
-    for (int64_t row = 0, i = 0; row < pattern->rows; row++) {
-        double sum = 0;
-        for (int64_t first = i; i < pattern->pointers[row + 1]; i++) {
-            const double value = tw_get_real(values, csr->dtype, items[i].source);
-            const bool again = i > first && items[i].column == items[i - 1].column;
-            sum = again ? sum + value : value;
-            if (!again)
-                pattern->indices[entries++] = items[i].column;
-            tw_set_real(csr->values, csr->dtype, entries - 1, sum);
-            if (positions)
-                positions[items[i].source] = entries - 1;
+static bool decode_blocks(walker *w) {
+    const int64_t height = w->grid->height, width = w->grid->width, area = height * width;
+    const int64_t first = w->first / area, count = (w->first + w->count - 1) / area + 1 - first;
+    int32_t lines[BATCH] = {0}, indices[BATCH] = {0};
+    expand_pointers(w, first, count, lines);
+    if (!copy_indices(w->arrays->inner, w->arrays->index_type, first, count, w->grid->extent,
+                      indices))
+        return false;
+    int64_t i = w->first % area / width, j = w->first % width;
+    for (int64_t k = 0, block = 0; k < w->count; k++) {
+        w->rows[k] = (int32_t)(lines[block] * height + i);
+        w->columns[k] = (int32_t)(indices[block] * width + j);
+        j = j + 1 < width ? j + 1 : 0;
+        i = j ? i : i + 1 < height ? i + 1 : 0;
+        block += !i && !j;
+    }
+    return true;
+}
+
+static bool decode_batch(walker *w) {
+    const tw_sparse_arrays *a = w->arrays;
+    if (a->format == TW_BSR)
+        return decode_blocks(w);
+    int32_t *lines = a->format == TW_CSC ? w->columns : w->rows;
+    int32_t *indices = a->format == TW_CSC ? w->rows : w->columns;
+    if (a->format != TW_COO)
+        expand_pointers(w, w->first, w->count, lines);
+    else if (!copy_indices(a->outer, a->index_type, w->first, w->count, w->grid->lines, lines))
+        return false;
+    return copy_indices(a->inner, a->index_type, w->first, w->count, w->grid->extent, indices);
+}
+
+static bool next_batch(walker *w) {
+    w->first += w->count;
+    w->count = tw_min(BATCH, w->grid->values - w->first);
+    if (w->count && w->status == TW_OK)
+        w->status = decode_batch(w) ? tw_poll() : refuse_arrays(w->arrays, w->grid);
+    return w->count && w->status == TW_OK;
+}
+
+static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size) {
+    const char *from = (const char *)w->arrays->values + (size_t)w->first * size;
+    int64_t *cursors = csr->pattern->pointers + 1;
+    int32_t *indices = csr->pattern->indices;
+    char *values = csr->values;
+    for (int64_t i = 0, count = w->count, entries = csr->pattern->entries; i < count; i++) {
+        const int64_t place = cursors[w->rows[i]]++;
+        if (place >= entries)
+            return false;
+        indices[place] = w->columns[i];
+        memcpy(values + (size_t)place * size, from + (size_t)i * size, size);
+    }
+    return true;
+}
+
+static tw_status bucket_by_row(walker *w, tw_csr *csr) {
+    int64_t *pointers = csr->pattern->pointers;
+    const size_t size = tw_dtype_size(csr->dtype);
+    for (start_walk(w); next_batch(w);)
+        for (int64_t i = 0, count = w->count; i < count; i++)
+            pointers[w->rows[i] + 1]++;
+    tw_counts_to_cursors(pointers, csr->pattern->rows);
+    for (start_walk(w); next_batch(w);)
+        if (!(size == 8   ? scatter_batch(w, csr, 8)
+              : size == 4 ? scatter_batch(w, csr, 4)
+                          : scatter_batch(w, csr, 2)))
+            return refuse_arrays(w->arrays, w->grid);
+    return w->status;
+}
+
+/* A binary search of each value's row, unless the value follows its predecessor. */
+static tw_status find_positions(walker *w, const tw_pattern *p, int64_t *positions) {
+    int64_t place = -1;
+    for (start_walk(w); next_batch(w);) {
+        for (int64_t i = 0; i < w->count; i++) {
+            const int64_t begin = p->pointers[w->rows[i]], end = p->pointers[w->rows[i] + 1];
+            if (++place < begin || place >= end || p->indices[place] != w->columns[i]) {
+                place = begin;
+                for (int64_t left = end - begin; left > 1; left -= left / 2)
+                    place += p->indices[place + left / 2] <= w->columns[i] ? left / 2 : 0;
+            }
+            positions[w->first + i] = place;
         }
-        pattern->pointers[row + 1] = entries;
     }
-    pattern->entries = entries;
+    return w->status;
+}
+
+static tw_status import(const tw_sparse_arrays *arrays, const tw_grid *grid, int64_t *positions,
+                        tw_csr *csr) {
+    walker w;
+    w.arrays = arrays;
+    w.grid = grid;
+    w.status = TW_OK;
+    if (arrays->format != TW_CSR && arrays->format != TW_COO)
+        TW_TRY(check_pointers(arrays, grid));
+    if (arrays->format != TW_CSR)
+        TW_TRY(bucket_by_row(&w, csr));
+    else if (!copy_csr(arrays, csr))
+        return refuse_arrays(arrays, grid);
+    TW_TRY(tw_make_canonical(csr));
+    return positions ? find_positions(&w, csr->pattern, positions) : TW_OK;
+}
+
+/* Summing zeros and ones and then clamping is a logical or. */
+static tw_status import_bools(tw_sparse_arrays arrays, int64_t count, int64_t *positions,
+                              tw_sparse **out) {
+    double *reals = tw_allocate(count, sizeof *reals);
+    if (!reals)
+        return TW_ERROR_MEMORY;
+    tw_get_numbers(arrays.values, TW_BOOL, 1, count, reals);
+    arrays.values = reals;
+    const tw_status status = tw_sparse_from_arrays(&arrays, positions, out);
+    free(reals);
+    TW_TRY(status);
+    double *sums = (*out)->csr->values;
+    for (int64_t i = 0; i < tw_sparse_entries(*out); i++)
+        sums[i] = sums[i] != 0;
+    return TW_OK;
 }
 
 tw_status tw_sparse_from_arrays(const tw_sparse_arrays *arrays, int64_t *positions,
                                 tw_sparse **out) {
-    tw_grid grid;
+    TW_REQUIRE(arrays);
     TW_REQUIRE(out);
-    TW_TRY(tw_check_arrays(arrays, &grid));
-    if (arrays->format != TW_COO)
-        TW_TRY(check_pointers(arrays, &grid));
-
-    coordinate *places = tw_allocate_zeros(grid.values, sizeof *places);
-    item *items = tw_allocate(grid.values, sizeof *items);
-    tw_status status = !places || !items          ? TW_ERROR_MEMORY
-                       : arrays->format == TW_COO ? spell_coo(arrays, places)
-                                                  : spell_compressed(arrays, &grid, places);
+    tw_sparse_arrays real = *arrays;
+    real.value_type = arrays->value_type == TW_BOOL ? TW_F64 : arrays->value_type;
+    tw_grid grid;
+    TW_TRY(tw_check_arrays(&real, &grid));
+    if (arrays->value_type == TW_BOOL)
+        return import_bools(real, grid.values, positions, out);
+    tw_sparse *a;
+    TW_TRY(tw_sparse_create(real.rows, real.columns, grid.values, real.value_type, &a));
+    const tw_status status = import(arrays, &grid, positions, a->csr);
     if (status == TW_OK)
-        status =
-            tw_sparse_create(arrays->rows, arrays->columns, grid.values, arrays->value_type, out);
-    if (status == TW_OK) {
-        sort_items(places, (*out)->csr->pattern, items);
-        merge_items(items, arrays->values, (*out)->csr, positions);
-    }
-    free(places);
-    free(items);
+        *out = a;
+    else
+        tw_sparse_free(a);
     return status;
 }
 

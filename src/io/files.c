@@ -1,4 +1,4 @@
-/* The public calls for files: which format, and between sparse and dense. */
+/* The public calls for files: format detection, and conversion between sparse and dense. */
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,6 +11,9 @@
 static tw_status read_contents(tw_source *source, tw_contents *contents) {
     if (tw_take_prefix(source, TW_NPY_MAGIC))
         return tw_read_npy(source, contents);
+    if (tw_take_prefix(source, "PK\3\4"))
+        return TW_REFUSE(source,
+                         "this is a zip archive, such as .npz: load it with NumPy or SciPy");
     tw_take_prefix(source, "\xef\xbb\xbf"); /* UTF-8's byte order mark */
     int first = tw_seek_word(source, false);
     if (first == '%')
@@ -54,6 +57,8 @@ static tw_status want_sparse(const tw_source *source, tw_contents *contents) {
     TW_TRY(tw_check_empty_rows(source, dense->shape[0], tw_tensor_elements(dense)));
     if (tw_is_float(dense->dtype))
         return tw_sparse_from_dense(dense, &contents->sparse);
+    for (int64_t i = 0; dense->dtype == TW_I64 && i < tw_tensor_elements(dense); i++)
+        TW_TRY(tw_check_exact(source, ((const int64_t *)dense->data)[i]));
     tw_tensor real;
     TW_TRY(tw_tensor_create(TW_F64, 2, dense->shape, &real));
     tw_status status = tw_tensor_copy(dense, &real);
@@ -102,13 +107,16 @@ static bool drop_ending(const char *path, size_t *length, const char *ending) {
     return found;
 }
 
-tw_status tw_kind_of_file(const char *path, tw_file_kind *kind) {
+tw_status tw_kind_of_file(const char *path, int rank, tw_file_kind *kind) {
     TW_REQUIRE(path);
     size_t length = strlen(path);
     const bool gzipped = drop_ending(path, &length, ".gz");
-    if (drop_ending(path, &length, ".npy"))
+    const bool npy = drop_ending(path, &length, ".npy");
+    const bool mtx = !npy && drop_ending(path, &length, ".mtx");
+    const bool stream = !npy && !mtx && tw_is_stream(path);
+    if (npy || (stream && rank > 2))
         *kind = (tw_file_kind){tw_begin_npy, tw_put_npy, false, gzipped};
-    else if (drop_ending(path, &length, ".mtx"))
+    else if (mtx || stream)
         *kind = (tw_file_kind){tw_begin_dense_mtx, tw_put_dense_mtx, true, gzipped};
     else
         return TW_FAIL(TW_ERROR_VALUE,
@@ -130,7 +138,7 @@ static tw_status write_dense(tw_sink *sink, const tw_file_kind *kind, const tw_t
 /* Writes `sparse` or `dense`, whichever is not NULL. */
 static tw_status write_file(const char *path, const tw_sparse *sparse, const tw_tensor *dense) {
     tw_file_kind kind;
-    TW_TRY(tw_kind_of_file(path, &kind));
+    TW_TRY(tw_kind_of_file(path, dense ? dense->rank : 2, &kind));
     tw_tensor filled = {0};
     if (sparse && kind.begin == tw_begin_npy) {
         TW_TRY(densify(sparse, &filled));

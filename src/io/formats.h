@@ -1,17 +1,20 @@
-/* The file formats. Readers allocate in step with what they have read, never on a header's word. */
+/* The file formats. Readers allocate as they read, and never trust a header's sizes. */
 #ifndef TW_IO_FORMATS_H
 #define TW_IO_FORMATS_H
 
 #include "io/sink.h"
 #include "io/source.h"
 
-/* What a file holds: one of the two. Its owner releases both, whether or not reading fails. */
+/* A file holds one of the two. The caller releases both, even if reading fails. */
 typedef struct {
     tw_sparse *sparse;
     tw_tensor dense;
 } tw_contents;
 
 #define TW_NPY_MAGIC "\x93NUMPY"
+#define TW_NO_BANNER                                                                               \
+    "the banner is missing: Matrix Market begins with a line such as "                             \
+    "\"%%%%MatrixMarket matrix coordinate real general\""
 
 tw_status tw_read_mtx(tw_source *source, tw_contents *contents);
 tw_status tw_read_smtx(tw_source *source, tw_contents *contents);
@@ -33,8 +36,8 @@ typedef struct {
     bool gzipped;
 } tw_file_kind;
 
-/* From the name's ending. */
-tw_status tw_kind_of_file(const char *path, tw_file_kind *kind);
+/* From the name's ending or, for a stream that has none, from the tensor's rank. */
+tw_status tw_kind_of_file(const char *path, int rank, tw_file_kind *kind);
 
 static inline tw_status tw_check_empty_rows(const tw_source *source, int64_t rows,
                                             int64_t entries) {
@@ -44,6 +47,14 @@ static inline tw_status tw_check_empty_rows(const tw_source *source, int64_t row
         source, "%" PRId64 " rows for %" PRId64 " entries is past the limit of %d empty rows", rows,
         entries, TW_MAX_EMPTY_ROWS);
     return TW_ERROR_LIMIT;
+}
+
+static inline tw_status tw_check_exact(const tw_source *source, int64_t whole) {
+    const double real = (double)whole;
+    if (real < 0x1p63 && (int64_t)real == whole)
+        return TW_OK;
+    return TW_REFUSE(
+        source, "f64 cannot hold the integer %" PRId64 "; save it as a real to round it", whole);
 }
 
 #endif

@@ -9,17 +9,29 @@
 #include "io/formats.h"
 #include "io/window.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "elements are written in the host's byte order");
 
 enum { LONGEST_HEADER = 10000, HEADER_ALIGNMENT = 64, PIECE_BYTES = 1 << 20 };
 
-/* For writing, the first row of a tw_dtype counts. */
+/* With the other spellings that numpy.dtype takes on 64-bit Linux. For writing, the first row of a
+ * tw_dtype counts. */
 static const struct element_type {
     char name[3];
     tw_dtype dtype;
-} types[] = {{"f4", TW_F32}, {"f8", TW_F64}, {"f2", TW_F16}, {"b1", TW_BOOL},
-             {"i4", TW_I32}, {"i8", TW_I64}, {"i1", TW_I64}, {"i2", TW_I64},
-             {"u1", TW_I64}, {"u2", TW_I64}, {"u4", TW_I64}, {"u8", TW_I64}};
+    const char *aliases;
+} types[] = {{"f4", TW_F32, " f float32 single "},
+             {"f8", TW_F64, " d float64 double float "},
+             {"f2", TW_F16, " e float16 half "},
+             {"b1", TW_BOOL, " ? bool bool_ "},
+             {"i4", TW_I32, " i int32 intc "},
+             {"i8", TW_I64, " l q p n int64 int int_ intp long longlong "},
+             {"i1", TW_I64, " b int8 byte "},
+             {"i2", TW_I64, " h int16 short "},
+             {"u1", TW_I64, " B uint8 ubyte "},
+             {"u2", TW_I64, " H uint16 ushort "},
+             {"u4", TW_I64, " I uint32 uintc "},
+             {"u8", TW_I64, " L Q P N uint64 uint uintp ulong ulonglong "}};
 
 typedef struct {
     const struct element_type *type;
@@ -35,19 +47,20 @@ static size_t size_of(const struct element_type *type) {
 /* What follows "'key':" in the dict, or "". */
 static const char *value_of(const char *dict, const char *key) {
     const char *found = strstr(dict, key);
-    return found ? found + strlen(key) + strspn(found + strlen(key), "'\": ") : "";
+    return found ? found + strlen(key) + strspn(found + strlen(key), "'\": \t\r\n") : "";
 }
 
 static tw_status parse_type(tw_source *source, const char *descr, header *h) {
-    tw_word word = {descr, (int)strcspn(descr, "'\"")};
-    for (int i = 0; word.length == 3 && strchr("<>|=", *descr) && i < TW_COUNT_OF(types); i++) {
-        if (strncmp(descr + 1, types[i].name, 2) == 0) {
-            h->type = &types[i];
-            h->big_endian = *descr == '>';
+    const tw_word word = {descr, (int)strcspn(descr, "'\"")};
+    const int marked = word.length && strchr("<>|=", *descr); /* with a byte order */
+    char name[16], spaced[sizeof name + 2];
+    snprintf(name, sizeof name, "%.*s", word.length - marked, descr + marked);
+    snprintf(spaced, sizeof spaced, " %s ", name);
+    h->big_endian = *descr == '>';
+    for (h->type = types; !strchr(name, ' ') && h->type < types + TW_COUNT_OF(types); h->type++)
+        if (strcmp(name, h->type->name) == 0 || strstr(h->type->aliases, spaced))
             return TW_OK;
-        }
-    }
-    if (word.length > 1 && descr[1] == 'c')
+    if (*name == 'c' || *name == 'F' || *name == 'D')
         return TW_REFUSE(source, "complex values are not supported");
     return TW_REFUSE(source,
                      "the element type %s is not supported: use real numbers, integers or bool",
@@ -57,7 +70,7 @@ static tw_status parse_type(tw_source *source, const char *descr, header *h) {
 static tw_status parse_shape(tw_source *source, const char *tuple, header *h) {
     if (*tuple++ != '(')
         return TW_REFUSE(source, "the npy header has no shape");
-    for (h->rank = 0; *(tuple += strspn(tuple, " ,L")) != ')'; h->rank++) {
+    for (h->rank = 0; *(tuple += strspn(tuple, " ,L\t\r\n")) != ')'; h->rank++) {
         if (h->rank == TW_MAX_RANK)
             return TW_REFUSE(source, "the shape has more than %d axes", TW_MAX_RANK);
         char *end;
@@ -90,23 +103,24 @@ static tw_status read_header(tw_source *source, header *h) {
     return parse_shape(source, value_of(dict, "shape"), h);
 }
 
-/* Of the data's bytes, `kept` in every `period`, after the `first`. */
+/* The window's bytes: runs of `kept`, starting at `first` and `period` apart. */
 typedef struct {
     int64_t total, period, first, kept;
-} comb;
+} byte_runs;
 
-static comb comb_of(const header *h, const tw_window *window) {
+static byte_runs runs_of(const header *h, const tw_window *window) {
     int64_t step = (int64_t)size_of(h->type), total = step;
     for (int axis = 0; axis < h->rank; axis++) {
         total *= h->shape[axis];
         step *= (h->fortran_order ? axis < window->axis : axis > window->axis) ? h->shape[axis] : 1;
     }
     if (!h->rank || window->count == h->shape[window->axis])
-        return (comb){total, total, 0, total};
-    return (comb){total, step * h->shape[window->axis], step * window->first, step * window->count};
+        return (byte_runs){total, total, 0, total};
+    return (byte_runs){total, step * h->shape[window->axis], step * window->first,
+                       step * window->count};
 }
 
-static tw_status read_bytes(tw_source *source, const comb *c, tw_array *bytes) {
+static tw_status read_bytes(tw_source *source, const byte_runs *c, tw_array *bytes) {
     for (int64_t done = 0, wanted, got; done < c->total; done += got) {
         const int64_t at =
             done < c->first ? c->period - (c->first - done) : (done - c->first) % c->period;
@@ -125,9 +139,9 @@ static tw_status read_bytes(tw_source *source, const comb *c, tw_array *bytes) {
                              "the file ends after %" PRId64 " of its %" PRId64 " bytes of data",
                              done + got, c->total);
     }
-    if (tw_take_bytes(source, &(char){0}, 1))
-        return TW_REFUSE(source, "there is more data than the %" PRId64 " bytes of its shape",
-                         c->total);
+    /* Like numpy.load, ignore what follows, but reach a gzip stream's checksum. */
+    if (!gzdirect(source->file))
+        tw_skip_bytes(source, INT64_MAX);
     return TW_OK;
 }
 
@@ -160,7 +174,7 @@ tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
     if (tw_check_layout(&shaped, source->path) != TW_OK)
         return TW_ERROR_LIMIT;
     const tw_window window = tw_open_window(source, shaped.rank, shaped.shape);
-    const comb wanted = comb_of(&h, &window);
+    const byte_runs wanted = runs_of(&h, &window);
     if (h.fortran_order)
         shaped = tw_tensor_transpose(&shaped);
     tw_array bytes = {0};

@@ -1,6 +1,7 @@
 /* The Deep Learning Matrix Collection's format: a line "rows, columns, entries", a line of CSR row
  * pointers and a line of column indices. It holds a pattern, whose values are read as ones. */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "io/formats.h"
@@ -44,7 +45,7 @@ static tw_status read_pointers(tw_source *source, reading *r) {
     return TW_OK;
 }
 
-/* As the file's entries pass a pointer, it comes to count those that were kept. */
+/* Rewrites each row pointer, as it is reached, to count only the entries in the window. */
 static tw_status read_indices(tw_source *source, reading *r) {
     int64_t *pointers = r->pointers.items, passed = 0, column;
     for (int64_t entry = 0;; entry++) {
@@ -60,7 +61,6 @@ static tw_status read_indices(tw_source *source, reading *r) {
 }
 
 static tw_status read_arrays(tw_source *source, reading *r) {
-    source->comma_apart = true;
     TW_TRY(tw_take_integer(source, "smtx's number of rows", 0, TW_MAX_DIMENSION, &r->rows));
     TW_TRY(tw_take_integer(source, "smtx's number of columns", 0, TW_MAX_DIMENSION, &r->columns));
     TW_TRY(tw_take_integer(source, "smtx's number of entries", 0, INT64_MAX, &r->count));
@@ -77,7 +77,13 @@ static tw_status read_arrays(tw_source *source, reading *r) {
 
 tw_status tw_read_smtx(tw_source *source, tw_contents *contents) {
     reading r = {0};
+    const bool has_comma = source->next[strcspn(source->next, ",\n\r")] == ',';
+    source->commas = true;
     tw_status status = read_arrays(source, &r);
+    if (status == TW_ERROR_FORMAT && !has_comma) {
+        source->line = 1;
+        status = TW_REFUSE(source, TW_NO_BANNER);
+    }
     double *ones = status == TW_OK ? tw_allocate(r.indices.count, sizeof *ones) : NULL;
     for (int64_t entry = 0; ones && entry < r.indices.count; entry++)
         ones[entry] = 1;

@@ -1,4 +1,4 @@
-/* The part of a file's array that a reader keeps: a run along one axis, and all of the others. */
+/* The part of a file's array that a reader keeps: a range of one axis, and all of the others. */
 #ifndef TW_IO_WINDOW_H
 #define TW_IO_WINDOW_H
 

@@ -130,6 +130,7 @@ static void writing(void) {
     RETRIED(tw_tensor_write("array.mtx", &turned));
     take_file("array.mtx");
     remove("a.smtx");
+    RETRIED(tw_check_destination("a.smtx", NULL));
     RETRIED(tw_text_write("a.smtx", "2, 4, 3\n0 1 3\n2 0 3\n"));
     take_file("a.smtx");
     tw_sparse_free(a);

@@ -61,6 +61,11 @@ def test_options_mean_what_they_do_to_one_process(rng, ranks, shape, options, ow
     np.testing.assert_allclose(np.load("C.npy"), np.load("one.npy"), atol=1e-13, strict=True)
 
 
+def test_the_output_may_be_a_stream(operands):
+    Path("C.mtx").write_text(on(2, "mul A.mtx.gz B.npy -o /dev/fd/1").stdout)
+    assert_product(scipy.io.mmread("C.mtx").astype("f4"), *operands)
+
+
 def test_more_ranks_than_rows():
     tw.write("A.mtx", [[1, 2], [3, 4]])
     tw.write("B.mtx", [[10, 0], [1, 5]])
@@ -84,6 +89,8 @@ def test_a_reduction(rng, ranks, transport, axis):
         ("mul A.mtx.gz short.npy -o C.npy", 1, "short.npy: the file ends after"),
         ("mul A.mtx.gz B.npy -o C.npy --right", 1, "the shapes do not fit"),
         ("mul A.mtx.gz B.npy -o gone/C.npy", 1, "cannot write gone/C.npy"),
+        ("mul A.mtx.gz B.npy -o B.npy", 1, "would overwrite the input B.npy"),
+        ("reduce B.npy -o C.npy --svg B.npy", 1, "would overwrite the input B.npy"),
         ("mul A.mtx.gz B.npy -o C.npy --partitioner metis", 2, "zoltan or none"),
     ],
 )

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import tilewise as tw
-from support import random_sparse
+from support import ROOT, random_sparse
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
@@ -60,6 +60,73 @@ def test_duplicates_are_summed_in_the_type_asked_for():
     assert tw.SparseMatrix(a, dtype="f64").values.tolist() == [1e8 + 1]
 
 
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr"])
+@pytest.mark.parametrize("dtype", [None, "f32", "bf16"])
+def test_repeated_bools_are_true(format, dtype):
+    outer = [0] * 5 if format == "coo" else [0, 5, 5]
+    values = np.array([1, 0, 1, 0, 0], bool).reshape((5, 1, 1) if format == "bsr" else 5)
+    inner = [0, 0, 0, 1, 1]
+    arrays = (values, (outer, inner)) if format == "coo" else (values, inner, outer)
+    for w in (
+        tw.SparseMatrix(getattr(sp, f"{format}_array")(arrays, shape=(2, 2)), dtype=dtype),
+        tw.SparseMatrix.from_arrays(format, (2, 2), outer, inner, values, dtype=dtype),
+    ):
+        assert w.values.tolist() == [1, 0]
+
+
+def test_repeated_bools_of_pytorch_are_true():
+    torch = pytest.importorskip("torch")
+    a = torch.sparse_coo_tensor([[0, 0], [0, 0]], [True, True], check_invariants=True)
+    assert tw.SparseMatrix(a).values.tolist() == [1]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_arrays_become_canonical(seed):
+    """Rows are empty, short or long, and sorted or not; sums follow the given order to the bit."""
+    rng = np.random.default_rng(seed)
+    format = ["csr", "csc", "coo", "bsr"][seed % 4]
+    block = rng.choice([1, 3, 37], 2) if format == "bsr" else np.array([1, 1])
+    grid = rng.choice([1, 5, 60, 70_000 // block.max()], 2)
+    count = rng.choice([0, 1, 300, 5000]) // block.prod() + (format == "bsr")
+    rows, columns = (rng.integers(0, side, count) for side in grid)
+    lines, indices = (columns, rows) if format == "csc" else (rows, columns)
+    order = np.lexsort((indices * rng.integers(2), lines * (format != "coo" or rng.integers(2))))
+    rows, columns, lines, indices = (x[order] for x in (rows, columns, lines, indices))
+    if format != "coo":
+        lines = np.searchsorted(lines, np.arange(grid[int(format == "csc")] + 1))
+    values = rng.standard_normal((count, *block)).astype(rng.choice(["f2", "f4", "f8"]))
+    given = values if format == "bsr" else values.ravel()
+    shape, index_type = tuple(grid * block), rng.choice(["i4", "i8"])
+    lines, indices = lines.astype(index_type), indices.astype(index_type)
+    w = tw.SparseMatrix.from_arrays(format, shape, lines, indices, given)
+
+    i, j = np.indices(block)
+    i, j = rows[:, None, None] * block[0] + i, columns[:, None, None] * block[1] + j
+    keys, places = np.unique((i * shape[1] + j).ravel(), return_inverse=True)
+    assert np.array_equal(w.indptr, np.searchsorted(keys, np.arange(shape[0] + 1) * shape[1]))
+    assert np.array_equal(w.indices, keys % shape[1])
+    assert np.array_equal(w.values, np.bincount(places, values.ravel()).astype(values.dtype))
+    ones = np.ones(given.shape)
+    arrays = (ones, (lines, indices)) if format == "coo" else (ones, indices, lines)
+    a = getattr(sp, f"{format}_array")(arrays, shape=shape)
+    assert np.array_equal(tw.entry_positions(a).ravel(), places)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.array, np.linalg.norm, lambda w: np.array([w])])
+def test_numpy_is_told_of_to_dense(convert):
+    with pytest.raises(TypeError, match="to_dense"):
+        convert(tw.SparseMatrix(np.eye(2)))
+
+
+def test_the_first_releases_pickles_open():
+    matrices = pickle.loads((ROOT / "tests/stored/sparse-matrices-0.1.0.pickle").read_bytes())
+    assert list(matrices) == ["float64", "float32", "float16", "bfloat16"]
+    for dtype, (w, transpose) in matrices.items():
+        assert w.dtype == transpose.dtype == dtype and w.nnz == 4  # with a stored zero
+        assert w.to_dense().tolist() == [[1.5, 0, -2], [0, 0, 0], [0, 0.25, 0], [0, 0, 0]]
+        assert np.array_equal(transpose.to_dense(), w.to_dense().T)
+
+
 def test_stored_zeros_stay_and_dense_zeros_go():
     assert tw.SparseMatrix(sp.csr_array(([0.0], [0], [0, 1]), shape=(1, 2))).nnz == 1
     assert tw.SparseMatrix([[0.0, -0.0, np.nan]]).nnz == 1
@@ -101,6 +168,11 @@ def test_pickles_and_copies(rng):
         (("csr", (3, 3), [0, 2, 1, 2], [0, 1], [1, 1]), ValueError, "row 1"),
         (("csr", (2, 3), [0, 1, 5], [0, 1], [1, 1]), ValueError, "5"),
         (("csr", (2, 3), [0, 2], [0, 1], [1, 1]), ValueError, "indptr has length 2"),
+        (("csr", (2, 3), [1, 1, 2], [0, 1], [1, 1]), ValueError, "start at 0"),
+        (("csr", (2, 0), [0, 0, 1], [0], [1]), ValueError, "row 1"),
+        (("csc", (2, 3), [0, 1, 1, 2], [0, 2], [1, 1]), ValueError, "column 2"),
+        (("bsr", (2, 4), [0, 1], [2], np.ones((1, 2, 2))), ValueError, "block row 0"),
+        (("coo", (2, 3), np.int32([-(1 << 31)]), np.int32([0]), [1]), ValueError, "entry 0"),
         (("coo", (2, 3), [0, 1], [0, 1], [1]), ValueError, "values of shape"),
         (("coo", (2, 3), [0.5], [0], [1]), TypeError, "integers"),
         (("coo", (2, 3), [0], [1 << 32], [1]), ValueError, "4294967296"),
