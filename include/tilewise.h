@@ -307,14 +307,14 @@ typedef enum { TW_ESTIMATE = 0, TW_MEASURE } tw_effort;
  * calls that plan for themselves from their next plan on, follow a finding where there is one. */
 #define TW_MAX_FINDINGS 16384
 
-/* Loading adds a file's findings. One that is damaged, or from another release or kind of machine,
- * is refused with TW_ERROR_FORMAT, and changes nothing. */
+/* Loading adds a file's findings, from any release or machine. Those that do not apply here are
+ * kept, and saved again. A damaged file is refused with TW_ERROR_FORMAT, and changes nothing. */
 TW_API tw_status tw_findings_save(const char *path);
 TW_API tw_status tw_findings_load(const char *path);
 TW_API void tw_findings_clear(void);
 
-/* Since the process began: the schedules of sparse operations that were searched for, that were
- * taken from a pattern's cache, and that were measured. And the findings held now. */
+/* Since the process began: the schedules that were searched for, that were taken from a cache, and
+ * that were measured. And the findings held now. */
 typedef struct {
     int64_t searched, reused, measured, findings;
 } tw_planning_counts;
@@ -403,8 +403,8 @@ typedef struct {
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
-/* For operands whose width keeps changing, such as sequences. From now on, on all matrices with a's
- * pattern, the first tw_matmul or tw_sddmm for a type and layout plans for every width. */
+/* For operands whose width keeps changing, such as sequences. From now on the first tw_matmul
+ * or tw_sddmm with `a`, or its transpose, for a type and layout plans for every width. */
 TW_API tw_status tw_sparse_expect_any_width(const tw_sparse *a);
 
 /* Fields left at 0 or NULL are the planner's to choose. */

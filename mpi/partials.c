@@ -3,8 +3,8 @@
  * id % ranks, which sends the owner one sum: that pays where a few owners would receive most of
  * them. Both ways are routed, and the reduction model prices the busiest rank of each. */
 #include "ids.h"
+#include "plan/reduction_cost.h"
 #include "product.h"
-#include "reduce/model.h"
 #include "rows.h"
 
 typedef struct {

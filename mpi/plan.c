@@ -79,7 +79,7 @@ double tw_charge_host_plan(tw_mpi_plan *plan, const tw_plan *host) {
     if (!host)
         return 0;
     const tw_schedule *s = host->schedule;
-    plan->held_bytes += s->own_bytes + s->shared_bytes + host->value_bytes;
+    plan->held_bytes += s->own_bytes + s->shared_bytes + s->value_bytes;
     return tw_total(tw_schedule_load(s).cycles) * plan->network.hertz / s->target.hertz;
 }
 
@@ -136,7 +136,7 @@ tw_status tw_price_plan(tw_mpi_plan *plan, const tw_step *steps, int count, int6
     ranks_schedule *s = tw_schedule_create(sizeof *s, plan->operation, &plan->network);
     tw_task *tasks = tw_allocate(g->size, sizeof *tasks);
     int64_t *sent = tw_allocate(g->size, sizeof *sent);
-    plan->priced = s ? tw_plan_create(sizeof(tw_plan), &s->schedule, 0) : NULL;
+    plan->priced = s ? tw_plan_create(sizeof(tw_plan), &s->schedule) : NULL;
     tw_status status = tw_agree(g, tw_allocated(plan->priced && tasks && sent));
     for (int i = 0; status == TW_OK && i < count; i++) {
         const tw_task own = task_of(plan, &steps[i], operand_bytes);

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "format/tensor.h"
-#include "matmul/problem.h"
+#include "ops/spmm/call.h"
 #include "rows.h"
 
-static const tw_operation operation = {"distributed matmul", NULL, tw_describe_ranks, NULL,
-                                       tw_clear_ranks};
+static const tw_operation operation = {"distributed matmul", NULL, NULL,
+                                       tw_describe_ranks,    NULL, tw_clear_ranks};
 
 static void clear_product(tw_mpi_plan *plan) {
     tw_mpi_product *p = (tw_mpi_product *)plan;
@@ -23,21 +23,21 @@ static void clear_product(tw_mpi_plan *plan) {
 
 /* As one process would check the product of the rows that it holds. */
 static tw_status pose(int64_t b_rows, int64_t c_rows, const tw_tensor *b, const tw_tensor *c,
-                      tw_matmul_problem *problem, tw_matmul_call *call) {
+                      tw_product_problem *problem, tw_spmm_call *call) {
     TW_TRY(tw_check_rows(b, b_rows, "the dense operand"));
     TW_TRY(tw_check_rows(c, c_rows, "the output"));
     if (b->rank > 2)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the dense operand has shape %s: put a batch side by side in a matrix",
                        tw_show_shape(b->rank, b->shape).text);
-    return tw_pose_matmul(c_rows, b_rows, TW_LEFT, b, c, problem, call);
+    return tw_check_spmm_shapes(c_rows, b_rows, TW_LEFT, b, c, problem, call);
 }
 
 static tw_status take_arguments(tw_mpi_product *p, const tw_mpi_matrix *a, bool transposed,
                                 const tw_tensor *b, const tw_tensor *c) {
-    tw_matmul_problem problem;
+    tw_product_problem problem;
     TW_TRY(pose(a->axis[!transposed].share.held, a->axis[transposed].share.held, b, c, &problem,
-                &(tw_matmul_call){0}));
+                &(tw_spmm_call){0}));
     tw_matmul_options host = TW_MATMUL_OPTIONS_INIT;
     TW_TRY(tw_take_options(&host, p->plan.options.host, "host"));
     if (host.partition || host.partitioner)
@@ -185,8 +185,8 @@ static tw_status check_call(const tw_mpi_product *p, const tw_epilogue *epilogue
                             tw_split_call *call) {
     TW_TRY(tw_check_mpi_plan(&p->plan, &operation));
     const tw_tensor *b = call->b, *c = call->c;
-    tw_matmul_problem problem;
-    tw_matmul_call bound;
+    tw_product_problem problem;
+    tw_spmm_call bound;
     TW_TRY(pose(p->b.shape[0], p->c.shape[0], b, c, &problem, &bound));
     if (b->dtype != p->b.dtype || c->dtype != p->c.dtype)
         return TW_FAIL(TW_ERROR_TYPE,
@@ -197,7 +197,7 @@ static tw_status check_call(const tw_mpi_product *p, const tw_epilogue *epilogue
         return TW_FAIL(TW_ERROR_VALUE, "the dense operand has shape %s, but the plan is for %s",
                        tw_show_shape(b->rank, b->shape).text,
                        tw_show_shape(p->b.rank, p->b.shape).text);
-    TW_TRY(tw_bind_matmul(&problem, epilogue, &bound));
+    TW_TRY(tw_bind_spmm(&problem, epilogue, &bound));
     call->h = &p->hops[p->hop_count - 1].in;
     return tw_take_options(&call->epilogue, epilogue, "epilogue");
 }

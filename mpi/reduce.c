@@ -8,14 +8,14 @@
  * Either way the ranks' partials are combined in one order, by the core's engine. */
 #include "format/element.h"
 #include "format/tensor.h"
+#include "ops/reduce/finish.h"
+#include "ops/reduce/problem.h"
 #include "plan.h"
-#include "reduce/finish.h"
-#include "reduce/model.h"
-#include "reduce/problem.h"
+#include "plan/reduction_cost.h"
 #include "rows.h"
 
-static const tw_operation operation = {"distributed reduce", NULL, tw_describe_ranks, NULL,
-                                       tw_clear_ranks};
+static const tw_operation operation = {"distributed reduce", NULL, NULL,
+                                       tw_describe_ranks,    NULL, tw_clear_ranks};
 
 typedef struct {
     tw_mpi_plan plan;

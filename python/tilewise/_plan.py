@@ -57,8 +57,8 @@ def save_findings(path: str | os.PathLike[str]) -> None:
 
 
 def load_findings(path: str | os.PathLike[str]) -> None:
-    """Adds a file's findings, for `effort="measure"` and `w @ b` to follow. A stale, foreign or
-    damaged file raises ValueError, and changes nothing."""
+    """Adds a file's findings, for `effort="measure"` and `w @ b` to follow. Those of other
+    machines are kept and unused. A damaged file raises ValueError, and changes nothing."""
     _core.load_findings(os.fsencode(path))
 
 

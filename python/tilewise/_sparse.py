@@ -151,7 +151,7 @@ class SparseMatrix:
         return wrap(self._handle, float_dtype(dtype))
 
     def expect_any_width(self) -> None:
-        """For operands whose width keeps changing: from now on, the first product on this pattern
+        """For operands whose width keeps changing: from now on, the first product with this matrix
         plans for every width."""
         _core.expect_any_width(self._handle)
 

@@ -1,40 +1,73 @@
 #include "base/cache.h"
 
+#include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/lock.h"
 #include "base/object.h"
 
-/* Overwrites slot `i` by moving the earlier ones down, and puts `slot` first. */
-static void put_first(tw_cache *cache, int i, struct tw_cache_slot slot) {
-    memmove(cache->slots + 1, cache->slots, (size_t)i * sizeof slot);
-    cache->slots[0] = slot;
+typedef struct tw_cache_entry {
+    struct tw_cache_entry *older;
+    void *object;
+    int64_t bytes;
+    size_t key_bytes;
+    char key[];
+} entry;
+
+static size_t length_of(const tw_key *key) {
+    return key->parts[0].bytes + key->parts[1].bytes + key->parts[2].bytes;
 }
 
-void *tw_cache_find(tw_cache *cache, const void *key, size_t key_bytes) {
-    void *found = NULL;
+static bool matches(const entry *e, const tw_key *key) {
+    bool same = e->key_bytes == length_of(key);
+    for (size_t i = 0, at = 0; same && i < TW_KEY_PARTS; at += key->parts[i++].bytes)
+        same =
+            !key->parts[i].bytes || !memcmp(e->key + at, key->parts[i].data, key->parts[i].bytes);
+    return same;
+}
+
+void *tw_cache_find(tw_cache *cache, const tw_key *key) {
     tw_lock();
-    for (int i = 0; !found && i < TW_CACHE_SLOTS && cache->slots[i].object; i++) {
-        struct tw_cache_slot slot = cache->slots[i];
-        if (slot.key_bytes == key_bytes && memcmp(slot.key, key, key_bytes) == 0) {
-            put_first(cache, i, slot);
-            found = tw_retain(slot.object);
-        }
+    entry **link = &cache->latest;
+    while (*link && !matches(*link, key))
+        link = &(*link)->older;
+    entry *found = *link;
+    if (found) {
+        *link = found->older;
+        found->older = cache->latest;
+        cache->latest = found;
     }
+    void *object = found ? tw_retain(found->object) : NULL;
     tw_unlock();
-    return found;
+    return object;
 }
 
-void tw_cache_add(tw_cache *cache, const void *key, size_t key_bytes, const void *object) {
+void tw_cache_add(tw_cache *cache, const tw_key *key, const void *object, int64_t bytes,
+                  int64_t budget) {
+    entry *added = bytes <= budget ? malloc(sizeof *added + length_of(key)) : NULL;
+    if (!added)
+        return;
+    *added = (entry){NULL, tw_retain(object), bytes, length_of(key)};
+    for (size_t i = 0, at = 0; i < TW_KEY_PARTS; at += key->parts[i++].bytes)
+        if (key->parts[i].bytes)
+            memcpy(added->key + at, key->parts[i].data, key->parts[i].bytes);
     tw_lock();
-    void *forgotten = cache->slots[TW_CACHE_SLOTS - 1].object;
-    put_first(cache, TW_CACHE_SLOTS - 1, (struct tw_cache_slot){key, key_bytes, tw_retain(object)});
+    added->older = cache->latest;
+    cache->latest = added;
+    entry **link = &added->older;
+    for (int kept = 1; *link && kept < TW_CACHE_ENTRIES && (bytes += (*link)->bytes) <= budget;
+         kept++)
+        link = &(*link)->older;
+    tw_cache evicted = {*link};
+    *link = NULL;
     tw_unlock();
-    tw_release(forgotten);
+    tw_cache_clear(&evicted);
 }
 
 void tw_cache_clear(tw_cache *cache) {
-    for (int i = 0; i < TW_CACHE_SLOTS; i++)
-        tw_release(cache->slots[i].object);
-    *cache = (tw_cache){0};
+    for (entry *e; (e = cache->latest); free(e)) {
+        cache->latest = e->older;
+        tw_release(e->object);
+    }
 }

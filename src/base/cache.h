@@ -1,27 +1,32 @@
-/* A small thread-safe cache of shared objects that forgets the least recently used. A pattern keeps
- * its schedules in one, and a matrix its plans. Keys are compared as bytes, padding included. */
+/* A thread-safe LRU cache of shared objects, bounded in bytes and in entries. */
 #ifndef TW_BASE_CACHE_H
 #define TW_BASE_CACHE_H
 
 #include <stddef.h>
+#include <stdint.h>
 
-/* Enough for the widths and layouts that one layer meets; each may hold a copy of the matrix. */
-enum { TW_CACHE_SLOTS = 16 };
+enum { TW_CACHE_ENTRIES = 64, TW_KEY_PARTS = 3 };
+
+/* Compared as bytes, padding included. Unused parts are empty. */
+typedef struct {
+    struct {
+        const void *data;
+        size_t bytes;
+    } parts[TW_KEY_PARTS];
+} tw_key;
 
 /* Start from zeros. */
 typedef struct {
-    struct tw_cache_slot {
-        const void *key;
-        size_t key_bytes;
-        void *object;
-    } slots[TW_CACHE_SLOTS]; /* the latest first */
+    struct tw_cache_entry *latest;
 } tw_cache;
 
 /* A new reference to the object, or NULL. */
-void *tw_cache_find(tw_cache *cache, const void *key, size_t key_bytes);
+void *tw_cache_find(tw_cache *cache, const tw_key *key);
 
-/* Takes a reference of its own. The key is not copied: it must live as long as the object. */
-void tw_cache_add(tw_cache *cache, const void *key, size_t key_bytes, const void *object);
+/* Copies the key and retains the object, which weighs `bytes`, and evicts down to `budget`. An
+ * object that passes the budget alone, or for whose entry there is no memory, is not kept. */
+void tw_cache_add(tw_cache *cache, const tw_key *key, const void *object, int64_t bytes,
+                  int64_t budget);
 
 void tw_cache_clear(tw_cache *cache);
 

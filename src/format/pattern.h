@@ -17,8 +17,13 @@ typedef struct {
     void *_Atomic transpose; /* a tw_pattern, built on first use */
     int64_t *origins;        /* in such a transpose: each entry's place in the original */
     tw_cache schedules;
-    _Atomic bool widths_vary; /* see tw_sparse_expect_any_width */
+
 } tw_pattern;
+
+/* The bytes that a pattern's schedules may take, and likewise the plans of each matrix on it. */
+static inline int64_t tw_cache_budget(const tw_pattern *pattern) {
+    return (8 << 20) + 64 * (pattern->entries + pattern->rows);
+}
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns);
 

@@ -18,18 +18,18 @@ EACH_ISA(DECLARE)
 #define LIST(isa) &tw_set_##isa##_f32, &tw_set_##isa##_f64,
 static const tw_kernel_set *const sets[] = {EACH_ISA(LIST)};
 
-/* Products narrower than an AVX-512 vector do as well or better on AVX2's kernels. */
-static bool serves(const tw_kernel_set *set, tw_isa isa) {
-    return set->isa == isa || (isa == TW_ISA_avx512 && set->isa == TW_ISA_avx2);
+/* Every kernel whose features the CPU has: AVX2's often beat AVX-512's on narrow products. Portable
+ * kernels serve only where there are no others. */
+static bool matches(const tw_kernel *kernel, const tw_kernel_query *query) {
+    return kernel->types.a == query->a && kernel->types.b == query->b &&
+           !(kernel->features & ~query->features) && !kernel->features == !query->features;
 }
 
-const tw_kernel *tw_kernel_at(tw_isa isa, tw_dtype dtype, bool samples, int i) {
+const tw_kernel *tw_kernel_at(const tw_kernel_query *query, int i) {
     for (int s = 0; s < TW_COUNT_OF(sets); s++)
-        if (sets[s]->dtype == dtype && serves(sets[s], isa))
-            for (const tw_kernel *const *kernel = samples ? sets[s]->samplers : sets[s]->kernels;
-                 *kernel; kernel++)
-                if (i-- == 0)
-                    return *kernel;
+        for (const tw_kernel *const *k = query->sddmm ? sets[s]->sddmm : sets[s]->spmm; *k; k++)
+            if (matches(*k, query) && i-- == 0)
+                return *k;
     return NULL;
 }
 
@@ -50,10 +50,8 @@ const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_
 }
 
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
-    static const char *const families[TW_FAMILY_COUNT] = {"sparse", "dense", "direct", "window"};
     tw_kernel_name name;
-    snprintf(name.text, sizeof name.text, "%s%s-%dx%d-%s", families[kernel->family],
-             kernel->narrow && !kernel->window ? "-narrow" : "", kernel->rows,
+    snprintf(name.text, sizeof name.text, "%s-%dx%d-%s", kernel->family, kernel->rows,
              kernel->window ? kernel->window : kernel->unit * kernel->units,
              tw_isa_name(kernel->set->isa));
     return name;

@@ -1,24 +1,24 @@
 /* Each thread takes an equal run of tiles, the same one in every stage and every call, so that what
- * a tile left in its core's caches is there the next time. A thread that is early helps its
- * neighbours, as cores are seldom equally fast. A task's result does not depend on who runs it. The
- * calling thread provides all the scratch, so no worker can fail. */
+ * a tile left in its core's caches is there the next time. A thread that is early steals from
+ * its neighbours, as cores are seldom equally fast. A task's result does not depend on who runs it.
+ * The calling thread provides all the scratch, so no worker can fail. */
 #include "plan/executor.h"
 
 #include "base/threads.h"
 
 /* More would cost a large team more in looking than it gains. */
-enum { NEIGHBOURS_HELPED = 3 };
+enum { STOLEN_FROM = 3 };
 
 typedef struct {
     _Alignas(2 * TW_CACHE_LINE) _Atomic int64_t count;
-} claims;
+} counter;
 
 typedef struct {
     const tw_schedule *schedule;
     const void *call;
     char *workspace;
-    /* Of a stage's tasks, in two banks that stages use in turn. NULL: no thread helps another. */
-    claims *claims;
+    /* Work stealing: each task's next unit, in two banks that stages use in turn. NULL: off. */
+    counter *counters;
     _Atomic int64_t stop_turn; /* the first stage, over all rounds, not to run; 0: none */
     tw_check *check;           /* of a checked run, and how that ended */
     tw_status checked;
@@ -42,7 +42,7 @@ static int64_t first_task_from(const tw_schedule *schedule, const tw_stage *stag
     return low;
 }
 
-/* The workspace holds the shared bytes, each thread's scratch, and then any claims. */
+/* The workspace holds the shared bytes, each thread's scratch, and then any counters. */
 static char *scratch_of(const job *j, int thread) {
     return j->workspace + tw_round_up(j->schedule->shared_bytes, TW_PAGE) +
            thread * scratch_stride(j->schedule);
@@ -71,21 +71,21 @@ static void run_task(tw_tile *tile, int64_t task) {
 static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *check) {
     const tw_schedule *schedule = tile->schedule;
     const int64_t cap = check->tile_bytes ? check->tile_bytes : tw_tile_bytes(&schedule->target);
-    tw_ledger *ledger = tile->ledger;
+    tw_audit *audit = tile->audit;
     for (int64_t task = stage->first, scratch = 0; task < stage->first + stage->count; task++) {
-        if (task == stage->first || tw_task_at(schedule, task)->tile != ledger->tile)
-            ledger->held_bytes = scratch = 0;
-        ledger->tile = tw_task_at(schedule, task)->tile;
+        if (task == stage->first || tw_task_at(schedule, task)->tile != audit->tile)
+            audit->held_bytes = scratch = 0;
+        audit->tile = tw_task_at(schedule, task)->tile;
         run_task(tile, task);
         TW_TRY(tw_poll());
         scratch = tw_max(scratch, tile->taken);
-        check->peak_tile_bytes = tw_max(check->peak_tile_bytes, ledger->held_bytes + scratch);
-        check->exchange_bytes = ledger->exchange_bytes;
+        check->peak_tile_bytes = tw_max(check->peak_tile_bytes, audit->held_bytes + scratch);
+        check->exchange_bytes = audit->exchange_bytes;
         if (check->peak_tile_bytes > cap)
             return TW_FAIL(TW_ERROR_LIMIT,
                            "tile %d holds %" PRId64
                            " bytes in the stage \"%s\", past the cap of %" PRId64,
-                           ledger->tile, check->peak_tile_bytes, stage->name, cap);
+                           audit->tile, check->peak_tile_bytes, stage->name, cap);
     }
     return TW_OK;
 }
@@ -93,30 +93,30 @@ static tw_status check_stage(tw_tile *tile, const tw_stage *stage, tw_check *che
 static void run_checked(void *context, int thread, __attribute__((unused)) int team) {
     job *j = context;
     tw_check *check = j->check;
-    tw_ledger ledger = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
+    tw_audit audit = {.writers = tw_allocate_zeros(j->schedule->shared_bytes, sizeof(int32_t))};
     tw_tile tile = tile_of(j, thread);
-    tile.ledger = &ledger;
-    tw_status status = ledger.writers ? TW_OK : TW_ERROR_MEMORY;
+    tile.audit = &audit;
+    tw_status status = audit.writers ? TW_OK : TW_ERROR_MEMORY;
     check->exchange_bytes = check->peak_tile_bytes = 0;
     for (; status == TW_OK && tile.round < j->schedule->rounds; next_stage(&tile))
         status = check_stage(&tile, tw_stage_at(j->schedule, tile.stage), check);
-    free(ledger.writers);
+    free(audit.writers);
     j->checked = status;
 }
 
-static void work_in_stage(tw_tile *tile, claims *bank, int thread, int team) {
+static void work_in_stage(tw_tile *tile, counter *bank, int thread, int team) {
     const tw_schedule *schedule = tile->schedule;
     const tw_stage *stage = tw_stage_at(schedule, tile->stage);
     const int64_t first =
         first_task_from(schedule, stage, tw_share(schedule->tiles_used, team, thread));
     const int64_t own =
         first_task_from(schedule, stage, tw_share(schedule->tiles_used, team, thread + 1)) - first;
-    const int64_t count = tw_min(stage->count, own + (bank ? NEIGHBOURS_HELPED : 0));
+    const int64_t count = tw_min(stage->count, own + (bank ? STOLEN_FROM : 0));
     for (int64_t i = first - stage->first, done = 0; done < count; i++, done++) {
         if (done > 0 && tw_poll() != TW_OK)
             return;
         i = i < stage->count ? i : 0;
-        tile->claims = bank ? &bank[i].count : NULL;
+        tile->next_unit = bank ? &bank[i].count : NULL;
         run_task(tile, stage->first + i);
     }
 }
@@ -136,10 +136,10 @@ static void work(void *context, int thread, int team) {
             if (turn == j->stop_turn)
                 return;
         }
-        for (int64_t i = thread; j->claims && turn > 0 && i < width; i += team)
-            atomic_store_explicit(&j->claims[(turn + 1) % 2 * width + i].count, 0,
+        for (int64_t i = thread; j->counters && turn > 0 && i < width; i += team)
+            atomic_store_explicit(&j->counters[(turn + 1) % 2 * width + i].count, 0,
                                   memory_order_relaxed);
-        work_in_stage(&tile, j->claims ? j->claims + turn % 2 * width : NULL, thread, team);
+        work_in_stage(&tile, j->counters ? j->counters + turn % 2 * width : NULL, thread, team);
     }
 }
 
@@ -149,12 +149,12 @@ int tw_team_for(const tw_schedule *schedule, int limit) {
     return (int)tw_min(schedule->tiles_used, limit > 0 ? limit : tw_get_num_threads());
 }
 
-static int64_t claimed_tasks(const tw_schedule *schedule, int team) {
+static int64_t counters_for(const tw_schedule *schedule, int team) {
     return schedule->divisible && team > 1 ? 2 * schedule->widest_stage : 0;
 }
 
 static size_t workspace_bytes(const tw_schedule *schedule, int team) {
-    return (size_t)(claimed_tasks(schedule, team) * (int64_t)sizeof(claims) +
+    return (size_t)(counters_for(schedule, team) * (int64_t)sizeof(counter) +
                     tw_round_up(schedule->shared_bytes, TW_PAGE) + team * scratch_stride(schedule) +
                     TW_PAGE);
 }
@@ -183,9 +183,19 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
         TW_TRY(tw_team_run(1, run_checked, &j));
         return j.checked;
     }
-    for (int64_t task = 0; task < claimed_tasks(schedule, team); task++) {
-        j.claims = (claims *)scratch_of(&j, team);
-        atomic_init(&j.claims[task].count, 0);
+    for (int64_t task = 0; task < counters_for(schedule, team); task++) {
+        j.counters = (counter *)scratch_of(&j, team);
+        atomic_init(&j.counters[task].count, 0);
     }
     return tw_team_run(team, work, &j);
+}
+
+void tw_run_child(const tw_tile *parent, const tw_schedule *child, const void *call) {
+    tw_tile tile = {.schedule = child,
+                    .call = call,
+                    .shared = parent->shared,
+                    .scratch = parent->scratch + parent->taken,
+                    .audit = parent->audit};
+    for (; tile.round < child->rounds && child->stages.count; next_stage(&tile))
+        work_in_stage(&tile, NULL, 0, 1);
 }

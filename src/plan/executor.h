@@ -11,4 +11,8 @@ int tw_team_for(const tw_schedule *schedule, int limit);
  * make it fail: a long task calls tw_poll, and returns early if that fails. */
 tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run_options *run);
 
+/* Runs a child plan inside one of its parent's tasks. It uses the parent's shared bytes, and the
+ * scratch that the task has not taken, for which the parent must have planned. */
+void tw_run_child(const tw_tile *parent, const tw_schedule *child, const void *call);
+
 #endif

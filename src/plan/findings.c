@@ -1,5 +1,7 @@
-/* The file is JSON: a format, its version, the release and machine that the timings hold for, the
- * findings as an object from problem to choice, and a CRC-32 of those texts. */
+/* The file is JSON: a format, its version, and a section for the machine that wrote it. A section
+ * has the machine's name, its findings as an object from problem to configuration, and their
+ * CRC-32. Other machines' sections are listed under "others". The store's keys are
+ * "MACHINE\nPROBLEM". */
 #include "plan/findings.h"
 
 #include <stdatomic.h>
@@ -14,15 +16,27 @@ enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 1024 * TW_MAX_FINDINGS };
 static const char FORMAT[] = "tilewise findings";
 
 static json_t *store; /* oldest first; under the lock */
-static _Atomic int64_t epoch, events[TW_PLANNING_EVENTS];
+static _Atomic int64_t epoch;
 
-bool tw_recall_finding(tw_finding *finding) {
+typedef struct {
+    char text[sizeof(tw_machine_name) + TW_FINDING_TEXT_BYTES];
+} store_key;
+
+static store_key key_for(const char *machine, const char *problem) {
+    store_key key;
+    snprintf(key.text, sizeof key.text, "%s\n%s", machine, problem);
+    return key;
+}
+
+tw_status tw_recall_finding(tw_finding *finding) {
+    tw_machine_name own;
+    TW_TRY(tw_name_host(&own));
     tw_lock();
-    const char *choice = json_string_value(json_object_get(store, finding->problem));
-    if (choice)
-        snprintf(finding->choice, sizeof finding->choice, "%s", choice);
+    const json_t *config = json_object_get(store, key_for(own.text, finding->problem).text);
+    snprintf(finding->config, sizeof finding->config, "%s",
+             config ? json_string_value(config) : "");
     tw_unlock();
-    return choice;
+    return TW_OK;
 }
 
 /* Gives up `findings`. */
@@ -38,7 +52,9 @@ static tw_status keep_all(json_t *findings) {
 }
 
 tw_status tw_keep_finding(const tw_finding *finding) {
-    return keep_all(json_pack("{ss}", finding->problem, finding->choice));
+    tw_machine_name own;
+    TW_TRY(tw_name_host(&own));
+    return keep_all(json_pack("{ss}", key_for(own.text, finding->problem).text, finding->config));
 }
 
 int64_t tw_count_findings(void) {
@@ -60,40 +76,60 @@ void tw_findings_clear(void) {
     epoch++;
 }
 
-void tw_count_planning(tw_planning_event event) {
-    events[event]++;
-}
-
-tw_planning_counts tw_get_planning_counts(void) {
-    return (tw_planning_counts){events[TW_SEARCHED], events[TW_REUSED], events[TW_MEASURED],
-                                tw_count_findings()};
-}
-
 /* In any order, or -1 if something is no finding. */
 static json_int_t checksum_of(json_t *findings) {
     const char *problem;
     json_t *value;
     uLong sum = 0;
     json_object_foreach (findings, problem, value) {
-        const char *choice = json_string_value(value);
-        if (!choice || strlen(choice) >= TW_FINDING_TEXT_BYTES)
+        const char *config = json_string_value(value);
+        if (!config || strlen(config) >= TW_FINDING_TEXT_BYTES ||
+            strlen(problem) >= TW_FINDING_TEXT_BYTES)
             return -1;
-        sum ^= crc32_z(crc32_z(0, (const Bytef *)problem, strlen(problem)), (const Bytef *)choice,
-                       strlen(choice));
+        sum ^= crc32_z(crc32_z(0, (const Bytef *)problem, strlen(problem)), (const Bytef *)config,
+                       strlen(config));
     }
     return json_is_object(findings) ? (json_int_t)sum : -1;
 }
 
+/* The store as an object from machine to findings, which has one for `own`. */
+static json_t *by_machine(const char *own) {
+    json_t *machines = json_pack("{s{}}", own), *config;
+    const char *key;
+    tw_lock();
+    json_object_foreach (store, key, config) {
+        const int length = (int)strcspn(key, "\n");
+        tw_machine_name name;
+        snprintf(name.text, sizeof name.text, "%.*s", length, key);
+        if (!json_object_get(machines, name.text))
+            tw_put(&machines, name.text, json_object());
+        if (json_object_set_new(json_object_get(machines, name.text), key + length + 1,
+                                json_copy(config)))
+            tw_put(&machines, key, NULL);
+    }
+    tw_unlock();
+    return machines;
+}
+
+static json_t *section_of(const char *machine, json_t *findings) {
+    return json_pack("{ss sI sO}", "machine", machine, "checksum", checksum_of(findings),
+                     "findings", findings);
+}
+
 tw_status tw_findings_save(const char *path) {
     TW_REQUIRE(path);
-    tw_machine_name machine;
-    TW_TRY(tw_name_host(&machine));
-    tw_lock();
-    json_t *findings = store ? json_deep_copy(store) : json_object();
-    tw_unlock();
-    json_t *document = json_pack("{ss si ss ss sI so}", "format", FORMAT, "version", FORMAT_VERSION,
-                                 "release", TW_VERSION, "machine", machine.text, "checksum",
-                                 checksum_of(findings), "findings", findings);
+    tw_machine_name own;
+    TW_TRY(tw_name_host(&own));
+    json_t *machines = by_machine(own.text), *others = json_array(), *findings;
+    json_t *document =
+        json_pack("{ss si ss}", "format", FORMAT, "version", FORMAT_VERSION, "release", TW_VERSION);
+    tw_merge(&document, section_of(own.text, json_object_get(machines, own.text)));
+    const char *machine;
+    json_object_foreach (machines, machine, findings)
+        if (strcmp(machine, own.text) != 0)
+            tw_append(&others, section_of(machine, findings));
+    tw_put(&document, "others", others);
+    json_decref(machines);
     char *text;
     TW_TRY(tw_write_document(document, TW_JSON, &text));
     const tw_status status = tw_text_write(path, text);
@@ -111,33 +147,38 @@ static json_int_t count_at(const json_t *document, const char *key) {
     return json_is_integer(value) ? json_integer_value(value) : -1;
 }
 
+static tw_status take_section(json_t *section, json_t **taken) {
+    const char *machine = text_at(section, "machine"), *problem;
+    const json_int_t checksum = count_at(section, "checksum");
+    json_t *findings = json_object_get(section, "findings"), *config;
+    if (!machine || strcspn(machine, "\n") < strlen(machine) ||
+        strlen(machine) >= sizeof(tw_machine_name) || checksum < 0 ||
+        checksum != checksum_of(findings))
+        return TW_FAIL(TW_ERROR_FORMAT,
+                       "it is damaged: a field is missing, or the checksum is wrong");
+    json_object_foreach (findings, problem, config)
+        tw_put(taken, key_for(machine, problem).text, json_copy(config));
+    return TW_OK;
+}
+
 static tw_status take_document(json_t *document) {
-    const char *format = text_at(document, "format"), *release = text_at(document, "release"),
-               *machine = text_at(document, "machine");
-    const json_int_t version = count_at(document, "version"),
-                     checksum = count_at(document, "checksum");
-    json_t *findings = json_object_get(document, "findings");
+    const char *format = text_at(document, "format");
+    const json_int_t version = count_at(document, "version");
     if (!format || strcmp(format, FORMAT) != 0 || version < 0)
         return TW_FAIL(TW_ERROR_FORMAT, "this is not a file of findings");
     if (version != FORMAT_VERSION)
         return TW_FAIL(TW_ERROR_FORMAT,
                        "its format has version %lld, and this release reads version %d",
                        (long long)version, FORMAT_VERSION);
-    if (!release || !machine || checksum < 0 || checksum != checksum_of(findings))
-        return TW_FAIL(TW_ERROR_FORMAT,
-                       "it is damaged: a field is missing, or the checksum is wrong");
-    if (strcmp(release, TW_VERSION) != 0)
-        return TW_FAIL(TW_ERROR_FORMAT,
-                       "it is stale: release %.40s measured it, and this is " TW_VERSION, release);
-    tw_machine_name own;
-    TW_TRY(tw_name_host(&own));
-    if (strcmp(machine, own.text) != 0)
-        return TW_FAIL(TW_ERROR_FORMAT,
-                       "it is foreign: it was measured on \"%.200s\", and this is \"%s\"", machine,
-                       own.text);
-    TW_TRY(keep_all(json_deep_copy(findings)));
-    epoch++;
-    return TW_OK;
+    json_t *taken = json_object(), *others = json_object_get(document, "others");
+    tw_status status = TW_OK;
+    for (size_t i = 0; status == TW_OK && i <= json_array_size(others); i++)
+        status = take_section(i < json_array_size(others) ? json_array_get(others, i) : document,
+                              &taken);
+    if (status == TW_OK && (status = keep_all(json_incref(taken))) == TW_OK)
+        epoch++;
+    json_decref(taken);
+    return status;
 }
 
 tw_status tw_findings_load(const char *path) {

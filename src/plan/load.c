@@ -41,20 +41,10 @@ tw_load tw_schedule_load(const tw_schedule *schedule) {
     return load;
 }
 
-/* By how much a load overfills a tile without caches. */
-static int64_t excess_bytes(const tw_target *target, const tw_load *load) {
-    return tw_has_caches(target) ? 0 : tw_max(0, load->peak_bytes - tw_tile_bytes(target));
-}
-
-bool tw_is_better_load(const tw_target *target, const tw_load *load, const tw_load *other) {
-    const int64_t more = excess_bytes(target, load) - excess_bytes(target, other);
-    return more ? more < 0 : tw_total(load->cycles) < tw_total(other->cycles);
-}
-
 tw_status tw_check_fit(const tw_schedule *schedule) {
     const tw_target *target = &schedule->target;
     const tw_load load = tw_schedule_load(schedule);
-    if (excess_bytes(target, &load))
+    if ((double)load.peak_bytes > tw_memory_limit(target))
         return TW_FAIL(TW_ERROR_LIMIT,
                        "this %s needs %" PRId64 " bytes on one tile, but those of %s have %" PRId64
                        ": raise the target's memory or tiles, or cut the problem",

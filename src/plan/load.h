@@ -18,9 +18,6 @@ tw_load tw_stage_load(const tw_schedule *schedule, const tw_stage *stage);
 /* `tiles` is the most that one stage uses. */
 tw_load tw_schedule_load(const tw_schedule *schedule);
 
-/* A load that overfills a tile loses to any that overfills it less. Otherwise the faster wins. */
-bool tw_is_better_load(const tw_target *target, const tw_load *load, const tw_load *other);
-
 /* Refuses a schedule that needs more memory than a tile without caches has. */
 tw_status tw_check_fit(const tw_schedule *schedule);
 

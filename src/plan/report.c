@@ -10,8 +10,7 @@ static json_t *describe_cycles(tw_cycles cycles) {
                      "total", exchange + compute + reduce);
 }
 
-static json_t *describe_cost(const tw_plan *plan) {
-    const tw_schedule *schedule = plan->schedule;
+static json_t *describe_cost(const tw_schedule *schedule) {
     const tw_load all = tw_schedule_load(schedule);
     json_t *stages = json_array();
     for (int64_t i = 0; i < schedule->stages.count; i++) {
@@ -29,27 +28,33 @@ static json_t *describe_cost(const tw_plan *plan) {
                      "tiles_used", (json_int_t)all.tiles,
                      "peak_tile_bytes", (json_int_t)all.peak_bytes,
                      "exchange_bytes", (json_int_t)all.exchange_bytes,
-                     "plan_bytes", (json_int_t)schedule->own_bytes + plan->value_bytes,
+                     "plan_bytes", (json_int_t)schedule->own_bytes + schedule->value_bytes,
                      "scratch_bytes", (json_int_t)schedule->scratch_bytes,
                      "shared_bytes", (json_int_t)schedule->shared_bytes,
                      "stages", stages);
     /* clang-format on */
 }
 
-tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out) {
-    TW_REQUIRE(plan);
-    const tw_schedule *schedule = plan->schedule;
-    if (notation == TW_SVG)
-        return tw_write_string(tw_draw_plan, plan, out);
+static json_t *describe(const tw_schedule *schedule) {
     json_t *report = json_pack("{ss ss}", "operation", schedule->operation->name, "target",
                                schedule->target.name);
-    json_t *own = schedule->operation->describe(schedule);
-    json_t *candidates =
-        json_incref(json_object_get(own, "candidates")); /* a long list goes last */
-    json_object_del(own, "candidates");
-    tw_merge(&report, own);
-    tw_merge(&report, describe_cost(plan));
-    if (candidates)
-        tw_put(&report, "candidates", candidates);
-    return tw_write_document(report, notation, out);
+    tw_merge(&report, schedule->operation->describe(schedule));
+    if (schedule->chosen_by)
+        tw_put(&report, "chosen_by", json_string(schedule->chosen_by));
+    tw_merge(&report, describe_cost(schedule));
+    json_t *children = json_array();
+    for (int64_t i = 0; i < schedule->children.count; i++)
+        tw_append(&children, describe(tw_child_at(schedule, i)));
+    if (schedule->children.count)
+        tw_put(&report, "children", json_incref(children));
+    json_decref(children);
+    if (schedule->candidates)
+        tw_put(&report, "candidates", json_deep_copy(schedule->candidates));
+    return report;
+}
+
+tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out) {
+    TW_REQUIRE(plan);
+    return notation == TW_SVG ? tw_write_string(tw_draw_plan, plan, out)
+                              : tw_write_document(describe(plan->schedule), notation, out);
 }

@@ -4,6 +4,10 @@ static void clear_schedule(void *self) {
     tw_schedule *schedule = self;
     if (schedule->operation->clear)
         schedule->operation->clear(schedule);
+    for (int64_t i = 0; i < schedule->children.count; i++)
+        tw_release(tw_child_at(schedule, i));
+    json_decref(schedule->candidates);
+    free(schedule->children.items);
     free(schedule->stages.items);
     free(schedule->tasks.items);
 }
@@ -38,6 +42,17 @@ tw_status tw_add_task(tw_schedule *schedule, tw_task task) {
     return TW_OK;
 }
 
+int64_t tw_schedule_bytes(const tw_schedule *s) {
+    enum { JSON_BYTES_A_CANDIDATE = 2048 };
+    int64_t bytes = 2 * (int64_t)sizeof *s + s->own_bytes +
+                    s->tasks.capacity * (int64_t)sizeof(tw_task) +
+                    s->stages.capacity * (int64_t)sizeof(tw_stage) +
+                    (int64_t)json_array_size(s->candidates) * JSON_BYTES_A_CANDIDATE;
+    for (int64_t i = 0; i < s->children.count; i++)
+        bytes += tw_schedule_bytes(tw_child_at(s, i));
+    return bytes;
+}
+
 static void clear_plan(void *self) {
     tw_plan *plan = self;
     tw_release(plan->schedule);
@@ -45,13 +60,12 @@ static void clear_plan(void *self) {
     free(plan->values);
 }
 
-void *tw_plan_create(size_t bytes, const tw_schedule *schedule, int64_t value_bytes) {
+void *tw_plan_create(size_t bytes, const tw_schedule *schedule) {
     tw_plan *plan = tw_object_create(bytes, clear_plan);
     if (!plan)
         return NULL;
     plan->schedule = tw_retain(schedule);
-    plan->value_bytes = value_bytes;
-    plan->values = tw_allocate(value_bytes, 1);
+    plan->values = tw_allocate(schedule->value_bytes, 1);
     if (plan->values)
         return plan;
     tw_release(plan);

@@ -1,6 +1,6 @@
-/* What every operation's planner makes: stages of tasks, each task given to a tile, with the cost
- * predicted for it. A stage's tasks are independent, and a barrier follows them. An operation keeps
- * what its tasks need to know in a struct that begins with the schedule. */
+/* What the planner makes: stages of tasks, each task assigned to a tile, with its predicted cost. A
+ * stage's tasks are independent, and a barrier follows them. An operation keeps what its tasks need
+ * in a struct that begins with the schedule. */
 #ifndef TW_PLAN_SCHEDULE_H
 #define TW_PLAN_SCHEDULE_H
 
@@ -37,8 +37,11 @@ typedef struct {
     int64_t first, count; /* its tasks, in order of tile */
 } tw_stage;
 
+typedef struct tw_search_space tw_search_space;
+
 typedef struct {
     const char *name;
+    const tw_search_space *space; /* its strategies: see planner.h */
     void (*run)(tw_tile *tile, int64_t task);
     json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
     bool (*draw)(FILE *svg, const tw_plan *plan);     /* a figure of its own, or NULL */
@@ -50,14 +53,19 @@ struct tw_schedule {
     const tw_operation *operation;
     tw_target target;
     tw_array stages, tasks;
+    tw_array children;     /* schedules that its tasks run: see tw_plan_child */
     int64_t rounds;        /* the stages are run so many times over, on different operands */
     int64_t widest_stage;  /* in tasks */
     int tiles_used;        /* tasks are on tiles 0 to tiles_used - 1 */
     int64_t scratch_bytes; /* for each thread */
     int64_t shared_bytes;  /* for results that pass from stage to stage */
     int64_t own_bytes;     /* that the operation's own members take */
-    bool divisible;        /* its tasks are worth helping with: see tw_claim_unit */
-    bool at_half_peak;     /* some kernel has no figures on the target, and is priced so */
+    int64_t value_bytes;   /* that a plan adds, for one matrix's packed values */
+    double overfill;       /* the fullest tile's memory, as a share of its bound */
+    const char *chosen_by;
+    json_t *candidates; /* NULL, or those that the report lists */
+    bool divisible;     /* its tasks allow work stealing: see tw_next_unit */
+    bool at_half_peak;  /* some kernel has no figures on the target, and is priced so */
 };
 
 /* A schedule with no stages at the start of `bytes` zeroed bytes. NULL when memory runs out. */
@@ -65,6 +73,13 @@ void *tw_schedule_create(size_t bytes, const tw_operation *operation, const tw_t
 
 tw_status tw_add_stage(tw_schedule *schedule, const char *name);
 tw_status tw_add_task(tw_schedule *schedule, tw_task task); /* to the latest stage */
+
+/* About all the memory that it holds, for caches. */
+int64_t tw_schedule_bytes(const tw_schedule *schedule);
+
+static inline const tw_schedule *tw_child_at(const tw_schedule *schedule, int64_t i) {
+    return ((tw_schedule *const *)schedule->children.items)[i];
+}
 
 static inline const tw_stage *tw_stage_at(const tw_schedule *schedule, int64_t stage) {
     return (const tw_stage *)schedule->stages.items + stage;
@@ -79,13 +94,12 @@ struct tw_plan {
     tw_object object;
     const tw_schedule *schedule;
     void *values;
-    int64_t value_bytes;
     const void *kept; /* any other object that it holds a reference to */
 };
 
 /* A plan at the start of `bytes` zeroed bytes, with room for the values. It retains the schedule.
  * NULL when memory runs out. */
-void *tw_plan_create(size_t bytes, const tw_schedule *schedule, int64_t value_bytes);
+void *tw_plan_create(size_t bytes, const tw_schedule *schedule);
 
 /* Refuses a plan that was made for another operation. */
 tw_status tw_check_plan(const tw_plan *plan, const tw_operation *operation);

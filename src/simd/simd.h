@@ -63,6 +63,7 @@ typedef double real;
 #define TW_BY_TYPE(f32, f64) f64
 #endif
 
+#define REAL_DTYPE TW_BY_TYPE(TW_F32, TW_F64)
 #define REAL_BYTES ((int64_t)sizeof(real))
 #define LANES (VECTOR_BYTES / (TW_REAL_BITS / 8))
 

@@ -77,7 +77,7 @@ tw_status tw_target_describe(const tw_target *target, tw_notation notation, char
     document = with_numbers(document, fields, target);
     if (target->kernels[0].side)
         tw_put(&document, "kernels", json_incref(kernels));
-    if (tw_is_core(target))
+    if (tw_prices_instructions(target))
         tw_put(&document, "core", with_numbers(json_object(), core_fields, target->core));
     json_decref(kernels);
     return tw_write_document(document, notation, out);
@@ -207,7 +207,7 @@ static tw_status take_document(json_t *document, tw_target *target) {
     for (int i = 0; i < TW_COUNT_OF(others); i++)
         json_object_del(document, others[i]);
     TW_TRY(take_numbers(document, fields, "", target));
-    if (target->kernels[0].side && tw_is_core(target))
+    if (target->kernels[0].side && tw_prices_instructions(target))
         return TW_FAIL(TW_ERROR_FORMAT,
                        "the field \"kernels\" needs \"flops_f32\": a core is priced by \"core\"");
     const double fewer = fmin(target->flops_f32, target->flops_f16);

@@ -71,7 +71,8 @@ static tw_status take_calibration(tw_target *host) {
         return TW_FAIL(TW_ERROR_VALUE, "TILEWISE_CALIBRATION: %s", calibration.message);
     if (!fitted->levels)
         return TW_OK;
-    if (fitted->isa != host->isa || fitted->levels != host->levels || !tw_is_core(fitted))
+    if (fitted->isa != host->isa || fitted->levels != host->levels ||
+        !tw_prices_instructions(fitted))
         return TW_FAIL(TW_ERROR_VALUE,
                        "TILEWISE_CALIBRATION describes another machine than this %s one: run "
                        "'tilewise calibrate' here",
@@ -95,6 +96,7 @@ tw_status tw_detect_host(tw_target *target) {
     memcpy(target->name, "host", sizeof "host");
     memcpy(target->level, levels, sizeof levels);
     target->tiles = tw_get_num_threads();
+    target->features = tw_usable_features(isa);
     return TW_OK;
 }
 

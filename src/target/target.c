@@ -70,6 +70,8 @@ tw_status tw_take_target(const tw_target *given, tw_target *target) {
     if (!given)
         return tw_host_target(target);
     *target = *given;
+    target->isa = tw_runnable_isa(target->isa);
+    target->features = tw_usable_features(target->isa);
     return TW_OK;
 }
 

@@ -3,8 +3,24 @@
 #ifndef TW_TARGET_TARGET_H
 #define TW_TARGET_TARGET_H
 
-#include "target/core.h"
-#include "target/isa.h"
+#include "kernel/costs.h"
+
+/* What a byte of traffic costs, relative to one that is read and waited for. */
+/* clang-format off */
+#define TW_EACH_CORE_COST(X)                                                                       \
+    TW_KERNEL_COSTS(X)                                                                             \
+    X(WRITTEN,       "written",       1.2)                                                         \
+    X(SUMMED,        "summed",        2.5)  /* an accumulator that is reloaded and stored */       \
+    X(STREAMED,      "streamed",      0.52)                                                        \
+    X(READ_IN_PLACE, "read_in_place", 0.22)                                                        \
+    X(READ_IN_ORDER, "read_in_order", 0.26) /* from L2, under a dense kernel's many FMAs */        \
+    X(RUN_START,     "run_start",     45)   /* bytes lost before a prefetcher takes up a run */    \
+    X(USABLE,        "usable",        0.8)  /* of a cache, beside what streams through it */
+/* clang-format on */
+
+#define TW_NAME_COST(NAME, key, typical) TW_##NAME,
+#define TW_TYPICAL_COST(NAME, key, typical) typical,
+enum { TW_EACH_CORE_COST(TW_NAME_COST) TW_CORE_COSTS };
 
 enum { TW_MOST_LEVELS = 4, TW_MOST_FIGURES = 12, TW_TARGET_NAME_BYTES = 64 };
 
@@ -32,6 +48,7 @@ struct tw_target {
     char name[TW_TARGET_NAME_BYTES];
     tw_isa isa;
     int32_t levels;
+    tw_features features; /* that kernels may use when the plan runs here */
     int64_t tiles;
     int64_t workers;      /* that take a tile's cycles in turn */
     int64_t vector_bytes; /* of sums */
@@ -67,7 +84,7 @@ typedef struct {
 } tw_machine_name;
 tw_status tw_name_host(tw_machine_name *name);
 
-/* A copy of `given`, or the host if that is NULL. */
+/* A copy of `given`, or the host if that is NULL, limited to the kernels that this CPU runs. */
 tw_status tw_take_target(const tw_target *given, tw_target *target);
 
 tw_status tw_read_target(const char *path, tw_target *target);
@@ -80,18 +97,49 @@ const tw_kernel_figures *tw_find_figures(const tw_target *target, int64_t side, 
 
 tw_status tw_check_target_type(const tw_target *target, tw_dtype dtype);
 
-/* With one level, a tile must hold all that it works on. With more, the near ones are caches. */
+/* Plans ask a target for the properties below, never for its kind. */
+
+/* With one level, a tile is a scratchpad that must hold its operands. Otherwise the near levels are
+ * caches, and operands stay in the caller's memory. */
 static inline bool tw_has_caches(const tw_target *target) {
     return target->levels > 1;
 }
 
-/* Whether its tiles run this library's kernels, so that `core` prices them. */
-static inline bool tw_is_core(const tw_target *target) {
+/* Whether kernels are priced instruction by instruction, from `core`, or else by `kernels` and the
+ * peak rates. */
+static inline bool tw_prices_instructions(const tw_target *target) {
     return target->flops_f32 == 0;
 }
 
 static inline int64_t tw_tile_bytes(const tw_target *target) {
     return target->level[target->levels - 1].bytes;
+}
+
+/* The bytes that no plan may exceed on a tile. */
+static inline double tw_memory_limit(const tw_target *target) {
+    return tw_has_caches(target) ? INFINITY : (double)tw_tile_bytes(target);
+}
+
+/* The memory that blocks are sized for: the second cache, or the scratchpad. */
+static inline int64_t tw_blocking_bytes(const tw_target *target) {
+    return target->level[tw_has_caches(target)].bytes;
+}
+
+/* The columns in which a row of B is cut: a scratchpad's own vectors, or else the kernel's `unit`.
+ */
+static inline int64_t tw_slice_grain(const tw_target *target, tw_dtype dtype, int64_t unit) {
+    return tw_has_caches(target) ? unit : target->slice_bytes / (int64_t)tw_dtype_size(dtype);
+}
+
+/* The size of the cache at `level`, counted from 0. Nothing overflows one that does not exist. */
+static inline double tw_cache_bytes(const tw_target *target, int level) {
+    return level < target->levels - 1 ? (double)target->level[level].bytes : INFINITY;
+}
+
+/* Whether a plan's time on this machine says anything about the target. */
+static inline bool tw_can_measure(const tw_target *target) {
+    return tw_prices_instructions(target) && tw_has_caches(target) &&
+           target->tiles <= tw_get_num_threads();
 }
 
 /* The nearest level that holds `bytes`, or the last. */
@@ -109,9 +157,8 @@ static inline int64_t tw_tiles_worth(const tw_target *target, double cycles, int
                                  (double)(pieces < target->tiles ? pieces : target->tiles)));
 }
 
-/* Whether a task is long enough to repay the claims on its units, which cost a little of a barrier.
- */
-static inline bool tw_is_worth_helping(const tw_target *target, double cycles) {
+/* Whether work stealing pays: it needs shared memory, and a task far longer than a barrier. */
+static inline bool tw_is_worth_stealing(const tw_target *target, double cycles) {
     return tw_has_caches(target) && cycles > 16 * target->barrier_cycles;
 }
 

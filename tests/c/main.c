@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "simd/isa.h"
 #include "support.h"
-#include "target/isa.h"
 
 enum { SKIPPED = 77 };
 

@@ -35,22 +35,31 @@ static void count_clearing(__attribute__((unused)) void *self) {
     cleared++;
 }
 
+static bool holds(tw_cache *cache, int number) {
+    void *object = tw_cache_find(cache, &(tw_key){{{&number, sizeof number}}});
+    tw_release(object);
+    return object;
+}
+
+static void add(tw_cache *cache, int number, int64_t bytes) {
+    void *object = tw_object_create(sizeof(tw_object), count_clearing);
+    tw_cache_add(cache, &(tw_key){{{&number, sizeof number}}}, object, bytes, 1000);
+    tw_release(object);
+}
+
 TEST(a_cache_forgets_the_least_recently_used) {
     tw_cache cache = {0};
-    int keys[TW_CACHE_SLOTS + 1];
-    for (int i = 0; i <= TW_CACHE_SLOTS; i++) {
-        keys[i] = i;
-        void *object = tw_object_create(sizeof(tw_object), count_clearing);
-        tw_cache_add(&cache, &keys[i], sizeof(int), object);
-        tw_release(object);
-        object = tw_cache_find(&cache, &keys[0], sizeof(int));
-        assert_non_null(object);
-        tw_release(object);
+    for (int i = 0; i <= TW_CACHE_ENTRIES; i++) {
+        add(&cache, i, 1);
+        assert_true(holds(&cache, 0));
     }
-    assert_int_equal(cleared, 1);
-    assert_null(tw_cache_find(&cache, &keys[1], sizeof(int)));
+    assert_true(cleared == 1 && !holds(&cache, 1));
+    add(&cache, -1, 1001);
+    assert_true(cleared == 2 && !holds(&cache, -1));
+    add(&cache, -2, 999);
+    assert_true(holds(&cache, -2) && holds(&cache, 0) && !holds(&cache, TW_CACHE_ENTRIES));
     tw_cache_clear(&cache);
-    assert_int_equal(cleared, TW_CACHE_SLOTS + 1);
+    assert_int_equal(cleared, TW_CACHE_ENTRIES + 3);
 }
 
 TEST(an_older_callers_options_keep_the_newer_defaults) {

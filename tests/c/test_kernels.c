@@ -7,9 +7,10 @@ static void for_each_kernel(void (*check)(const tw_kernel *kernel, tw_matmul_opt
     OK(tw_host_isa(&isa));
     seed(1);
     for (tw_dtype dtype = TW_F32; dtype <= TW_F64; dtype++) {
-        assert_non_null(tw_kernel_at(isa, dtype, false, 0));
+        const tw_kernel_query query = {tw_usable_features(isa), dtype, dtype, false};
+        assert_non_null(tw_kernel_at(&query, 0));
         const tw_kernel *kernel;
-        for (int i = 0; (kernel = tw_kernel_at(isa, dtype, false, i)); i++) {
+        for (int i = 0; (kernel = tw_kernel_at(&query, i)); i++) {
             tw_kernel_name name = tw_name_kernel(kernel);
             tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
             options.kernel = name.text;

@@ -115,11 +115,12 @@ TEST(new_values_share_the_schedule) {
     const tw_tensor x = tw_tensor_view((double[]){5, 7}, TW_F64, 1, (int64_t[]){2});
     const tw_tensor y = tw_tensor_view(c, TW_F64, 1, (int64_t[]){2});
     OK(tw_matmul(a, TW_LEFT, &x, &y, NULL, NULL));
+    const int64_t searched = tw_get_planning_counts().searched;
     OK(tw_sparse_with_values(a, &x, &fresh));
     OK(tw_matmul(fresh, TW_LEFT, &x, &y, NULL, NULL));
     assert_true(c[0] == 35 && c[1] == 35);
     assert_ptr_equal(fresh->csr->pattern, a->csr->pattern);
-    assert_null(a->csr->pattern->schedules.slots[1].object);
+    assert_int_equal(tw_get_planning_counts().searched, searched);
     OK(tw_matmul(a, TW_LEFT, &x, &y, NULL, NULL));
     assert_true(c[0] == 7 && c[1] == 10);
     tw_sparse_free(a);

@@ -8,13 +8,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from support import assert_product, random_sparse, run_python, tilewise
+from support import ROOT, assert_product, random_sparse, run_python, tilewise
 
 CHOICE = ["kernel", "packed", "n_split", "parts", "k_split", "bands", "panel", "block_rows"]
-
-# A file of format version 1, but for its machine. It must always open.
-VERSION_1 = """{"format": "tilewise findings", "version": 1, "release": "RELEASE",
- "machine": "MACHINE", "checksum": 2659403885, "findings": {"a": "b"}}"""
 
 
 @pytest.fixture(autouse=True)
@@ -63,12 +59,12 @@ def test_the_cache_is_keyed_on_all_that_shapes_a_plan(a, small_target):
 
 def test_the_cache_is_bounded_and_threads_share_it(a, rng):
     w = tw.SparseMatrix(a)
-    operands = [rng.random((200, n), "f4") for n in list(range(1, 21)) * 5]
+    operands = [rng.random((200, n), "f4") for n in list(range(1, 81)) * 2]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda b: tw.plan_matmul(w, b.shape[1])(b), operands))
     for result, b in zip(results, operands, strict=True):
         assert_product(result, a, b)
-    assert searches(lambda: [tw.plan_matmul(w, n) for n in range(1, 21)]) >= 12
+    assert searches(lambda: [tw.plan_matmul(w, n) for n in range(1, 81)]) >= 16
 
 
 def test_measuring_keeps_the_fastest_and_a_file_recalls_it(a, rng, folder):
@@ -90,13 +86,43 @@ def test_measuring_keeps_the_fastest_and_a_file_recalls_it(a, rng, folder):
     assert tw.plan_matmul(a, 48).report()["chosen_by"] == "estimate"
 
 
-def test_version_1_opens(folder):
+def test_the_releases_findings_are_followed_without_a_search(folder):
+    code = """
+import json, sys, numpy as np, tilewise as tw
+tw.save_findings("own.json")
+stored = json.load(open(STORED)) | {"machine": json.load(open("own.json"))["machine"]}
+open("f.json", "w", encoding="utf-8-sig", newline="\\r\\n").write(json.dumps(stored, indent=1))
+tw.load_findings("f.json")
+a = (np.arange(60 * 80).reshape(60, 80) % 7 == 0).astype("f4")
+report = tw.plan_matmul(a, 8, effort="measure").report()
+print(report["chosen_by"], report["kernel"], tw.planning_counts()["searched"])
+""".replace("STORED", repr(str(ROOT / "tests/stored/findings-v1.json")))
+    env = {"TILEWISE_ISA": "portable", "TILEWISE_NUM_THREADS": "1"}
+    assert run_python(code, env=env).split() == ["findings", "sparse-4x8-portable", "0"]
+
+
+def test_another_machines_findings_are_kept_and_unused(a, folder):
+    tw.plan_matmul(a, 8, effort="measure")
     tw.save_findings("f.json")
-    machine = json.loads((folder / "f.json").read_text())["machine"]
-    text = VERSION_1.replace("MACHINE", machine).replace("RELEASE", tw.__version__)
-    (folder / "f.json").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    tw.clear_findings()
+    foreign = json.loads((folder / "f.json").read_text()) | {"machine": "other", "release": "9.9"}
+    (folder / "f.json").write_text(json.dumps(foreign))
     tw.load_findings("f.json")
-    assert tw.planning_counts()["findings"] == 1
+    assert tw.plan_matmul(a, 8, effort="measure").report()["chosen_by"] == "measurement"
+    for _ in range(2):
+        tw.save_findings("f.json")
+        tw.clear_findings()
+        tw.load_findings("f.json")
+    (other,) = json.loads((folder / "f.json").read_text())["others"]
+    assert other == {key: foreign[key] for key in ("machine", "checksum", "findings")}
+    assert tw.plan_matmul(a, 8, effort="measure").report()["chosen_by"] == "findings"
+
+
+def test_expecting_any_width_leaves_the_patterns_other_matrices_alone(a):
+    w = tw.SparseMatrix(a)
+    other, b = w.with_values(-w.values), np.ones((200, 33), "f4")
+    other.expect_any_width()
+    assert searches(lambda: w @ b) <= 1
 
 
 @pytest.mark.parametrize(
@@ -108,8 +134,6 @@ def test_version_1_opens(folder):
         (lambda text: text.replace("bands ", "bands 1"), "damaged"),
         (lambda text: text.replace('"checksum"', '"sum"'), "damaged"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
-        (lambda text: text.replace('"release": "', '"release": "0.'), "stale"),
-        (lambda text: text.replace('"machine": "', '"machine": "other '), "foreign"),
     ],
 )
 def test_a_bad_file_is_reported_and_changes_nothing(a, folder, change, words):

@@ -23,3 +23,12 @@ def test_a_folder_includes_only_those_above_it_in_the_manual():
         assert included_folders(f"src/{layer}") <= set(layers[: i + 1]), layer
     for client in "cli", "mpi/cli", "python":
         assert not included_folders(client) & set(layers), client
+
+
+def test_no_two_modules_include_each_other():
+    """A module is a header and the .c file of its name."""
+    edges = set()
+    for path in (ROOT / "src").rglob("*.[ch]"):
+        module = str(path.relative_to(ROOT / "src").with_suffix(""))
+        edges |= {(module, used) for used in re.findall(r'#include "(.+)\.h"', path.read_text())}
+    assert [(a, b) for a, b in edges if a < b and (b, a) in edges] == []

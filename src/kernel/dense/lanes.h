@@ -1,0 +1,176 @@
+/* One matrix in each lane. See kernel/triangle.h for the layout. */
+#ifndef TW_KERNEL_DENSE_LANES_H
+#define TW_KERNEL_DENSE_LANES_H
+
+#include "kernel/dense/chunks.h"
+
+/* A block of sums, a column of each factor and a spare fill the registers. */
+enum { LANE_BLOCK = VECTOR_REGISTERS >= 32 ? 4 : 3 };
+
+/* From or to the layout that tw_create_cholesky_input gives. */
+TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk *chunks, int64_t count,
+                            vec *packed, bool inward) {
+    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        char *element = lanes.data + chunk->at;
+        for (int64_t j = 0, end = chunk->count; j < end; j++, element += lanes.step) {
+            __builtin_prefetch(element + lanes.ahead, 0, 3);
+            if (inward)
+                packed[chunk->vectors[j]] = vec_load(element);
+            else
+                vec_store(element, packed[chunk->vectors[j]]);
+        }
+    }
+}
+
+static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, char *packed) {
+    if (lies_in_vectors(from)) {
+        copy_vectors(*from, chunks, count, (vec *)packed, true);
+        return;
+    }
+    const bool turns = turns_in_registers(from);
+    const char *rows[LANES];
+    point_at_lanes(from, rows);
+    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        vec t[LANES] = {0}, staged[LANES];
+        if (turns && chunk->count == LANES) {
+            turn_in(rows, chunk->at, from->ahead, t);
+            TW_UNROLLED_FOR (j, LANES)
+                ((vec *)packed)[chunk->vectors[j]] = t[j];
+        } else if (turns) {
+            turn_part_in(rows, chunk->at, from->ahead, chunk->count, t);
+            TW_UNROLLED_FOR (j, LANES)
+                ((vec *)packed)[chunk->vectors[j]] = t[j];
+        } else {
+            load_chunk(from, chunk->at, chunk->count, staged);
+            for (int j = 0; j < chunk->count; j++)
+                ((vec *)packed)[chunk->vectors[j]] = staged[j];
+        }
+    }
+}
+
+static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, const char *packed) {
+    if (lies_in_vectors(to)) {
+        copy_vectors(*to, chunks, count, (vec *)packed, false);
+        return;
+    }
+    const bool turns = turns_in_registers(to);
+    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        const char *vectors[LANES];
+        if (turns && chunk->count == LANES && chunk->blank) {
+            store_zeros(to, chunk->at);
+            continue;
+        }
+        TW_UNROLLED_FOR (j, LANES) {
+            size_t vector = chunk->vectors[j];
+            TW_SETTLE(vector); /* or GCC makes the addresses in a vector, and then picks them out */
+            vectors[j] = packed + vector * VECTOR_BYTES;
+        }
+        if (turns && chunk->count == LANES)
+            turn_out(to, chunk->at, LANES, vectors);
+        else if (turns)
+            turn_out(to, chunk->at, chunk->count % LANES, vectors);
+        else
+            store_chunk(to, chunk->at, chunk->count, vectors);
+    }
+}
+
+TW_INLINE vec *lane_row(const char *packed, int64_t i) {
+    return (vec *)packed + i * (i + 1) / 2;
+}
+
+TW_INLINE bool any_lane(vec_bits mask) {
+    uint64_t words[VECTOR_BYTES / sizeof(uint64_t)], any = 0;
+    memcpy(words, &mask, sizeof words);
+    TW_UNROLLED_FOR (i, VECTOR_BYTES / (int)sizeof any)
+        any |= words[i];
+    return any;
+}
+
+/* sums[r][c] = rows[r][j + c] less the product of that row and pivots[c] before column j. */
+TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, int width, int64_t j,
+                            bool diagonal, vec sums[LANE_BLOCK][LANE_BLOCK]) {
+    TW_UNROLLED_FOR (r, height)
+        TW_UNROLLED_FOR (c, width)
+            if (!diagonal || c <= r)
+                sums[r][c] = rows[r][j + c];
+    for (int64_t k = 0; TW_HOT(k < j); k++) {
+        vec of_pivots[LANE_BLOCK];
+        TW_UNROLLED_FOR (c, width)
+            of_pivots[c] = vec_keep(pivots[c][k]);
+        TW_UNROLLED_FOR (r, height) {
+            const vec of_row = diagonal ? of_pivots[r] : vec_keep(rows[r][k]);
+            TW_UNROLLED_FOR (c, width)
+                if (!diagonal || c <= r)
+                    sums[r][c] = vec_fms(of_row, of_pivots[c], sums[r][c]);
+        }
+    }
+}
+
+/* Finishes columns j to j + width, below which there are whole blocks of rows. */
+TW_INLINE void factor_columns(char *packed, int64_t order, int64_t j, int width) {
+    vec *pivots[LANE_BLOCK] = {0}, *rows[LANE_BLOCK];
+    vec sums[LANE_BLOCK][LANE_BLOCK], inverses[LANE_BLOCK];
+    TW_UNROLLED_FOR (c, width)
+        pivots[c] = lane_row(packed, j + c);
+    reduce_block(pivots, width, pivots, width, j, true, sums);
+    TW_UNROLLED_FOR (c, width) {
+        const vec_bits bad = (vec_bits)(sums[c][c] <= vec_zero());
+        pivots[c][j + c] = vec_sqrt((vec)((vec_bits)sums[c][c] | bad));
+        inverses[c] = vec_splat(1) / pivots[c][j + c];
+        TW_UNROLLED_FOR (r, width)
+            if (r > c) {
+                pivots[r][j + c] = sums[r][c] *= inverses[c];
+                TW_UNROLLED_FOR (later, r + 1)
+                    if (later > c)
+                        sums[r][later] = vec_fms(sums[r][c], sums[later][c], sums[r][later]);
+            }
+    }
+    for (int64_t i = j + width; i < order; i += LANE_BLOCK) {
+        TW_UNROLLED_FOR (r, LANE_BLOCK)
+            rows[r] = lane_row(packed, i + r);
+        reduce_block(rows, LANE_BLOCK, pivots, width, j, false, sums);
+        TW_UNROLLED_FOR (c, width) {
+            TW_UNROLLED_FOR (earlier, c) {
+                const vec pivot = pivots[c][j + earlier];
+                TW_UNROLLED_FOR (r, LANE_BLOCK)
+                    sums[r][c] = vec_fms(sums[r][earlier], pivot, sums[r][c]);
+            }
+            TW_UNROLLED_FOR (r, LANE_BLOCK)
+                rows[r][j + c] = sums[r][c] *= inverses[c];
+        }
+    }
+}
+
+/* The ragged block comes first, where it has no products to make. */
+static bool factor_lanes(char *packed, int64_t order) {
+    int64_t j = order % LANE_BLOCK;
+    TW_UNROLLED_FOR (width, LANE_BLOCK)
+        if (width && j == width)
+            factor_columns(packed, order, 0, width);
+    for (; j < order; j += LANE_BLOCK)
+        factor_columns(packed, order, j, LANE_BLOCK);
+    const vec last = lane_row(packed, order)[-1];
+    return !any_lane(~(vec_bits)(last > vec_zero()));
+}
+
+/* Both directions read L by rows. */
+static bool solve_lanes(const char *packed, int64_t order, tw_direction direction, bool unit,
+                        char *sides, int64_t count) {
+    vec_bits singular = {0};
+    for (int64_t step = 0; step < order; step++) {
+        const int64_t i = direction == TW_FORWARD ? step : order - 1 - step;
+        const vec *row = lane_row(packed, i), pivot = unit ? vec_splat(1) : row[i];
+        singular |= (vec_bits)(pivot == vec_zero());
+        for (vec *x = (vec *)sides, *end = x + count * order; x < end; x += order) {
+            vec sum = x[i];
+            for (int64_t k = 0; direction == TW_FORWARD && k < i; k++)
+                sum = vec_fms(row[k], x[k], sum);
+            x[i] = sum /= pivot;
+            for (int64_t k = 0; direction == TW_BACKWARD && k < i; k++)
+                x[k] = vec_fms(row[k], sum, x[k]);
+        }
+    }
+    return !any_lane(singular);
+}
+
+#endif

@@ -1,0 +1,41 @@
+/* Macros that the SpMM and SDDMM kernel lists are written with. */
+#ifndef TW_KERNEL_DESCRIBE_H
+#define TW_KERNEL_DESCRIBE_H
+
+#include "base/sizes.h"
+#include "kernel/kernel.h"
+#include "simd/simd.h"
+
+extern const tw_kernel_set TW_SYMBOL(tw_set);
+
+/* A descriptor whose four types are all `real`. */
+#define KERNEL(name, packed, height, ...)                                                          \
+    _Static_assert((int)(height) <= (int)TW_MOST_GROUP_ROWS, "the encoders take no taller group"); \
+    static const tw_kernel name = {.set = &TW_SYMBOL(tw_set),                                      \
+                                   .features = TW_SIMD_NEEDS,                                      \
+                                   .types = {REAL_DTYPE, REAL_DTYPE, REAL_DTYPE, REAL_DTYPE},      \
+                                   .format = TW_FORMAT_##packed,                                   \
+                                   .rows = (height),                                               \
+                                   __VA_ARGS__}
+
+/* A kernel has a function for each width in vectors, so that each gets its own register
+ * allocation. BODY_UP_TO lists those that exist. */
+enum { MOST_VECTORS = 16 };
+/* clang-format off */
+#define EACH_WIDTH(X, ...)                                                                         \
+    X(1, __VA_ARGS__)  X(2, __VA_ARGS__)  X(3, __VA_ARGS__)  X(4, __VA_ARGS__)                     \
+    X(5, __VA_ARGS__)  X(6, __VA_ARGS__)  X(7, __VA_ARGS__)  X(8, __VA_ARGS__)                     \
+    X(9, __VA_ARGS__)  X(10, __VA_ARGS__) X(11, __VA_ARGS__) X(12, __VA_ARGS__)                    \
+    X(13, __VA_ARGS__) X(14, __VA_ARGS__) X(15, __VA_ARGS__) X(16, __VA_ARGS__)
+/* clang-format on */
+#define BODY_UP_TO(vectors, name, most) (vectors) <= (most) ? name##_##vectors : NULL,
+
+enum { WIDE_INDEX_UNIT = 8 }; /* the largest scale that an x86 address applies for free */
+
+TW_INLINE void prefetch_row(const char *row, int vectors) {
+    TW_SETTLE(row);
+    TW_UNROLLED_FOR (line, (vectors * VECTOR_BYTES + TW_CACHE_LINE - 1) / TW_CACHE_LINE)
+        __builtin_prefetch(row + line * TW_CACHE_LINE);
+}
+
+#endif

@@ -1,0 +1,56 @@
+/* The kernels of reductions. They combine rows element by element, and know nothing of axes.
+ *
+ * A *state* is a row of partial results in scratch. A logsumexp's has two planes, `plane` bytes
+ * apart: the greatest term m, and the sum of exp(term - m). Scratch rows have TW_SLACK after them,
+ * which kernels may read and overwrite. */
+#ifndef TW_KERNEL_REDUCE_REDUCE_H
+#define TW_KERNEL_REDUCE_REDUCE_H
+
+#include "simd/isa.h"
+
+enum {
+    TW_LEAF_ROWS = 8,
+    TW_LEAST_LEAF_BYTES = 64, /* the widest vector */
+};
+
+#define TW_FOLDS_RUNS(dtype, op) ((dtype) != TW_BOOL && (op) != TW_LOGSUMEXP)
+
+/* The numbers in a partial result: a logsumexp keeps a maximum and a sum. */
+static inline int64_t tw_planes_of(tw_reduce_op op) {
+    return op == TW_LOGSUMEXP ? 2 : 1;
+}
+
+typedef struct {
+    tw_dtype dtype; /* of terms and states: f32, f64, int64 or bool */
+    tw_reduce_op op;
+    int planes;
+    union {
+        float f32;
+        double f64;
+        int64_t i64;
+        uint8_t flag;
+    } identity; /* a term that changes no result, not even the sign of a zero */
+
+    /* The state of 2, 4 or 8 rows of terms, combined as a balanced tree. It reads exactly `bytes`
+     * of each, which are at least TW_LEAST_LEAF_BYTES. */
+    void (*leaf)(const char *const *rows, int count, int64_t bytes, char *state, int64_t plane);
+
+    /* state = state op later. */
+    void (*merge)(char *state, const char *later, int64_t bytes, int64_t plane);
+
+    /* Merges a state's second half into its first, until `kept` bytes are left. */
+    void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
+
+    /* The state of `count` runs of `bytes` each, `stride` apart: one result for each run. A run has
+     * at least TW_LEAST_LEAF_BYTES, and `identity` is a row of it. Only where TW_FOLDS_RUNS. */
+    void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
+                 const void *identity, char *state);
+
+    /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. */
+    void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
+} tw_fold_kernel;
+
+/* For every op but TW_MEAN, in the types where it makes sense; NULL otherwise. */
+const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op);
+
+#endif

@@ -1,0 +1,26 @@
+/* One instruction set's kernels for one real type, gathered from the subfolders. */
+#include "kernel/kernel.h"
+#include "simd/simd.h"
+
+extern const tw_kernel *const TW_SYMBOL(tw_spmm)[], *const TW_SYMBOL(tw_sddmm)[];
+extern const tw_fold_kernel *const TW_SYMBOL(tw_folds)[];
+extern const tw_attention_kernel TW_SYMBOL(tw_attention);
+extern const tw_triangle_kernel TW_SYMBOL(tw_triangle);
+tw_pack_kernel TW_SYMBOL(tw_pack);
+tw_finite_kernel TW_SYMBOL(tw_all_finite);
+tw_store_kernel TW_SYMBOL(tw_store);
+tw_axpy_kernel TW_SYMBOL(tw_axpy);
+
+const tw_kernel_set TW_SYMBOL(tw_set) = {
+    .isa = TW_SIMD_ISA,
+    .dtype = REAL_DTYPE,
+    .spmm = TW_SYMBOL(tw_spmm),
+    .sddmm = TW_SYMBOL(tw_sddmm),
+    .folds = TW_SYMBOL(tw_folds),
+    .attention = &TW_SYMBOL(tw_attention),
+    .triangle = &TW_SYMBOL(tw_triangle),
+    .pack = TW_SYMBOL(tw_pack),
+    .all_finite = TW_SYMBOL(tw_all_finite),
+    .store = TW_SYMBOL(tw_store),
+    .axpy = TW_SYMBOL(tw_axpy),
+};

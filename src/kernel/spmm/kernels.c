@@ -1,0 +1,105 @@
+/* The SpMM microkernels of one instruction set and type: their descriptors and their list. */
+#include "kernel/spmm/narrow.h"
+#include "kernel/spmm/wide.h"
+#include "kernel/spmm/window.h"
+
+/* A kernel whose vectors lie along the panel, with `rows` x `most` accumulators. */
+#define BODY(vectors, name, format, rows, most, ragged)                                            \
+    static void name##_##vectors(const wide_strip *s, const tw_stream *stream) {                   \
+        if ((vectors) <= (most))                                                                   \
+            wide_groups(s, stream, (wide_shape){TW_FORMAT_##format, rows, vectors, ragged});       \
+    }
+#define MOST_RAGGED(format, most) (TW_FORMAT_##format == TW_FORMAT_direct ? (most) : 0)
+#define WIDE(name, format, word, rows, most, least_side)                                           \
+    EACH_WIDTH(BODY, name, format, rows, most, false)                                              \
+    EACH_WIDTH(BODY, name##_ragged, format, rows, MOST_RAGGED(format, most), true)                 \
+    static void sweep_##name(const tw_spmm_args *args) {                                           \
+        static wide_body *const bodies[2][MOST_VECTORS] = {                                        \
+            {EACH_WIDTH(BODY_UP_TO, name, most)},                                                  \
+            {EACH_WIDTH(BODY_UP_TO, name##_ragged, MOST_RAGGED(format, most))}};                   \
+        wide_sweep(args, bodies);                                                                  \
+    }                                                                                              \
+    KERNEL(name, format, rows, .family = (word), .unit = LANES, .units = (most),                   \
+           .index_bytes = WIDE_INDEX_BYTES(TW_FORMAT_##format, rows),                              \
+           .index_unit = WIDE_INDEX_UNIT, .side = (least_side), .spmm = sweep_##name)
+
+/* Eight accumulators cover the latency of two FMA pipes. The fewer the rows, the fewer loads go to
+ * indices and values; the narrower the strip, the more of its rows fit in L1. */
+WIDE(sparse_1, sparse, "sparse", 1, 8, 0);
+WIDE(sparse_2, paired, "sparse", 2, 4, 0);
+WIDE(sparse_2_wide, paired, "sparse", 2, VECTOR_REGISTERS < 32 ? 6 : 8, 0);
+WIDE(sparse_4, sparse, "sparse", 4, 2, 0);
+WIDE(sparse_8, sparse, "sparse", 8, 1, 0);
+WIDE(direct_1, direct, "direct", 1, VECTOR_REGISTERS / 2, 0);
+
+/* Three quarters of the registers accumulate, which leaves a row of B and a value. */
+WIDE(dense_6, dense, "dense", 6, VECTOR_REGISTERS / 8, 0);
+WIDE(blocks_4, dense, "dense", 4, VECTOR_REGISTERS * 3 / 16, 4);
+#if VECTOR_REGISTERS >= 32
+WIDE(blocks_8, dense, "dense", 8, 3, 8);
+#endif
+
+/* A kernel whose vectors run down the rows. */
+#define NARROW(name, call, format, rows, ...)                                                      \
+    static void sweep_##name(const tw_spmm_args *args) {                                           \
+        call;                                                                                      \
+    }                                                                                              \
+    KERNEL(name, format, rows, .index_unit = sizeof(real), .narrow = true, .spmm = sweep_##name,   \
+           __VA_ARGS__)
+
+NARROW(tall, tall_sweep(args), dense, TALL_ROWS, .family = "dense-narrow", .unit = 1,
+       .units = TALL_COLUMNS, .index_bytes = 2);
+
+#if VECTOR_BYTES <= 32
+/* For panels of `width` columns, which put several rows in a vector. */
+#define PIECES(name, width)                                                                        \
+    NARROW(name, piece_sweep(args, width), sparse, PIECE_ROWS, .family = "sparse-narrow",          \
+           .unit = (width), .units = 1, .index_bytes = 2 * PIECE_ROWS)
+PIECES(pieces_1, 1);
+#if LANES > 2
+PIECES(pieces_2, 2);
+#endif
+#if LANES > 4
+PIECES(pieces_4, 4);
+#endif
+#endif
+
+#ifdef VECTOR_HAS_PICK
+#define WINDOW(name, vectors)                                                                      \
+    NARROW(name, window_sweep(args, vectors), window, LANES, .family = "window", .unit = 1,        \
+           .units = 1, .index_bytes = WINDOW_INDEX_BYTES, .window = (vectors)*LANES)
+WINDOW(window_2, 2);
+WINDOW(window_4, 4);
+#endif
+
+const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1, &sparse_2, &sparse_2_wide,
+                                               &sparse_4, &sparse_8, &direct_1,
+                                               &dense_6,  &tall,     &blocks_4,
+#if VECTOR_REGISTERS >= 32
+                                               &blocks_8,
+#endif
+#ifdef VECTOR_HAS_PICK
+                                               &window_2, &window_4,
+#endif
+#if VECTOR_BYTES <= 32
+                                               &pieces_1,
+#if LANES > 2
+                                               &pieces_2,
+#endif
+#if LANES > 4
+                                               &pieces_4,
+#endif
+#endif
+                                               NULL};
+
+void TW_SYMBOL(tw_axpy)(const tw_b_panel *b, const char *row, const void *value, char *to) {
+    const vec scale = vec_splat(real_load(value));
+    for (int64_t begin = 0; begin < b->columns; begin += b->strip, row += b->strip_stride) {
+        const int64_t width = tw_min(b->strip, b->columns - begin);
+        for (int64_t j = 0; j < width; j += LANES) {
+            char *at = to + (begin + j) * REAL_BYTES;
+            const vec x = vec_load_strided(row + j * b->column_stride, b->column_stride, width - j);
+            vec_store_up_to(at, width - j, vec_fma(scale, x, vec_load_up_to(at, width - j)));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+/* The public calls for attention. */
+#include <string.h>
+
+#include "format/tensor.h"
+#include "ops/attention/planner.h"
+#include "plan/executor.h"
+
+tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
+                       const tw_tensor *layout, const tw_tensor *out,
+                       const tw_attention_options *options, const tw_run_options *run) {
+    const tw_attention_call call = {q, k, v, out};
+    tw_attention_schedule *s;
+    TW_TRY(tw_schedule_attention(&call, layout, options, &s));
+    tw_status status = tw_bind_attention(&call);
+    if (status == TW_OK)
+        status = tw_execute(&s->schedule, &call, run);
+    tw_release(s);
+    return status;
+}
+
+typedef struct {
+    tw_plan plan;
+    tw_tensor q; /* its shape */
+} attention_plan;
+
+tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
+                            const tw_tensor *layout, const tw_tensor *result,
+                            const tw_attention_options *options, tw_plan **out) {
+    TW_REQUIRE(out);
+    tw_attention_schedule *s;
+    TW_TRY(tw_schedule_attention(&(tw_attention_call){q, k, v, result}, layout, options, &s));
+    attention_plan *plan = tw_plan_create(sizeof *plan, &s->schedule);
+    tw_release(s);
+    if (!plan)
+        return TW_ERROR_MEMORY;
+    plan->q = *q;
+    *out = &plan->plan;
+    return TW_OK;
+}
+
+tw_status tw_run_attention(const tw_plan *plan, const tw_tensor *q, const tw_tensor *k,
+                           const tw_tensor *v, const tw_tensor *out, const tw_run_options *run) {
+    TW_TRY(tw_check_plan(plan, &tw_attention_operation));
+    const tw_attention_problem *planned = &((const tw_attention_schedule *)plan->schedule)->problem;
+    const tw_tensor *like = &((const attention_plan *)plan)->q;
+    const tw_attention_call call = {q, k, v, out};
+    tw_attention_problem problem;
+    TW_TRY(tw_pose_attention(&call, &problem));
+    if (problem.input != planned->input || problem.output != planned->output)
+        return TW_FAIL(TW_ERROR_TYPE, "q holds %s and out %s, but the plan is for %s and %s",
+                       tw_dtype_name(problem.input), tw_dtype_name(problem.output),
+                       tw_dtype_name(planned->input), tw_dtype_name(planned->output));
+    if (!tw_has_shape(q, like->rank, like->shape) || problem.keys != planned->keys ||
+        problem.value_depth != planned->value_depth)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "q has shape %s and v %s, but the plan is for q of %s and %" PRId64
+                       " values of depth %" PRId64,
+                       tw_show_shape(q->rank, q->shape).text, tw_show_shape(v->rank, v->shape).text,
+                       tw_show_shape(like->rank, like->shape).text, planned->keys,
+                       planned->value_depth);
+    TW_TRY(tw_bind_attention(&call));
+    return tw_execute(plan->schedule, &call, run);
+}

@@ -1,0 +1,107 @@
+#include "ops/attention/problem.h"
+
+#include <float.h>
+#include <string.h>
+
+#include "format/mask.h"
+#include "format/tensor.h"
+
+tw_status tw_check_scale(double scale) {
+    if (!(fabs(scale) <= FLT_MAX))
+        return TW_FAIL(TW_ERROR_VALUE, "scale is %g, but must be a finite number in f32's range",
+                       scale);
+    return TW_OK;
+}
+
+/* Two operands agree in their leading axes, and along one of the last two (1: the last). */
+static tw_status check_pair(const tw_tensor *a, const char *a_name, const tw_tensor *b,
+                            const char *b_name, int from_end, const char *what) {
+    const bool leading =
+        a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)(a->rank - 2) * sizeof(int64_t));
+    if (!leading || a->shape[a->rank - from_end] != b->shape[b->rank - from_end])
+        return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s and %s %s: their %s differ", a_name,
+                       tw_show_shape(a->rank, a->shape).text, b_name,
+                       tw_show_shape(b->rank, b->shape).text, leading ? what : "leading axes");
+    return TW_OK;
+}
+
+static tw_status check_operand(const tw_tensor *x, const char *name) {
+    TW_TRY(tw_check_layout(x, name));
+    TW_TRY(tw_check_float(x->dtype, name));
+    if (x->rank < 2)
+        return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s, but must be [..., length, depth]", name,
+                       tw_show_shape(x->rank, x->shape).text);
+    if (x->shape[x->rank - 2] > TW_MAX_DIMENSION || x->shape[x->rank - 1] > TW_MAX_DEPTH)
+        return TW_FAIL(TW_ERROR_LIMIT,
+                       "%s has shape %s, past the limits of %d in length and %d in depth", name,
+                       tw_show_shape(x->rank, x->shape).text, TW_MAX_DIMENSION, TW_MAX_DEPTH);
+    return TW_OK;
+}
+
+tw_status tw_pose_attention(const tw_attention_call *call, tw_attention_problem *problem) {
+    const tw_tensor *q = call->q, *k = call->k, *v = call->v, *out = call->out;
+    TW_TRY(check_operand(q, "q"));
+    TW_TRY(check_operand(k, "k"));
+    TW_TRY(check_operand(v, "v"));
+    TW_TRY(check_operand(out, "out"));
+    if (k->dtype != q->dtype || v->dtype != q->dtype)
+        return TW_FAIL(TW_ERROR_TYPE, "q, k and v must have one type, not %s, %s and %s",
+                       tw_dtype_name(q->dtype), tw_dtype_name(k->dtype), tw_dtype_name(v->dtype));
+    TW_TRY(check_pair(q, "q", k, "k", 1, "depths"));
+    TW_TRY(check_pair(k, "k", v, "v", 2, "lengths"));
+    TW_TRY(check_pair(q, "q", out, "out", 2, "lengths"));
+    TW_TRY(check_pair(v, "v", out, "out", 1, "depths"));
+    const int length = q->rank - 2, depth = q->rank - 1;
+    *problem = (tw_attention_problem){
+        1,        q->shape[length], k->shape[length], q->shape[depth], v->shape[depth],
+        q->dtype, out->dtype};
+    for (int axis = 0; axis < length; axis++)
+        problem->items *= q->shape[axis];
+    return TW_OK;
+}
+
+tw_status tw_bind_attention(const tw_attention_call *call) {
+    TW_TRY(tw_check_output(call->out, "out"));
+    const tw_tensor *inputs[] = {call->q, call->k, call->v};
+    static const char *const names[] = {"q", "k", "v"};
+    for (int i = 0; i < 3; i++) {
+        TW_TRY(tw_check_input(inputs[i], names[i]));
+        TW_TRY(tw_check_apart(call->out, "out", inputs[i], names[i]));
+    }
+    return TW_OK;
+}
+
+static tw_status infer_block(int64_t length, int64_t blocks, const char *what, int64_t *block) {
+    if (*block == 0 && length > 0 && (blocks == 0 || length % blocks))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "the layout's %" PRId64 " blocks do not divide %" PRId64
+                       " %s: give the block size",
+                       blocks, length, what);
+    if (*block == 0)
+        *block = length > 0 ? length / blocks : 1;
+    return TW_OK;
+}
+
+tw_status tw_settle_attention(const tw_attention_problem *problem, const tw_tensor *q,
+                              const tw_tensor *layout, tw_attention_options *options) {
+    TW_TRY(tw_check_layout(layout, "the layout"));
+    bool spreads = layout->rank >= 2 && layout->rank <= q->rank;
+    for (int axis = 0; spreads && axis < layout->rank - 2; axis++)
+        spreads = layout->shape[axis] == 1 ||
+                  layout->shape[axis] == q->shape[axis + q->rank - layout->rank];
+    if (!spreads)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "the layout has shape %s: it needs two axes of blocks, and any before them "
+                       "must match q's %s or be 1",
+                       tw_show_shape(layout->rank, layout->shape).text,
+                       tw_show_shape(q->rank - 2, q->shape).text);
+    TW_TRY(infer_block(problem->queries, layout->shape[layout->rank - 2], "queries",
+                       &options->block_rows));
+    TW_TRY(infer_block(problem->keys, layout->shape[layout->rank - 1], "keys",
+                       &options->block_columns));
+    if (isnan(options->scale))
+        options->scale = problem->depth ? 1 / sqrt((double)problem->depth) : 1;
+    TW_TRY(tw_check_scale(options->scale));
+    return tw_check_mask(layout, "the layout", problem->queries, problem->keys, options->block_rows,
+                         options->block_columns);
+}

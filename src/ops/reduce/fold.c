@@ -1,0 +1,225 @@
+#include "ops/reduce/fold.h"
+
+#include <string.h>
+
+#include "kernel/kernel.h"
+
+int64_t tw_fold_height(const tw_terms *terms) {
+    const int64_t units = tw_tree_height(terms->end_unit - terms->first_unit);
+    const bool nested = terms->folding.fold > 1 || terms->second_plane;
+    return units + (nested ? 1 + tw_tree_height(TW_FOLDED_UNIT_LEAVES) : 0);
+}
+
+int64_t tw_fold_width(const tw_folding *folding, int64_t columns) {
+    return tw_max(columns, tw_halved_width(folding));
+}
+
+static int64_t row_bytes(const tw_fold_kernel *kernel, int64_t width) {
+    return tw_scratch_size(width * (int64_t)tw_dtype_size(kernel->dtype)) + TW_SLACK;
+}
+
+int64_t tw_folder_bytes(const tw_fold_kernel *kernel, int64_t width, int64_t height) {
+    return (1 + TW_LEAF_ROWS + height * kernel->planes) * row_bytes(kernel, width);
+}
+
+tw_folder tw_open_folder(tw_tile *tile, const tw_fold_kernel *kernel, int64_t width,
+                         int64_t height) {
+    const int64_t row = row_bytes(kernel, width), size = (int64_t)tw_dtype_size(kernel->dtype);
+    tw_folder f = {.size = size,
+                   .identity = tw_take_scratch(tile, row),
+                   .spare = tw_take_scratch(tile, TW_LEAF_ROWS * row)};
+    f.tree = (tw_tree){kernel, tw_take_scratch(tile, height * kernel->planes * row),
+                       row,    kernel->planes * row,
+                       0,      0};
+    memcpy(f.identity, &kernel->identity, (size_t)size);
+    for (int64_t filled = size; filled < row; filled *= 2)
+        memcpy(f.identity + filled, f.identity, (size_t)tw_min(filled, row - filled));
+    return f;
+}
+
+/* A leaf in the making. */
+typedef struct {
+    const char *rows[TW_LEAF_ROWS];
+    int count;
+} leaf;
+
+/* Whether a kernel can read such rows of `bytes` where they lie. */
+static bool is_in_place(const tw_folder *f, const tw_terms *t, int64_t stride, int64_t bytes) {
+    return t->dtype == f->tree.kernel->dtype && stride == f->size && bytes >= TW_LEAST_LEAF_BYTES;
+}
+
+/* Adds a row of `count` terms, converted and padded. */
+static void add_spare_row(const tw_folder *f, leaf *l, const tw_tree *tree, const char *from,
+                          tw_dtype dtype, int64_t stride, int64_t count) {
+    char *row = f->spare + l->count * tree->plane;
+    tree->kernel->widen(from, dtype, stride, count, row);
+    for (int64_t at = count * f->size; at < tw_max(tree->bytes, TW_LEAST_LEAF_BYTES);
+         at += TW_SLACK)
+        memcpy(row + at, f->identity, TW_SLACK);
+    l->rows[l->count++] = row;
+}
+
+static inline void push_leaf(const tw_folder *f, leaf *l, tw_tree *tree) {
+    while (l->count < 2 || l->count & (l->count - 1))
+        l->rows[l->count++] = f->identity;
+    tree->kernel->leaf(l->rows, l->count, tw_max(tree->bytes, TW_LEAST_LEAF_BYTES), tree->top,
+                       tree->plane);
+    tw_push(tree);
+}
+
+static void fold_across(tw_folder *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
+    const int64_t end = tw_min(t->folding.rows, t->end_unit * TW_LEAF_ROWS);
+    const bool in_place = is_in_place(f, t, t->column_stride, tree->bytes);
+    int64_t row = t->first_unit * TW_LEAF_ROWS;
+    f->terms_read += (end - row) * columns;
+    do {
+        leaf l;
+        for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++) {
+            const char *from = t->data + tw_locate(t->dimensions, t->rank, row).stride;
+            if (in_place)
+                l.rows[l.count++] = from;
+            else
+                add_spare_row(f, &l, tree, from, t->dtype, t->column_stride, columns);
+        }
+        push_leaf(f, &l, tree);
+    } while (row < end);
+}
+
+/* A leaf kernel takes terms, so states of two planes go in one by one. */
+static void fold_states(tw_folder *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
+    for (int64_t row = 0; row < t->folding.rows; row++) {
+        for (int plane = 0; plane < 2; plane++)
+            memcpy(tree->top + plane * tree->plane,
+                   t->data + row * t->dimensions->stride + plane * t->second_plane,
+                   (size_t)(columns * f->size));
+        tw_push(tree);
+    }
+}
+
+/* A walk over the long rows of one period's terms. Lengths count elements. */
+typedef struct {
+    const tw_terms *terms;
+    const char *data;
+    int64_t runs, length, width, stride; /* a run's length, and a long row's width */
+    bool in_place;
+    const char *start; /* of the run at hand */
+    int64_t run, at;   /* and the elements before the next row in it */
+} walk;
+
+static void enter_run(walk *w, int64_t run) {
+    w->run = run;
+    w->at = 0;
+    if (run < w->runs)
+        w->start = w->data + tw_locate(w->terms->dimensions, w->terms->rank - 1, run).stride;
+}
+
+static void advance(walk *w, int64_t elements) {
+    w->at += elements;
+    if (w->at >= w->length)
+        enter_run(w, w->run + 1);
+}
+
+static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
+    const int64_t bytes = tw_halved_width(&t->folding) * f->size;
+    char *state = tw_close(leaves);
+    if (bytes > leaves->bytes)
+        memcpy(state + leaves->bytes, f->identity, (size_t)(bytes - leaves->bytes));
+    if (bytes > leaves->bytes && leaves->kernel->planes > 1)
+        memset(state + leaves->plane + leaves->bytes, 0, (size_t)(bytes - leaves->bytes));
+    leaves->kernel->halve(state, bytes, kept, leaves->plane);
+}
+
+static void fold_leaves(tw_folder *f, walk *w, tw_tree *units) {
+    tw_tree leaves = tw_subtree(units, units->top, w->width * f->size);
+    while (leaves.count < TW_FOLDED_UNIT_LEAVES && w->run < w->runs) {
+        leaf l;
+        for (l.count = 0; l.count < TW_LEAF_ROWS && w->run < w->runs; advance(w, w->width)) {
+            const char *from = w->start + w->at * w->stride;
+            const int64_t count = tw_min(w->width, w->length - w->at);
+            if (w->in_place && count == w->width)
+                l.rows[l.count++] = from;
+            else
+                add_spare_row(f, &l, &leaves, from, w->terms->dtype, w->stride, count);
+            f->terms_read += count;
+        }
+        push_leaf(f, &l, &leaves);
+    }
+    halve(f, w->terms, &leaves, units->bytes);
+}
+
+/* A unit of evenly spaced long rows, each read through to one result. From the last cache, that one
+ * stream is faster than a leaf's eight. */
+static void fold_each_row(tw_folder *f, const walk *w, int64_t rows, int64_t apart,
+                          tw_tree *units) {
+    units->kernel->runs(w->start + w->at * w->stride, apart, rows, w->width * f->size, f->identity,
+                        units->top);
+    memcpy(units->top + rows * f->size, f->identity,
+           (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
+    units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
+    f->terms_read += rows * w->width;
+}
+
+/* The results of the period that lies `offset` bytes after the walk's. */
+static void fold_along(tw_folder *f, walk w, int64_t offset, tw_tree *units) {
+    w.data += offset;
+    w.start += offset;
+    const tw_terms *t = w.terms;
+    const int64_t stretch = TW_FOLDED_UNIT_ROWS * w.width;
+    const bool streams = w.in_place && t->folding.period == 1 && w.width >= TW_FOLDED_UNIT_ROWS &&
+                         TW_FOLDS_RUNS(t->dtype, units->kernel->op);
+    const bool rows_are_runs = w.width == w.length && t->rank == 2;
+    for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
+        if (streams && rows_are_runs) {
+            const int64_t rows = tw_min(TW_FOLDED_UNIT_ROWS, w.runs - w.run);
+            fold_each_row(f, &w, rows, t->dimensions->stride, units);
+            enter_run(&w, w.run + rows);
+        } else if (streams && w.at + stretch <= w.length) {
+            fold_each_row(f, &w, TW_FOLDED_UNIT_ROWS, w.width * w.stride, units);
+            advance(&w, stretch);
+        } else {
+            fold_leaves(f, &w, units);
+        }
+        tw_push(units);
+    }
+}
+
+/* At the first unit of the first period. */
+static walk begin_walk(const tw_folder *f, const tw_terms *t) {
+    const tw_folding *folding = &t->folding;
+    const int64_t period = folding->period, row = tw_rows_before(folding, t->first_unit);
+    walk w = {.terms = t,
+              .data = t->data,
+              .start = t->data,
+              .runs = folding->rows / folding->run,
+              .length = folding->run * period,
+              .width = folding->fold * period,
+              .stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride};
+    w.in_place = is_in_place(f, t, w.stride, w.width * f->size);
+    enter_run(&w, row / folding->run);
+    w.at = row % folding->run * period;
+    return w;
+}
+
+void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
+    if (t->folding.by_runs) {
+        f->tree.kernel->runs(t->data, t->column_stride, columns, t->folding.run * f->size,
+                             f->identity, to);
+        f->terms_read += columns * t->folding.run;
+        return;
+    }
+    if (t->folding.fold == 1) {
+        tw_tree tree = tw_subtree(&f->tree, to, columns * f->size);
+        (t->second_plane ? fold_states : fold_across)(f, t, columns, &tree);
+        tw_close(&tree);
+        return;
+    }
+    const walk first = begin_walk(f, t);
+    for (int64_t column = 0; column < columns; column += t->folding.period) {
+        tw_tree units = tw_subtree(&f->tree, to + f->tree.step, t->folding.period * f->size);
+        fold_along(f, first, column * t->column_stride, &units);
+        const char *state = tw_close(&units);
+        for (int plane = 0; plane < units.kernel->planes; plane++)
+            memcpy(to + plane * units.plane + column * f->size, state + plane * units.plane,
+                   (size_t)units.bytes);
+    }
+}

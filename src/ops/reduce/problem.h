@@ -1,0 +1,51 @@
+/* One reduction, checked, with its types settled. */
+#ifndef TW_OPS_REDUCE_PROBLEM_H
+#define TW_OPS_REDUCE_PROBLEM_H
+
+#include <stdbool.h>
+
+#include "base/status.h"
+#include "kernel/reduce/reduce.h"
+
+/* With any placements, all that a plan depends on. It has no padding. */
+typedef struct {
+    tw_reduce_op op;
+    tw_dtype input, output;
+    tw_dtype working;  /* of the kernels: f32, f64, int64 or bool */
+    tw_dtype partials; /* between stages */
+    int32_t update;
+    int32_t rank, out_rank;
+    uint64_t axes;
+    double scale; /* the neutral one if there is none */
+    int64_t terms, outputs;
+    struct {
+        int64_t length, stride, out_stride;
+    } axis[TW_MAX_RANK];
+} tw_reduce_problem;
+
+static inline size_t tw_problem_bytes(const tw_reduce_problem *problem) {
+    return offsetof(tw_reduce_problem, axis) + (size_t)problem->rank * sizeof problem->axis[0];
+}
+
+static inline bool tw_is_reduced(const tw_reduce_problem *problem, int axis) {
+    return problem->axes >> axis & 1;
+}
+
+/* Where one of x's axes is among out's, or -1. */
+int tw_out_axis(const tw_reduce_problem *problem, int axis);
+
+/* The i-th of a caller's array, whose structs may be older, and shorter, than ours. */
+tw_status tw_reduction_at(const tw_reduction *reductions, int64_t i, tw_reduction *reduction);
+
+tw_status tw_check_reduce_op(tw_reduce_op op);
+tw_status tw_pose_reduction(const tw_reduction *reduction, tw_reduce_problem *problem);
+
+/* Refuses tensors whose types, shapes or strides are not the problem's. */
+tw_status tw_check_same_layout(const tw_reduce_problem *problem, const tw_tensor *x,
+                               const tw_tensor *out);
+
+/* The kernels' operation on the input, and on partial results. */
+tw_reduce_op tw_first_op(const tw_reduce_problem *problem);
+tw_reduce_op tw_later_op(const tw_reduce_problem *problem);
+
+#endif

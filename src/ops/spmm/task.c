@@ -1,0 +1,154 @@
+#include "ops/spmm/task.h"
+
+#include <string.h>
+
+#include "ops/reduce/combine.h"
+
+static int64_t accumulator_row(const tw_loop *p) {
+    return p->layout->config.panel * tw_accumulator_bytes(&p->layout->config);
+}
+
+static char *c_at(const tw_loop *p, int64_t row) {
+    const tw_spmm_call *call = p->tile->call;
+    return (char *)call->c->data + tw_panel_offset(p, call->c, call->c_column) + row * call->c_row;
+}
+
+/* Stores accumulators through the epilogue, to the panel's columns of C from `row` on. */
+static void store_rows(const tw_loop *p, const char *accumulators, int64_t row, int64_t rows) {
+    const tw_spmm_call *call = p->tile->call;
+    const tw_epilogue_args epilogue = tw_epilogue_at(&call->epilogue, row);
+    p->layout->config.kernel->set->store(&(tw_store_args){
+        accumulators, accumulator_row(p), rows, p->panel.columns, c_at(p, row), call->c->dtype,
+        call->c_row, call->c_column, call->plain ? NULL : &epilogue});
+}
+
+/* Each slice of a pass has its own split-K slots. */
+static char *slot_at(const tw_loop *p, int64_t slot) {
+    slot += p->slice % p->layout->config.n_split * p->layout->split_k.slots;
+    return p->tile->shared + slot * p->s->slot_bytes + p->panel.offset * tw_partial_bytes(p);
+}
+
+static void store_partial(const tw_loop *p, const char *accumulators, int64_t slot) {
+    char *to = slot_at(p, slot);
+    p->layout->config.kernel->set->store(&(tw_store_args){accumulators, 0, 1, p->panel.columns, to,
+                                                          p->s->key.problem.partials, 0,
+                                                          tw_partial_bytes(p), NULL});
+    tw_note_written(p->tile, to, p->panel.columns * tw_partial_bytes(p));
+}
+
+/* Each run of neighbouring rows goes to C, and each partial row to its slot. */
+static void store_listed(const tw_loop *p, const int64_t *to, int64_t rows) {
+    for (int64_t i = 0, count; i < rows; i += count) {
+        for (count = 1; to[i] >= 0 && i + count < rows && to[i + count] == to[i] + count;)
+            count++;
+        if (to[i] >= 0)
+            store_rows(p, p->accumulators + i * accumulator_row(p), to[i], count);
+        else
+            store_partial(p, p->accumulators + i * accumulator_row(p), ~to[i]);
+    }
+}
+
+/* The reference path skips padding, so that an absent entry never meets Inf or NaN, and it takes
+ * any strides of B. */
+static void reference_entry(void *context, int64_t place, int64_t row, int64_t b_row) {
+    const tw_loop *p = context;
+    const tw_kernel *kernel = p->layout->config.kernel;
+    const char *values = ((const tw_spmm_call *)p->tile->call)->values;
+    kernel->set->axpy(&p->b, p->b.data + b_row * p->b.row_stride,
+                      values + place * (int64_t)tw_dtype_size(kernel->types.a),
+                      p->accumulators + row * accumulator_row(p));
+}
+
+static void multiply_block(tw_loop *p, const tw_block *block) {
+    const tw_spmm_call *call = p->tile->call;
+    const tw_config *config = &p->layout->config;
+    const tw_kernel *kernel = config->kernel;
+    const int64_t *listed = tw_destinations_of(p->layout, block),
+                  row = listed ? 0 : block->first_piece;
+    const int64_t rows = block[1].first_piece - block->first_piece, pitch = accumulator_row(p);
+    const tw_epilogue_args epilogue = tw_epilogue_at(&call->epilogue, row);
+    const bool bare = call->plain && (p->panel.columns & (kernel->unit - 1)) == 0;
+    const bool kernel_can_store = !p->layout->split_k.slots && call->c->dtype == kernel->types.c &&
+                                  call->c_column == (int64_t)tw_dtype_size(kernel->types.c) &&
+                                  ((bare && !listed) || !kernel->narrow);
+
+    bool stored = false;
+    for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
+        const tw_band_sweep *at = tw_sweep_at(p->layout, i);
+        tw_enter_sweep(p, at);
+        stored = at->band == config->bands - 1 && kernel_can_store && !p->reference;
+        if (p->reference) {
+            if (at->band == 0)
+                memset(p->accumulators, 0, (size_t)(rows * pitch));
+            tw_visit_entries(p->layout, at, reference_entry, p);
+            continue;
+        }
+        kernel->spmm(&(tw_spmm_args){.stream = tw_stream_of(p->layout, at, call->values),
+                                     .b = p->b,
+                                     .from = at->band > 0 ? p->accumulators : NULL,
+                                     .from_row = pitch,
+                                     .to = stored ? c_at(p, row) : p->accumulators,
+                                     .to_row = stored ? call->c_row : pitch,
+                                     .prefetch = stored && config->prefetch,
+                                     .row_map = stored ? listed : NULL,
+                                     .epilogue = stored && !bare ? &epilogue : NULL});
+    }
+    if (!stored && listed)
+        store_listed(p, listed, rows);
+    else if (!stored)
+        store_rows(p, p->accumulators, row, rows);
+}
+
+/* What a checked run does not see move: a scratchpad's values and its rows of results. */
+static void note_footprint(const tw_loop *p) {
+    const tw_config *config = &p->layout->config;
+    const tw_extent *extent = &p->part->extent;
+    const int64_t values = (int64_t)tw_value_bytes(
+        p->s->key.problem.input, p->s->side, (double)extent->block_rows, (double)extent->blocks);
+    const int64_t slots =
+        config->split_rows ? p->layout->split_k.combiners[p->part_number].slots : 0;
+    const int64_t whole_rows = p->part[1].extent.first_piece - extent->first_piece - slots;
+    tw_note_footprint(p, values + whole_rows * p->columns * tw_partial_bytes(p));
+    if (!tw_has_caches(&p->s->schedule.target) && config->n_split > 1 && p->slice < config->n_split)
+        tw_note_exchange(p->tile, values);
+}
+
+/* The combine stage goes through a part's split rows, panel by panel. */
+typedef struct {
+    tw_loop *p;
+    const tw_split_row *first, *next, *end;
+} split_rows;
+
+static bool next_split_row(void *context, tw_partial_rows *rows) {
+    split_rows *at = context;
+    if (at->next == at->end) {
+        if (!tw_next_panel(at->p))
+            return false;
+        at->next = at->first;
+    }
+    *rows = (tw_partial_rows){slot_at(at->p, at->next->first_slot), at->p->s->key.problem.partials,
+                              at->next->depth, at->p->s->slot_bytes, at->p->panel.columns};
+    return true;
+}
+
+static void store_split_row(void *context, const char *sum, int64_t columns) {
+    split_rows *at = context;
+    store_rows(at->p, sum, at->next++->row, 1);
+    tw_note_held(at->p->tile, columns * (int64_t)tw_dtype_size(at->p->s->key.problem.output));
+}
+
+void tw_run_spmm_task(tw_tile *tile, int64_t task) {
+    tw_loop p = tw_begin_task(tile, task);
+    if (!p.combining) {
+        tw_for_each_block(&p, multiply_block);
+        if (tile->audit && p.columns)
+            note_footprint(&p);
+        return;
+    }
+    const tw_split_k *split = &p.layout->split_k;
+    const tw_split_row *first = split->sums + split->combiners[p.part_number].first_sum;
+    split_rows rows = {&p, first, first,
+                       split->sums + split->combiners[p.part_number + 1].first_sum};
+    if (first < rows.end && tw_next_panel(&p))
+        tw_combine(tile, &(tw_combine_call){next_split_row, store_split_row, &rows});
+}

@@ -1,0 +1,63 @@
+#include "sparse/analysis.h"
+
+#include "base/sizes.h"
+
+/* A few zeros that were dropped from dense blocks do not disqualify them. */
+static const double NEARLY_FULL = 0.9;
+
+/* Ragged edges leave room for fewer entries in the average block. */
+static double most_blocks(const tw_pattern *pattern, int64_t side) {
+    const double height = (double)pattern->rows / (double)tw_ceil_div(pattern->rows, side);
+    const double width = (double)pattern->columns / (double)tw_ceil_div(pattern->columns, side);
+    return (double)pattern->entries / (NEARLY_FULL * height * width);
+}
+
+/* Blocks of one side are made of blocks of the side before, and most patterns fail at the first. */
+static tw_status detect(const tw_pattern *pattern, tw_analysis *analysis) {
+    for (int64_t side = 4; side <= tw_min(TW_MOST_SIDE, tw_min(pattern->rows, pattern->columns));
+         side *= 2) {
+        tw_pattern *mask;
+        TW_TRY(tw_mask_of(pattern, side, (int64_t)most_blocks(pattern, side), &mask));
+        if (!mask)
+            break;
+        tw_release(analysis->mask);
+        analysis->mask = mask;
+        analysis->side = side;
+    }
+    return TW_OK;
+}
+
+/* Rows of one block have the same length and first column, which rows seldom have by chance. */
+static int64_t height_of(const tw_pattern *pattern) {
+    const int64_t *pointers = pattern->pointers;
+    int64_t height = 1;
+    for (int64_t more = 4; more <= tw_min(TW_MOST_SIDE, pattern->rows); more *= 2) {
+        int64_t alike = 0;
+        for (int64_t row = 0; row < pattern->rows; row++) {
+            const int64_t top = row & -more, length = pointers[row + 1] - pointers[row];
+            if (length && length == pointers[top + 1] - pointers[top] &&
+                pattern->indices[pointers[row]] == pattern->indices[pointers[top]])
+                alike += length;
+        }
+        if ((double)alike <= NEARLY_FULL * (double)pattern->entries)
+            break;
+        height = more;
+    }
+    return height;
+}
+
+tw_status tw_find_blocks(const tw_pattern *pattern, int64_t side, tw_analysis *analysis) {
+    analysis->side = tw_max(side, 1);
+    if (side > 1)
+        TW_TRY(tw_mask_of(pattern, side, pattern->entries, &analysis->mask));
+    else if (side == 0 && pattern->entries > 0)
+        TW_TRY(detect(pattern, analysis));
+    analysis->height = tw_max(analysis->side, height_of(pattern));
+    return analysis->mask ? tw_measure_reuse(analysis->mask, &analysis->of_mask) : TW_OK;
+}
+
+void tw_clear_analysis(tw_analysis *analysis) {
+    tw_clear_reuse(&analysis->entries);
+    tw_clear_reuse(&analysis->of_mask);
+    tw_release(analysis->mask);
+}

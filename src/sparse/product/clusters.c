@@ -1,0 +1,91 @@
+#include "sparse/product/clusters.h"
+
+#include "partition/partitioner.h"
+
+/* Denser matrices touch every row of B all the time, in any order. */
+static const double MOST_DENSITY = 0.005;
+
+/* Ordering wins only part of the cycles that go to fetching again. They must be this share of a
+ * plan's, and in so many runs must add up to the time that ordering takes. */
+static const double LEAST_SHARE_REFETCHING = 0.4, RUNS = 200, ORDERING_CYCLES_AN_ENTRY = 1500;
+
+/* Clusters need not grow much past a cache. */
+enum { MOST_CLUSTER_ROWS = 1 << 14, PROBED_ROWS = 64 };
+
+/* Of the times that two rows share a column, the share beyond chance that are repeats. */
+static const double LEAST_SHARE_REPEATED = 0.02;
+
+bool tw_locality_may_pay(const tw_product_model *model, const tw_product_schedule *s) {
+    const tw_product_problem *problem = model->problem;
+    const tw_config *config = &s->layout.config;
+    const tw_reuse *reuse = &model->analysis->entries;
+    if (!tw_prices_instructions(model->target) || isinf(tw_cache_bytes(model->target, 1)) ||
+        model->product->sampled || config->split_rows || config->kernel->narrow ||
+        model->analysis->side > 1 || problem->c_order != TW_BY_ROWS ||
+        (double)reuse->pattern->entries > MOST_DENSITY * (double)problem->m * (double)problem->k)
+        return false;
+    const double row = (double)(config->panel * tw_element_bytes(config));
+    const double misses = tw_expected_misses(
+        reuse, model->target->core[TW_USABLE] * (double)model->target->level[1].bytes / row);
+    const double again = misses * (double)reuse->pattern->entries - (double)reuse->used;
+    const double rate = tw_level_for(model->target, (double)reuse->used * row)->rate;
+    const double cycles = again / (double)config->parts *
+                          (double)tw_ceil_div(tw_widest_slice(config, problem), config->panel) *
+                          (row + 2 * model->target->core[TW_RUN_START]) / rate;
+    return cycles > LEAST_SHARE_REFETCHING * tw_total(tw_cycles_of(&s->cost)) &&
+           RUNS * cycles > ORDERING_CYCLES_AN_ENTRY * (double)reuse->pattern->entries;
+}
+
+/* In a mesh or a community, rows that share one column tend to share another, in whatever order
+ * they come. One pass tells so, against a few rows that each have a bit in the columns that they
+ * use. */
+static tw_status probe(const tw_pattern *pattern, bool *clustered) {
+    uint64_t *users = tw_allocate_zeros(pattern->columns, sizeof *users);
+    if (!users)
+        return TW_ERROR_MEMORY;
+    const int64_t *pointers = pattern->pointers, gap = tw_ceil_div(pattern->rows, PROBED_ROWS);
+    for (int64_t row = 0; row < pattern->rows; row += gap)
+        for (int64_t i = pointers[row]; i < pointers[row + 1]; i++)
+            users[pattern->indices[i]] |= (uint64_t)1 << row / gap;
+    int64_t overlaps = 0, again = 0;
+    for (int64_t row = 0; row < pattern->rows; row++) {
+        uint64_t met = 0;
+        for (int64_t i = pointers[row]; i < pointers[row + 1]; i++) {
+            const uint64_t probed = users[pattern->indices[i]];
+            /* A column that most rows use tells nothing. */
+            if (probed && row % gap && __builtin_popcountll(probed) < PROBED_ROWS / 4) {
+                overlaps += __builtin_popcountll(probed);
+                again += __builtin_popcountll(probed & met);
+                met |= probed;
+            }
+        }
+    }
+    free(users);
+    const double length = (double)pattern->entries / (double)pattern->rows;
+    const double by_chance = length * length / (2 * (double)pattern->columns);
+    *clustered = (double)again > (by_chance + LEAST_SHARE_REPEATED) * (double)overlaps;
+    return TW_OK;
+}
+
+tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **out, int32_t **order) {
+    bool clustered;
+    TW_TRY(probe(pattern, &clustered));
+    if (!clustered)
+        return TW_OK;
+    tw_pattern *ordered = *out =
+        tw_pattern_create(pattern->rows, pattern->columns, pattern->entries);
+    *order = tw_allocate(pattern->rows, sizeof **order);
+    if (!ordered || !*order || !(ordered->origins = tw_allocate(pattern->entries, sizeof(int64_t))))
+        return TW_ERROR_MEMORY;
+    const tw_hypergraph rows = {pattern->rows, pattern->columns,  NULL,
+                                NULL,          pattern->pointers, pattern->indices};
+    TW_TRY(tw_order_vertices(&rows, MOST_CLUSTER_ROWS, *order));
+    for (int64_t i = 0, place = 0; i < pattern->rows; ordered->pointers[++i] = place) {
+        for (int64_t entry = pattern->pointers[(*order)[i]];
+             entry < pattern->pointers[(*order)[i] + 1]; entry++) {
+            ordered->indices[place] = pattern->indices[entry];
+            ordered->origins[place++] = entry;
+        }
+    }
+    return TW_OK;
+}

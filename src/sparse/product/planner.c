@@ -1,0 +1,279 @@
+/* The strategies of SpMM and SDDMM. Each is a way to partition A, under which search.c tries every
+ * kernel and blocking. */
+#include "sparse/product/planner.h"
+
+#include <zlib.h>
+
+#include "partition/strips.h"
+#include "plan/load.h"
+#include "sparse/product/clusters.h"
+#include "sparse/product/trial.h"
+
+enum {
+    SMALL_PLAN_BYTES = 4096,    /* always allowed */
+    SCRATCHPAD_SHORTLIST = 6,   /* estimates ignore the busiest tile, which decides there */
+    SHORTLIST_ENTRIES = 1 << 24 /* in all its builds, which take some seconds */
+};
+
+typedef struct {
+    const tw_product *product;
+    const tw_pattern *pattern;
+    const tw_product_key *key;
+    tw_analysis analysis, clustered; /* of the pattern, and of its rows reordered */
+    tw_pattern *reordered;
+    int32_t *order;
+    tw_array excluded;
+} context;
+
+static tw_product_model model_of(const tw_planner *p, bool clustered) {
+    const context *c = p->request->context;
+    return (tw_product_model){c->product, &c->key->problem,
+                              clustered ? &c->clustered : &c->analysis, p->target,
+                              tw_most_bytes(&c->key->constraints, p->target)};
+}
+
+static const tw_constraints *constraints_of(const tw_planner *p) {
+    return &((const tw_product_key *)p->request->key)->constraints;
+}
+
+tw_status tw_analyse_for(const tw_pattern *pattern, const tw_product_model *model,
+                         const tw_constraints *constraints, tw_analysis *analysis) {
+    _Static_assert((int)TW_MOST_GROUP_ROWS <= (int)TW_MOST_HEIGHT,
+                   "every kernel's unions are counted");
+    TW_TRY(tw_find_blocks(pattern, analysis->order ? 1 : constraints->side, analysis));
+    const tw_kernel_query query =
+        tw_kernels_for(model->target, model->problem, model->product->sampled);
+    const tw_kernel *kernel;
+    for (int i = 0; (kernel = tw_kernel_at(&query, i)); i++)
+        if (tw_format_of(kernel)->needs_unions && tw_is_eligible(model, constraints, kernel))
+            analysis->entries.heights |= UINT64_C(1) << kernel->rows;
+    return tw_measure_reuse(pattern, &analysis->entries);
+}
+
+/* A plan takes at most twice the matrix in CSR form, unless the caller insists on how it is cut. */
+static tw_status prepare(tw_planner *p) {
+    context *c = p->request->context;
+    const tw_constraints *fixed = constraints_of(p);
+    const double value = (double)tw_dtype_size(tw_working_type(&c->key->problem));
+    const double csr_bytes =
+        (double)c->pattern->entries * (4 + value) + 4 * (double)(c->pattern->rows + 1);
+    if (!tw_has_caches(p->target))
+        p->shortlist =
+            tw_min(SCRATCHPAD_SHORTLIST, 1 + SHORTLIST_ENTRIES / (c->pattern->entries + 1));
+    else if (!*fixed->kernel.text && fixed->bands <= 1 && fixed->k_split <= 1 && !fixed->n_split &&
+             !tw_requires_strips(fixed))
+        p->most_plan_bytes = fmax(2 * csr_bytes, SMALL_PLAN_BYTES);
+    const tw_product_model model = model_of(p, false);
+    return tw_analyse_for(c->pattern, &model, fixed, &c->analysis);
+}
+
+static tw_status propose(tw_planner *p, bool clustered, tw_strips strips) {
+    const context *c = p->request->context;
+    const tw_product_model model = model_of(p, clustered);
+    return tw_propose_configs(
+        p, &(tw_product_search){&model, constraints_of(p), &c->excluded, strips});
+}
+
+static tw_status build_config(const tw_planner *p, bool clustered, const tw_config *config,
+                              tw_schedule **out) {
+    const tw_product_model model = model_of(p, clustered);
+    tw_product_schedule *s;
+    TW_TRY(tw_build_product(&model, p->request->key, config, &s));
+    *out = (tw_schedule *)s;
+    return TW_OK;
+}
+
+static bool allows_ranges(const tw_planner *p) {
+    return !tw_requires_strips(constraints_of(p));
+}
+
+static tw_status estimate_ranges(tw_planner *p) {
+    return propose(p, false, (tw_strips)0);
+}
+
+/* Split-K is also built with the light rows and columns last, whose effect only exact counts show.
+ */
+static tw_status build_ranges(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
+    const context *c = p->request->context;
+    tw_config config = *tw_config_of(candidate);
+    TW_TRY(build_config(p, false, &config, out));
+    if (config.split_rows && !c->product->sampled && !constraints_of(p)->keep_order)
+        TW_TRY(tw_has_light_lines(&c->analysis, &config.reordered));
+    tw_schedule *other = NULL;
+    if (config.reordered)
+        TW_TRY(build_config(p, false, &config, &other));
+    const bool wins = other && !(*out && tw_is_better(*out, other));
+    tw_release(wins ? *out : other);
+    *out = wins ? other : *out;
+    return TW_OK;
+}
+
+static tw_status estimate_row_strips(tw_planner *p) {
+    return propose(p, false, TW_ROW_STRIPS);
+}
+
+static tw_status estimate_column_strips(tw_planner *p) {
+    return propose(p, false, TW_COLUMN_STRIPS);
+}
+
+static tw_status build_strips(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
+    return build_config(p, false, tw_config_of(candidate), out);
+}
+
+static bool clusters_may_pay(const tw_planner *p) {
+    const tw_product_model model = model_of(p, false);
+    return !constraints_of(p)->keep_order && tw_locality_may_pay(&model, tw_as_product(p->best));
+}
+
+static tw_status estimate_clusters(tw_planner *p) {
+    context *c = p->request->context;
+    if (!c->order) {
+        TW_TRY(tw_order_rows(c->pattern, &c->reordered, &c->order));
+        const tw_product_model model = model_of(p, true);
+        if ((c->clustered.order = c->order))
+            TW_TRY(tw_analyse_for(c->reordered, &model, constraints_of(p), &c->clustered));
+    }
+    return c->order ? propose(p, true, (tw_strips)0) : TW_OK;
+}
+
+static tw_status build_clusters(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
+    return build_config(p, true, tw_config_of(candidate), out);
+}
+
+static const tw_plan_strategy strategies[] = {
+    {"ranges", allows_ranges, estimate_ranges, build_ranges, .costly = false},
+    {"row strips", NULL, estimate_row_strips, build_strips, .costly = true},
+    {"column strips", NULL, estimate_column_strips, build_strips, .costly = true},
+    {"clustered rows", clusters_may_pay, estimate_clusters, build_clusters, .margin = 0.92},
+    {0}};
+
+/* It is padding that makes a plan too large, so the kernel is struck out. */
+static bool exclude(tw_planner *p) {
+    context *c = p->request->context;
+    const tw_kernel *kernel = tw_as_product(p->best)->layout.config.kernel;
+    const tw_kernel **slot = tw_format_of(kernel)->in_place
+                                 ? NULL
+                                 : tw_array_extend(&c->excluded, 1, sizeof(tw_kernel *));
+    if (slot)
+        *slot = kernel;
+    return slot;
+}
+
+static tw_status refuse(const tw_planner *p) {
+    return p->best ? tw_refuse_size(constraints_of(p), p->target,
+                                    (double)tw_schedule_load(p->best).peak_bytes)
+                   : tw_refuse_constraints(constraints_of(p));
+}
+
+static json_t *describe(const tw_planner *p, const tw_candidate *candidate) {
+    const tw_product_candidate *c = (const tw_product_candidate *)candidate;
+    return tw_describe_config(&c->config, &c->cost,
+                              ((const tw_product_key *)p->request->key)->transposed);
+}
+
+static uint32_t checksum(uLong so_far, const void *bytes, int64_t count, size_t size) {
+    return (uint32_t)crc32_z(so_far, bytes, (size_t)count * size);
+}
+
+/* A finding outlives a change of costs: of the target, only the number of tiles counts. */
+static void name_problem(const tw_planner *planner, char *text) {
+    const context *c = planner->request->context;
+    const tw_product_problem *p = &c->key->problem;
+    const uint32_t rows = checksum(0, c->pattern->pointers, c->pattern->rows + 1, sizeof(int64_t));
+    snprintf(text, TW_FINDING_TEXT_BYTES,
+             "%s %" PRId64 "x%" PRId64 " pattern %08x n %" PRId64 " batch %" PRId64
+             " %s %s %s order %d %d tiles %" PRId64 " %s pins %08x",
+             c->product->operation.name, p->m, p->k,
+             checksum(rows, c->pattern->indices, c->pattern->entries, sizeof(int32_t)),
+             tw_planned_width(p->n), tw_planned_width(p->batch), tw_dtype_name(p->input),
+             tw_dtype_name(p->partials), tw_dtype_name(p->output), (int)p->b_order, (int)p->c_order,
+             planner->target->tiles, tw_isa_name(planner->target->isa),
+             checksum(0, &c->key->constraints, 1, sizeof c->key->constraints));
+}
+
+/* They differ only a little in their bands, or in their blocks. */
+static bool are_alike(const tw_candidate *first, const tw_candidate *second) {
+    const tw_config *a = tw_config_of(first), *b = tw_config_of(second);
+    return a->kernel == b->kernel && a->packed == b->packed && a->split_rows == b->split_rows &&
+           a->strips == b->strips && a->n_split == b->n_split && a->parts == b->parts &&
+           a->k_split == b->k_split && a->panel == b->panel && 2 * a->bands < 3 * b->bands &&
+           2 * b->bands < 3 * a->bands;
+}
+
+static const tw_tuning tuning = {name_problem, tw_name_config, are_alike, tw_time_products};
+const tw_search_space tw_product_space = {strategies, sizeof(tw_product_candidate),
+                                          prepare,    tw_compare_configs,
+                                          exclude,    refuse,
+                                          describe,   &tuning};
+
+static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw_schedule **out) {
+    c.pattern = pattern;
+    request.operation = &c.product->operation;
+    request.key = c.key;
+    request.key_bytes = sizeof *c.key;
+    request.context = &c;
+    request.cache = &pattern->schedules;
+    request.cache_budget = tw_cache_budget(pattern);
+    const tw_status status = tw_schedule_for(&request, out);
+    tw_clear_analysis(&c.analysis);
+    tw_clear_analysis(&c.clustered);
+    tw_release(c.reordered);
+    free(c.order);
+    free(c.excluded.items);
+    return status;
+}
+
+tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
+                              const tw_product_key *key, tw_schedule **out) {
+    return schedule((context){product, .key = key}, pattern,
+                    (tw_request){.findings = TW_USE_FINDINGS}, out);
+}
+
+static tw_status take_partition(const tw_tensor *given, const tw_pattern *pattern,
+                                const tw_target *target, tw_constraints *fixed,
+                                int32_t **partition) {
+    if (!tw_requires_strips(fixed))
+        return TW_FAIL(TW_ERROR_VALUE, "a partition is of strips, which are turned off");
+    fixed->side = tw_max(fixed->side, 1);
+    const int64_t lines = fixed->strips == TW_ROW_STRIPS ? pattern->rows : pattern->columns;
+    TW_TRY(tw_take_partition(given, tw_ceil_div(lines, fixed->side), partition, &fixed->parts));
+    if (fixed->parts > 1 && fixed->parts * tw_max(fixed->n_split, 1) > target->tiles)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "the partition has %" PRId64 " parts for each slice, but %s has %" PRId64
+                       " tiles",
+                       fixed->parts, target->name, target->tiles);
+    return TW_OK;
+}
+
+tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
+                               const tw_product_problem *problem, const tw_matmul_options *given,
+                               bool transposed, tw_schedule **out) {
+    tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&options, given, "options"));
+    if ((double)problem->n * (double)problem->batch > (double)TW_MAX_PLANNED_WIDTH)
+        return TW_FAIL(TW_ERROR_LIMIT,
+                       "n is %.0f over the whole batch, past a plan's limit of 2^40",
+                       (double)problem->n * (double)problem->batch);
+    tw_product_key key = {.problem = *problem, .transposed = transposed};
+    key.problem.batch = tw_max(problem->batch, 1); /* a plan serves any batch */
+    tw_target target;
+    /* No key holds a caller's partition or partitioner. */
+    tw_request request = {.target = &target,
+                          .trace = options.trace,
+                          .uncached = options.partition || options.partitioner};
+    TW_TRY(tw_take_target(options.target, &target));
+    TW_TRY(
+        tw_take_constraints(&options, product->sampled, &target, &key.problem, &key.constraints));
+    TW_TRY(tw_take_effort(options.effort, &target, &request.findings));
+    key.constraints.strips = tw_transpose_strips((tw_strips)key.constraints.strips, transposed);
+    int32_t *partition = NULL;
+    tw_status status = options.partition ? take_partition(options.partition, pattern, &target,
+                                                          &key.constraints, &partition)
+                                         : TW_OK;
+    const tw_analysis strips = {.partition = partition, .partitioner = options.partitioner};
+    if (status == TW_OK)
+        status =
+            schedule((context){product, .key = &key, .analysis = strips}, pattern, request, out);
+    free(partition);
+    return status;
+}

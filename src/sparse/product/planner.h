@@ -1,0 +1,24 @@
+/* SpMM's and SDDMM's entry to the planner. A pattern caches their schedules for all its matrices.
+ */
+#ifndef TW_SPARSE_PRODUCT_PLANNER_H
+#define TW_SPARSE_PRODUCT_PLANNER_H
+
+#include "sparse/product/schedule.h"
+#include "sparse/product/search.h"
+
+extern const tw_search_space tw_product_space;
+
+/* Each gives a new reference: for a caller's options, and for the host with any findings. With
+ * `transposed`, the pattern is the transpose of the caller's. */
+tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
+                               const tw_product_problem *problem, const tw_matmul_options *options,
+                               bool transposed, tw_schedule **out);
+tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
+                              const tw_product_key *key, tw_schedule **out);
+
+/* Analyses a pattern for the kernels that the constraints allow. `analysis` is the model's, and
+ * starts from zeros. Clear it whether or not this fails. */
+tw_status tw_analyse_for(const tw_pattern *pattern, const tw_product_model *model,
+                         const tw_constraints *constraints, tw_analysis *analysis);
+
+#endif

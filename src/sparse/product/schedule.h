@@ -1,0 +1,41 @@
+/* The schedule of an SpMM or an SDDMM: a configuration, its packed A, and its tasks. */
+#ifndef TW_SPARSE_PRODUCT_SCHEDULE_H
+#define TW_SPARSE_PRODUCT_SCHEDULE_H
+
+#include "sparse/product/constraints.h"
+#include "sparse/product/cost.h"
+
+/* With the pattern and the target, all that shapes a schedule. It has no padding. */
+typedef struct {
+    tw_product_problem problem;
+    tw_constraints constraints;
+    int64_t transposed; /* A is the transpose of the caller's matrix; only strips care */
+} tw_product_key;
+
+struct tw_product_schedule {
+    tw_schedule schedule;
+    const tw_product *product;
+    tw_product_key key;
+    tw_layout layout;
+    int64_t side;
+    bool combines;
+    int64_t slot_bytes; /* from one partial of a result to the next */
+    tw_breakdown cost;  /* of the slowest tile in each stage */
+};
+
+static inline const tw_product_schedule *tw_as_product(const tw_schedule *schedule) {
+    return (const tw_product_schedule *)schedule;
+}
+
+/* build.c. `*out` is NULL if the kernel's indices cannot reach across a band, and after a failure.
+ */
+tw_status tw_build_product(const tw_product_model *model, const tw_product_key *key,
+                           const tw_config *config, tw_product_schedule **out);
+void tw_clear_product(tw_schedule *schedule);
+
+/* report.c and picture.c */
+json_t *tw_describe_product(const tw_schedule *schedule);
+json_t *tw_describe_config(const tw_config *config, const tw_breakdown *cost, bool transposed);
+bool tw_draw_pattern(FILE *svg, const tw_plan *plan);
+
+#endif

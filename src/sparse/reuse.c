@@ -1,0 +1,136 @@
+#include "sparse/reuse.h"
+
+#include "base/memory.h"
+
+/* Unbroken runs of B's rows pack faster, so a few empty columns are better counted as used. */
+static void fill_few_gaps(uint64_t *seen, const tw_pattern *pattern) {
+    enum { ONE_GAP_IN = 8 };
+    int64_t gaps = pattern->columns;
+    for (int64_t word = 0; word * 64 < pattern->columns; word++)
+        gaps -= seen[word] ? __builtin_popcountll(seen[word]) : 0;
+    if (gaps * ONE_GAP_IN <= pattern->columns && pattern->columns <= pattern->entries)
+        for (int64_t column = 0; column < pattern->columns; column++)
+            seen[column / 64] |= 1ULL << column % 64;
+}
+
+/* Through a bitmap, so that a matrix of 2^31 columns and few entries costs little. */
+static tw_status rank_columns(const tw_pattern *pattern, tw_reuse *reuse) {
+    const int64_t words = tw_ceil_div(pattern->columns, 64);
+    uint64_t *seen = tw_allocate_zeros(words, sizeof *seen);
+    int32_t *before = tw_allocate_zeros(words, sizeof *before);
+    reuse->columns = tw_allocate(tw_min(pattern->columns, pattern->entries), sizeof(int32_t));
+    reuse->ranks = tw_allocate(pattern->entries, sizeof(int32_t));
+    bool allocated = seen && before && reuse->columns && reuse->ranks;
+    if (allocated) {
+        for (int64_t entry = 0; entry < pattern->entries; entry++)
+            seen[pattern->indices[entry] / 64] |= 1ULL << pattern->indices[entry] % 64;
+        fill_few_gaps(seen, pattern);
+        for (int64_t word = 0; word < words; word++) {
+            if (seen[word])
+                before[word] = (int32_t)reuse->used;
+            for (uint64_t bits = seen[word]; bits; bits &= bits - 1)
+                reuse->columns[reuse->used++] = (int32_t)(word * 64 + __builtin_ctzll(bits));
+        }
+        for (int64_t entry = 0; entry < pattern->entries; entry++) {
+            int32_t column = pattern->indices[entry];
+            uint64_t lower = seen[column / 64] & ((1ULL << column % 64) - 1);
+            reuse->ranks[entry] = reuse->used == pattern->columns
+                                      ? column
+                                      : before[column / 64] + __builtin_popcountll(lower);
+        }
+    }
+    free(seen);
+    free(before);
+    return allocated ? TW_OK : TW_ERROR_MEMORY;
+}
+
+static void tally(int64_t *counts, int64_t *sums, int64_t distance) {
+    int octave = 63 - __builtin_clzll((uint64_t)distance);
+    counts[octave]++;
+    sums[octave] += distance;
+}
+
+tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
+    reuse->pattern = pattern;
+    TW_TRY(rank_columns(pattern, reuse));
+    /* For each rank, the entries up to and including its latest. */
+    int64_t *latest = tw_allocate_zeros(reuse->used, sizeof *latest);
+    if (!latest)
+        return TW_ERROR_MEMORY;
+    int64_t run_begins[TW_MOST_HEIGHT + 1] = {0};
+    const int32_t *ranks = reuse->ranks;
+    for (int64_t row = 0; row < pattern->rows; row++) {
+        const int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1];
+        if (begin == end)
+            continue;
+        for (uint64_t left = reuse->heights; left; left &= left - 1) {
+            const int h = __builtin_ctzll(left);
+            if (reuse->filled_rows % h == 0)
+                run_begins[h] = begin;
+            int64_t fresh = 0;
+            for (int64_t entry = begin; entry < end; entry++)
+                fresh += latest[ranks[entry]] <= run_begins[h];
+            reuse->unions[h] += fresh;
+        }
+        for (int64_t entry = begin; entry < end; entry++) {
+            if (entry > begin)
+                tally(reuse->gaps, reuse->gap_sums, ranks[entry] - ranks[entry - 1]);
+            if (latest[ranks[entry]])
+                tally(reuse->reuses, reuse->reuse_sums, entry + 1 - latest[ranks[entry]]);
+            latest[ranks[entry]] = entry + 1;
+        }
+        reuse->filled_rows++;
+        reuse->longest_row = tw_max(reuse->longest_row, end - begin);
+    }
+    free(latest);
+    return TW_OK;
+}
+
+void tw_clear_reuse(tw_reuse *reuse) {
+    free(reuse->columns);
+    free(reuse->ranks);
+}
+
+/* A gap of g has a band's edge in it with probability min(1, g / band). */
+double tw_expected_segments(const tw_reuse *reuse, double band) {
+    double segments = (double)reuse->filled_rows;
+    for (int octave = 0; band < (double)reuse->used && reuse->used >> octave; octave++)
+        segments += fmin((double)reuse->gaps[octave], (double)reuse->gap_sums[octave] / band);
+    return segments;
+}
+
+/* t entries touch the sum over u < t of P(reuse time > u) distinct columns. */
+double tw_expected_columns(const tw_reuse *reuse, double entries) {
+    double longer = 1, time = 0, seen = 0;
+    for (int octave = 0; reuse->pattern->entries >> octave && time < entries; octave++) {
+        if (!reuse->reuses[octave])
+            continue;
+        const double mean = (double)reuse->reuse_sums[octave] / (double)reuse->reuses[octave];
+        seen += longer * (fmin(mean, entries) - time);
+        time = mean;
+        longer -= (double)reuse->reuses[octave] / (double)reuse->pattern->entries;
+    }
+    return fmin(seen + longer * fmax(entries - time, 0), (double)reuse->used);
+}
+
+/* A cache takes in rows at that rate, and evicts one at the t where that reaches its capacity, and
+ * longer reuse times miss. An octave's reuses are taken to come evenly between the means of the
+ * octaves before it and of itself. */
+double tw_expected_misses(const tw_reuse *reuse, double capacity) {
+    const double entries = (double)reuse->pattern->entries;
+    if (capacity >= (double)reuse->used)
+        return 0;
+    double longer = 1, time = 0, taken = 0;
+    for (int octave = 0; reuse->pattern->entries >> octave; octave++) {
+        if (!reuse->reuses[octave])
+            continue;
+        double mean = (double)reuse->reuse_sums[octave] / (double)reuse->reuses[octave];
+        double share = (double)reuse->reuses[octave] / entries, more = longer * (mean - time);
+        if (taken + more > capacity)
+            return longer - share * (capacity - taken) / more;
+        taken += more;
+        time = mean;
+        longer -= share;
+    }
+    return longer;
+}

@@ -1,0 +1,48 @@
+/* A matrix's values in a layout's order: zeros everywhere, and then each entry in its place. */
+#include "base/threads.h"
+#include "format/arrays.h"
+#include "format/element.h"
+#include "sparse/layout.h"
+
+/* Fewer are placed before another thread would be awake. */
+enum { ENTRIES_A_THREAD = 1 << 13 };
+
+typedef struct {
+    const tw_layout *layout;
+    const void *from;
+    tw_dtype dtype;
+    const int64_t *origins;
+    void *values;
+} job;
+
+static inline void scatter(const job j, tw_dtype place_type, tw_dtype given, tw_dtype wanted,
+                           int thread, int team) {
+    const void *places = j.layout->places;
+    const int64_t count = tw_layout_places(j.layout), entries = j.layout->entries;
+    if (count > entries) {
+        for (int64_t i = tw_share(count, team, thread), end = tw_share(count, team, thread + 1);
+             i < end; i++)
+            tw_set_real(j.values, wanted, i, 0);
+        tw_team_barrier(team);
+    }
+    for (int64_t i = tw_share(entries, team, thread), end = tw_share(entries, team, thread + 1);
+         i < end; i++) {
+        const double value = tw_get_real(j.from, given, j.origins ? j.origins[i] : i);
+        tw_set_real(j.values, wanted, tw_get_index(places, place_type, i), value);
+    }
+}
+
+static void pack_share(void *context, int thread, int team) {
+    const job *j = context;
+    const tw_dtype wanted = j->layout->config.kernel->types.a;
+    if (j->layout->place_type == TW_I32 && j->dtype == TW_F32 && wanted == TW_F32)
+        scatter(*j, TW_I32, TW_F32, TW_F32, thread, team);
+    else
+        scatter(*j, j->layout->place_type, j->dtype, wanted, thread, team);
+}
+
+void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
+                    const int64_t *origins, int threads, void *values) {
+    const int64_t team = tw_min(threads, 1 + layout->entries / ENTRIES_A_THREAD);
+    tw_team_run((int)team, pack_share, &(job){layout, from, dtype, origins, values});
+}
