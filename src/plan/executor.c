@@ -4,6 +4,8 @@
  * The calling thread provides all the scratch, so no worker can fail. */
 #include "plan/executor.h"
 
+#include "base/clock.h"
+#include "base/contention.h"
 #include "base/threads.h"
 
 /* More would cost a large team more in looking than it gains. */
@@ -22,6 +24,8 @@ typedef struct {
     _Atomic int64_t stop_turn; /* the first stage, over all rounds, not to run; 0: none */
     tw_check *check;           /* of a checked run, and how that ended */
     tw_status checked;
+    double start;
+    _Atomic double preempted; /* of any one worker that was */
 } job;
 
 /* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
@@ -143,6 +147,14 @@ static void work(void *context, int thread, int team) {
     }
 }
 
+static void work_in_team(void *context, int thread, int team) {
+    job *j = context;
+    work(j, thread, team);
+    const double preempted = thread ? tw_time_preempted(j->start) : 0;
+    if (preempted > j->preempted)
+        j->preempted = preempted;
+}
+
 int tw_team_for(const tw_schedule *schedule, int limit) {
     if (schedule->tiles_used <= 1)
         return 1;
@@ -183,11 +195,15 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
         TW_TRY(tw_team_run(1, run_checked, &j));
         return j.checked;
     }
+    if (team == 1 || tw_should_work_alone(j.start = tw_seconds()))
+        return tw_team_run(1, work, &j);
     for (int64_t task = 0; task < counters_for(schedule, team); task++) {
         j.counters = (counter *)scratch_of(&j, team);
         atomic_init(&j.counters[task].count, 0);
     }
-    return tw_team_run(team, work, &j);
+    const tw_status status = tw_team_run(team, work_in_team, &j);
+    tw_account_team(team, j.start, j.preempted);
+    return status;
 }
 
 void tw_run_child(const tw_tile *parent, const tw_schedule *child, const void *call) {

@@ -17,7 +17,7 @@ typedef struct {
     const tw_partitioner *partitioner;
 } tw_analysis;
 
-/* `survey` starts from zeros, but for its last members. Clear it whether or not this fails. With
+/* `analysis` starts from zeros, but for its last members. Clear it whether or not this fails. With
  * `side` 0, the side is the largest whose blocks are nearly full. */
 tw_status tw_find_blocks(const tw_pattern *pattern, int64_t side, tw_analysis *analysis);
 void tw_clear_analysis(tw_analysis *analysis);

@@ -6,6 +6,8 @@
 
 #include "base/cache.h"
 #include "base/cgroup.h"
+#include "base/clock.h"
+#include "base/contention.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/object.h"
@@ -45,6 +47,15 @@ static void add(tw_cache *cache, int number, int64_t bytes) {
     void *object = tw_object_create(sizeof(tw_object), count_clearing);
     tw_cache_add(cache, &(tw_key){{{&number, sizeof number}}}, object, bytes, 1000);
     tw_release(object);
+}
+
+TEST(a_team_that_loses_its_cores_is_rested) {
+    tw_account_team(2, tw_seconds() - 1e4, 10);
+    assert_false(tw_should_work_alone(tw_seconds()));
+    const double now = tw_seconds();
+    tw_account_team(2, now - 1e4, 1e4);
+    assert_true(tw_should_work_alone(now));
+    assert_false(tw_should_work_alone(tw_seconds() + 1));
 }
 
 TEST(a_cache_forgets_the_least_recently_used) {
@@ -134,6 +145,7 @@ int test_base(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_quota_counts),
         cmocka_unit_test(a_cache_forgets_the_least_recently_used),
+        cmocka_unit_test(a_team_that_loses_its_cores_is_rested),
         cmocka_unit_test(an_older_callers_options_keep_the_newer_defaults),
         cmocka_unit_test(workers_borrow_the_callers_floating_point_mode),
         cmocka_unit_test(a_hook_stops_the_whole_team_and_no_later_call)};

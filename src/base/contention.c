@@ -1,0 +1,44 @@
+#include "base/contention.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+static const double SHORTEST_SLICE = 7e-4; /* no shorter call has waited for one */
+static const double MOST_CREDIT = 0.01;    /* rides out an idle machine's hiccups */
+static const double REST_A_DEBT = 12;      /* so trying again costs a twelfth at most */
+static const double LONGEST_REST = 0.25;
+
+static _Thread_local double credit_used, alone_until, queued_so_far;
+
+bool tw_should_work_alone(double now) {
+    return now < alone_until;
+}
+
+/* The second field of Linux's schedstat is the thread's nanoseconds on a run queue. */
+double tw_time_preempted(double start) {
+    const double elapsed = tw_seconds() - start, before = queued_so_far;
+    const int file =
+        elapsed > SHORTEST_SLICE ? open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return 0;
+    char line[96] = "";
+    if (read(file, line, sizeof line - 1) > 0)
+        queued_so_far = 1e-9 * (double)strtoll(line + strcspn(line, " "), NULL, 10);
+    close(file);
+    return fmin(queued_so_far - before, elapsed);
+}
+
+/* Each other member is credited with half of the time that the team ran whole. */
+void tw_account_team(int team, double start, double preempted) {
+    const double lost = fmax(preempted, tw_time_preempted(start)), now = tw_seconds();
+    credit_used = fmax(0, credit_used + lost - (team - 1) * (now - start - lost) / 2);
+    if (credit_used > MOST_CREDIT) {
+        alone_until = now + fmin(REST_A_DEBT * (credit_used - MOST_CREDIT), LONGEST_REST);
+        credit_used = MOST_CREDIT;
+    }
+}
