@@ -11,12 +11,12 @@ tw_epilogue epilogue_option(const arguments *args) {
 }
 
 static tw_sparse *read_a(const arguments *args) {
-    tw_sparse *a = read_sparse(args->files[0]), *turned;
+    tw_sparse *a = read_sparse(args->files[0]), *transposed;
     if (!args->values[TRANSPOSE_A])
         return a;
-    check(tw_sparse_transpose(a, &turned));
+    check(tw_sparse_transpose(a, &transposed));
     tw_sparse_free(a);
-    return turned;
+    return transposed;
 }
 
 static void swap_last_two(int64_t *end) {
@@ -57,7 +57,7 @@ void check_lengths(const arguments *args, int64_t k, int64_t length) {
              right ? "columns" : "rows");
 }
 
-/* Before C is allocated on the word of shapes that may not fit. */
+/* The shapes are checked before C is allocated. */
 static tw_tensor create_c(const arguments *args, const tw_sparse *a, const tw_tensor *b) {
     const bool right = args->values[RIGHT];
     const int summed = summed_axis(args, b);

@@ -94,7 +94,7 @@ static tw_tensor hold_bias(const arguments *args, const tw_mpi_matrix *a, tw_mpi
 
 /* B's type and shape, with the summed axis first. Reading a share without rows checks the file, and
  * lets the product be planned while no dense rows take memory. */
-static tw_tensor survey_b(const arguments *args, tw_file_share share) {
+static tw_tensor layout_of_b(const arguments *args, tw_file_share share) {
     share.part = 0;
     share.parts = INT32_MAX;
     tw_tensor b = read_b(args, &share);
@@ -136,7 +136,7 @@ static void run(const arguments *args) {
     const tw_mpi_matrix_options placing = matrix_options(args);
     const tw_mpi_options options = plan_options(args, PLANNING);
     tw_file_share share = share_of(args->files[1], right != !!args->values[TRANSPOSE_B] ? -1 : -2);
-    const tw_tensor like = survey_b(args, share);
+    const tw_tensor like = layout_of_b(args, share);
 
     tw_mpi_matrix *a = distribute(args, placing, in, like.shape[0]);
     tw_mpi_plan *plan = plan_product(a, in, out, like, &options);

@@ -1,4 +1,4 @@
-/* What importing and exporting a caller's tw_sparse_arrays have in common. */
+/* Helpers for importing and exporting a caller's tw_sparse_arrays. */
 #ifndef TW_FORMAT_ARRAYS_H
 #define TW_FORMAT_ARRAYS_H
 
@@ -6,11 +6,11 @@
 
 #include "base/status.h"
 
-/* The three compressed formats as one: `lines` of blocks, whose indices lie below `extent`. */
+/* CSR, CSC and BSR alike: `lines` rows or columns of blocks, with indices below `extent`. */
 typedef struct {
     int64_t lines, extent;
     int64_t height, width;         /* of a block; 1 unless BSR */
-    int64_t values;                /* in all */
+    int64_t values;                /* the total number */
     const char *line, *coordinate; /* "row" and "column", or as the format has it */
 } tw_grid;
 

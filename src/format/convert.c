@@ -1,4 +1,4 @@
-/* Between element types, through f64. */
+/* Conversion between element types, through f64. */
 #include "base/sizes.h"
 #include "format/element.h"
 #include "format/tensor.h"

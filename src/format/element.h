@@ -12,12 +12,12 @@ static inline bool tw_is_real(tw_dtype dtype) {
     return dtype == TW_F32 || dtype == TW_F64;
 }
 
-/* Those, and the 16-bit types that are computed in f32. */
+/* f32, f64, and the 16-bit types, which are computed in f32. */
 static inline bool tw_is_float(tw_dtype dtype) {
     return tw_is_real(dtype) || dtype == TW_F16 || dtype == TW_BF16;
 }
 
-/* Bools count. */
+/* Including bool. */
 static inline bool tw_is_integer(tw_dtype dtype) {
     return dtype == TW_I32 || dtype == TW_I64 || dtype == TW_BOOL;
 }

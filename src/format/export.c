@@ -1,5 +1,5 @@
-/* Out of canonical form. CSR, CSC and COO are BSR with blocks of one element, so one merge of a
- * block row's rows serves all four, and counts blocks too. */
+/* From canonical CSR to a caller's arrays. CSR, CSC and COO are BSR with blocks of one element, so
+ * one merge of a block row's rows serves all four, and counts blocks too. */
 #include "base/memory.h"
 #include "format/arrays.h"
 #include "format/element.h"

@@ -88,7 +88,7 @@ int64_t tw_row_at_share(const tw_pattern *pattern, int64_t row_weight, int64_t p
     return low;
 }
 
-/* Merges the rows of one block row. False once the mask would pass its room. */
+/* Merges the rows of one block row. False if the mask's capacity would be exceeded. */
 static bool add_block_row(const tw_pattern *pattern, int64_t side, int64_t line, tw_pattern *mask) {
     const int64_t *pointers = pattern->pointers + line * side;
     const int64_t height = tw_min(side, pattern->rows - line * side);

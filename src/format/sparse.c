@@ -61,13 +61,13 @@ tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose) {
     if (csr->transpose)
         return csr->transpose;
     tw_pattern *pattern = tw_pattern_transpose(csr->pattern);
-    tw_csr *turned = pattern ? tw_csr_create(pattern, csr->dtype) : NULL;
-    if (!turned)
+    tw_csr *transposed = pattern ? tw_csr_create(pattern, csr->dtype) : NULL;
+    if (!transposed)
         return NULL;
     for (int64_t entry = 0; entry < pattern->entries; entry++)
-        tw_set_real(turned->values, csr->dtype, entry,
+        tw_set_real(transposed->values, csr->dtype, entry,
                     tw_get_real(csr->values, csr->dtype, pattern->origins[entry]));
-    return tw_publish(&csr->transpose, turned);
+    return tw_publish(&csr->transpose, transposed);
 }
 
 tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out) {
@@ -87,15 +87,15 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
                        "values has shape %s, but the pattern has %" PRId64 " entries",
                        tw_show_shape(values->rank, values->shape).text, pattern->entries);
 
-    const tw_pattern *seen = tw_pattern_by_rows(a, false);
-    tw_csr *csr = seen ? tw_csr_create(pattern, values->dtype) : NULL;
+    const tw_pattern *logical = tw_pattern_by_rows(a, false);
+    tw_csr *csr = logical ? tw_csr_create(pattern, values->dtype) : NULL;
     const size_t size = tw_dtype_size(values->dtype);
     const bool whole = !a->transposed && values->strides[0] == (int64_t)size && pattern->entries;
     if (csr && whole)
         memcpy(csr->values, values->data, (size_t)pattern->entries * size);
     for (int64_t entry = 0; csr && !whole && entry < pattern->entries; entry++) {
         const char *value = (const char *)values->data + entry * values->strides[0];
-        tw_set_real(csr->values, csr->dtype, a->transposed ? seen->origins[entry] : entry,
+        tw_set_real(csr->values, csr->dtype, a->transposed ? logical->origins[entry] : entry,
                     tw_get_real(value, csr->dtype, 0));
     }
     return tw_sparse_adopt(csr, a->transposed, out);

@@ -1,4 +1,4 @@
-/* A tw_csr is a pattern with values. The public handle is a tw_csr seen upright or transposed, so
+/* A tw_csr is a pattern with values. The public handle is a tw_csr and a transpose flag, so
  * that transposing is free and x @ w.T runs on w's own rows. */
 #ifndef TW_FORMAT_SPARSE_H
 #define TW_FORMAT_SPARSE_H
@@ -23,18 +23,18 @@ struct tw_sparse {
     bool transposed;
 };
 
-/* Room for values on a pattern, which it retains. NULL when memory runs out. */
+/* Uninitialised values on a pattern, which it retains. NULL when memory runs out. */
 tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype);
 
-/* Hands a reference to `csr` over to a new handle. It is given up on failure too; NULL fails. */
+/* Moves a reference to `csr` into a new handle, or releases it on failure. NULL fails. */
 tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out);
 
-/* A matrix with room for its pattern and values. */
+/* A matrix with zeroed pointers, and uninitialised indices and values. */
 tw_status tw_sparse_create(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
                            tw_sparse **out);
 
-/* These lend `a`, or its transpose, by rows. NULL when memory runs out. Where the pattern is not
- * a->csr's own, its `origins` lead to the values. */
+/* These borrow `a`, or its transpose, in CSR form. NULL when memory runs out. Where the pattern is
+ * not a->csr's own, its `origins` lead to the values. */
 tw_pattern *tw_pattern_by_rows(const tw_sparse *a, bool transpose);
 tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose);
 

@@ -30,7 +30,7 @@ static bool rank_fits(int rank) {
     return rank >= 0 && rank <= TW_MAX_RANK;
 }
 
-/* A bad rank or shape is kept, for the call that takes the view to refuse. */
+/* An invalid rank or shape is kept, so that the call that takes the view can refuse it. */
 tw_tensor tw_tensor_view(const void *data, tw_dtype dtype, int rank, const int64_t *shape) {
     tw_tensor view = {.data = (void *)data, .dtype = dtype, .rank = shape || !rank ? rank : -1};
     int64_t stride = (int64_t)tw_dtype_size(dtype);
@@ -108,9 +108,9 @@ char *tw_item_at(const tw_tensor *tensor, int64_t item) {
 
 tw_shape_text tw_show_shape(int rank, const int64_t *shape) {
     tw_shape_text shown = {"("};
-    enum { ROOM = sizeof shown.text - sizeof ", -9223372036854775808, ...)" };
+    enum { CAPACITY = sizeof shown.text - sizeof ", -9223372036854775808, ...)" };
     int length = 1, axis = 0;
-    for (; axis < rank && length < ROOM; axis++)
+    for (; axis < rank && length < CAPACITY; axis++)
         length += snprintf(shown.text + length, sizeof shown.text - (size_t)length, "%s%" PRId64,
                            axis ? ", " : "", shape[axis]);
     const char *end = axis < rank ? ", ...)" : rank == 1 ? ",)" : ")";
@@ -165,7 +165,7 @@ static int64_t reach_of(const tw_tensor *tensor, int axis) {
     return llabs(tensor->strides[axis] * (tensor->shape[axis] - 1));
 }
 
-/* Elements are apart if every axis steps over all that the finer axes span. */
+/* Elements are disjoint if each stride is at least the span of the axes with smaller strides. */
 tw_status tw_check_output(const tw_tensor *tensor, const char *name) {
     TW_TRY(tw_check_input(tensor, name));
     for (int axis = 0; tw_tensor_elements(tensor) && axis < tensor->rank; axis++) {
@@ -194,12 +194,12 @@ tw_span tw_span_of(const tw_tensor *tensor, int64_t period) {
     return covered;
 }
 
-/* Whether the two stay in separate arcs when addresses are wound round a circle of that period. */
-static bool apart_in_every_period(const tw_tensor *a, const tw_tensor *b, int64_t period) {
+/* Whether the two tensors' addresses are disjoint modulo `period`. */
+static bool disjoint_modulo(const tw_tensor *a, const tw_tensor *b, int64_t period) {
     tw_span x = tw_span_of(a, period), y = tw_span_of(b, period);
-    uint64_t circle = (uint64_t)period;
-    uint64_t ahead = (y.first % circle + circle - x.first % circle) % circle;
-    return ahead >= x.bytes && circle - ahead >= y.bytes;
+    uint64_t modulus = (uint64_t)period;
+    uint64_t ahead = (y.first % modulus + modulus - x.first % modulus) % modulus;
+    return ahead >= x.bytes && modulus - ahead >= y.bytes;
 }
 
 tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const tw_tensor *input,
@@ -210,8 +210,7 @@ tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const
     if (x.first + x.bytes <= y.first || y.first + y.bytes <= x.first)
         return TW_OK;
     for (int axis = 0; axis < output->rank; axis++)
-        if (output->shape[axis] > 1 &&
-            apart_in_every_period(output, input, llabs(output->strides[axis])))
+        if (output->shape[axis] > 1 && disjoint_modulo(output, input, llabs(output->strides[axis])))
             return TW_OK;
     return TW_FAIL(TW_ERROR_OVERLAP, "%s overlaps %s in memory", output_name, input_name);
 }

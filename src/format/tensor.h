@@ -9,10 +9,10 @@
 /* A known type, a rank within the limit, and a shape and strides whose extent fits in 63 bits. */
 tw_status tw_check_layout(const tw_tensor *tensor, const char *name);
 
-/* That, and data unless the tensor is empty. */
+/* A valid layout, with data unless the tensor is empty. */
 tw_status tw_check_input(const tw_tensor *tensor, const char *name);
 
-/* That, and no two elements in the same memory. */
+/* A valid input whose elements do not overlap each other. */
 tw_status tw_check_output(const tw_tensor *tensor, const char *name);
 
 bool tw_has_shape(const tw_tensor *tensor, int rank, const int64_t *shape);
@@ -23,7 +23,7 @@ typedef struct {
     uint64_t bytes;
 } tw_span;
 
-/* Leaving out the axes that step by whole periods (0: none). */
+/* Ignores the axes whose strides are multiples of `period`, unless that is 0. */
 tw_span tw_span_of(const tw_tensor *tensor, int64_t period);
 
 /* Refuses checked tensors that may share a byte. Ranges of columns in one array do not. */
@@ -32,7 +32,7 @@ tw_status tw_check_apart(const tw_tensor *output, const char *output_name, const
 
 tw_status tw_check_float(tw_dtype dtype, const char *name);
 
-/* Of a checked tensor. */
+/* The tensor must have been checked. */
 int64_t tw_tensor_elements(const tw_tensor *tensor);
 
 /* A checked tensor as lines along its last axis, in row-major order. A scalar is one line. */

@@ -1,7 +1,7 @@
 /* The public calls for reductions. */
 
-#include "format/claims.h"
 #include "format/element.h"
+#include "format/overlap.h"
 #include "format/tensor.h"
 #include "ops/reduce/planner.h"
 #include "plan/executor.h"
@@ -16,7 +16,7 @@ typedef struct {
 } tensors;
 
 static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operands *operands,
-                      tw_claim *claims) {
+                      tw_access *accesses) {
     for (int64_t i = 0; i < job->problems.count; i++) {
         tw_reduction r;
         if (given->reductions) {
@@ -28,10 +28,10 @@ static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operand
         TW_TRY(tw_check_input(r.x, "x"));
         TW_TRY(tw_check_output(r.out, "the output"));
         operands[i] = (tw_reduce_operands){r.x->data, r.out->data};
-        claims[2 * i] = (tw_claim){.tensor = r.x};
-        claims[2 * i + 1] = (tw_claim){.tensor = r.out, .written = true};
+        accesses[2 * i] = (tw_access){.tensor = r.x};
+        accesses[2 * i + 1] = (tw_access){.tensor = r.out, .written = true};
     }
-    return tw_check_claims(claims, 2 * job->problems.count);
+    return tw_check_overlaps(accesses, 2 * job->problems.count);
 }
 
 static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
@@ -40,14 +40,15 @@ static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
     const bool few = job->problems.count <= FEW;
     tw_reduce_operands few_operands[FEW],
         *operands = few ? few_operands : tw_allocate(job->problems.count, sizeof *operands);
-    tw_claim few_claims[2 * FEW],
-        *claims = few ? few_claims : tw_allocate(2 * job->problems.count, sizeof *claims);
-    tw_status status = operands && claims ? bind(job, given, operands, claims) : TW_ERROR_MEMORY;
+    tw_access few_accesses[2 * FEW],
+        *accesses = few ? few_accesses : tw_allocate(2 * job->problems.count, sizeof *accesses);
+    tw_status status =
+        operands && accesses ? bind(job, given, operands, accesses) : TW_ERROR_MEMORY;
     if (status == TW_OK)
         status = tw_execute(&s->schedule, operands, run);
     if (!few) {
         free(operands);
-        free(claims);
+        free(accesses);
     }
     return status;
 }
