@@ -156,6 +156,15 @@ TW_API tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *valu
 /* The same matrix with its values rounded or widened to `dtype`; it shares the pattern likewise. */
 TW_API tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out);
 
+/* Multiplies or divides each entry by its element of `factors`, which broadcasts to a's shape as in
+ * NumPy: a scalar, [rows, 1] to scale rows, [columns] to scale columns. Absent entries stay absent.
+ * The result is in `dtype` (0: a's), and shares the pattern likewise. */
+TW_API tw_status tw_sparse_scale(const tw_sparse *a, const tw_tensor *factors, int divide,
+                                 tw_dtype dtype, tw_sparse **out);
+
+/* Writes the elements (i, i + offset) to a vector of floats of the diagonal's length. */
+TW_API tw_status tw_sparse_diagonal(const tw_sparse *a, int64_t offset, const tw_tensor *out);
+
 /* The transpose, in constant time: it shares a's storage and plans. */
 TW_API tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out);
 
@@ -556,6 +565,11 @@ typedef struct {
  * on the number of threads. */
 TW_API tw_status tw_reduce(const tw_reduction *reductions, int64_t count,
                            const tw_run_options *run);
+
+/* Reduces `a` in place of the reduction's x, which is ignored. Absent entries are zeros. Each row,
+ * or column, is combined in order, in f64. */
+TW_API tw_status tw_sparse_reduce(const tw_sparse *a, const tw_reduction *reduction,
+                                  const tw_run_options *run);
 
 /* Where the last partial results meet: on the tiles of the output, or spread evenly and then moved.
  */

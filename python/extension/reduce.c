@@ -62,6 +62,19 @@ static PyObject *reduce(PyObject *Py_UNUSED(module), PyObject *list) {
     return give_none(status);
 }
 
+static PyObject *reduce_sparse(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *a;
+    PyObject *tuple;
+    tw_reduction r;
+    tw_tensor tensors[4];
+    const job j = {1, &r, tensors, tensors + 1, tensors + 2, tensors + 3};
+    if (!PyArg_ParseTuple(args, "O&O", take_sparse, &a, &tuple) || !take_reduction(tuple, &j, 0))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_reduce(a, &r, NULL));
+    return give_none(status);
+}
+
 static bool add_axis(PyObject *number, int rank, uint64_t *axes) {
     int overflow = 1;
     const long axis = PyLong_CheckExact(number) ? PyLong_AsLongAndOverflow(number, &overflow) : 0;
@@ -170,6 +183,7 @@ static PyObject *balanced_reduction_cycles(PyObject *Py_UNUSED(module), PyObject
 
 PyMethodDef reduce_methods[] = {
     {"reduce", reduce, METH_O, NULL},
+    {"reduce_sparse", reduce_sparse, METH_VARARGS, NULL},
     {"reduce_plainly", reduce_plainly, METH_VARARGS, NULL},
     {"plan_reduce", plan_reduce, METH_VARARGS, NULL},
     {"run_reduce", run_reduce, METH_VARARGS, NULL},

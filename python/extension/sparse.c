@@ -107,12 +107,35 @@ static PyObject *cast(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_sparse(status, fresh);
 }
 
+static PyObject *scale(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *a, *fresh = NULL;
+    tw_tensor factors;
+    int divide;
+    tw_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O&O&pi", take_sparse, &a, take_input, &factors, &divide, &dtype))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_scale(a, &factors, divide, dtype, &fresh));
+    return give_sparse(status, fresh);
+}
+
+static PyObject *diagonal(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *a;
+    int64_t offset;
+    tw_tensor out;
+    if (!PyArg_ParseTuple(args, "O&LO&", take_sparse, &a, &offset, take_output, &out))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_diagonal(a, offset, &out));
+    return give_none(status);
+}
+
 static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    tw_sparse *a, *turned = NULL;
+    tw_sparse *a, *transposed = NULL;
     if (!take_sparse(capsule, &a))
         return NULL;
-    tw_status status = tw_sparse_transpose(a, &turned);
-    return give_sparse(status, turned);
+    tw_status status = tw_sparse_transpose(a, &transposed);
+    return give_sparse(status, transposed);
 }
 
 static PyObject *expect_any_width(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -151,6 +174,8 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"to_dense", to_dense, METH_VARARGS, NULL},
                                 {"with_values", with_values, METH_VARARGS, NULL},
                                 {"cast", cast, METH_VARARGS, NULL},
+                                {"scale", scale, METH_VARARGS, NULL},
+                                {"diagonal", diagonal, METH_VARARGS, NULL},
                                 {"transpose", transpose, METH_O, NULL},
                                 {"expect_any_width", expect_any_width, METH_O, NULL},
                                 {"measure", measure, METH_O, NULL},

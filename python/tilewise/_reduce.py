@@ -20,6 +20,7 @@ from ._reduction import (
     result_of,
     type_code,
 )
+from ._sparse import SparseMatrix, reduce_sparse
 
 _ENDINGS = {None: 0, "destination": 1, "spread": 2}
 
@@ -58,7 +59,8 @@ def reduce(
     scale: float | None = None,
     update: bool = False,
 ) -> Any:
-    """Reduces some axes of a NumPy array or a PyTorch tensor, with NumPy's conventions.
+    """Reduces some axes of a NumPy array or a PyTorch tensor, with NumPy's conventions, or of a
+    SparseMatrix, whose absent entries are zeros.
 
     `op` is sum, sum_squares, mean, prod, min, max, logsumexp, all or any. `dtype` is the result's
     type, and `partials` the one that terms are combined in. `scale` multiplies the result, or is
@@ -84,7 +86,10 @@ def reduce(
 
 def reduce_many(reductions: Iterable[Reduction]) -> list[Any]:
     """Runs some reductions as one job, which shares the threads out among them."""
-    return _bind_and_run(_listed(reductions), lambda job: _core.reduce(list(job)))
+    listed = _listed(reductions)
+    dense = [r for r in listed if not isinstance(r.x, SparseMatrix)]
+    results = iter(_bind_and_run(dense, lambda job: _core.reduce(list(job))))
+    return [reduce_sparse(r) if isinstance(r.x, SparseMatrix) else next(results) for r in listed]
 
 
 def _layouts(job: list[Bound]) -> list[Any]:

@@ -1,8 +1,9 @@
 """The sparse matrix, and its files."""
 
 import functools
+import operator
 import os
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,17 +15,22 @@ from ._dense import (
     DTYPES,
     F16,
     F32,
+    F64,
     Array,
     DType,
+    as_input,
     as_mask,
     borrow,
     float_dtype,
     for_numpy,
     is_sparse,
+    is_tensor,
     name_of,
     promote,
 )
+from ._operator import apparent_class, apply, as_operator, is_operator, leave_to_scipy
 from ._product import Multiplier, multiply
+from ._reduction import Axis, Reduction, bind, op_code, result_of
 
 
 class SparseMatrix:
@@ -179,24 +185,97 @@ class SparseMatrix:
         _core.to_dense(self._handle, dense)
         return for_numpy(dense)
 
+    toarray = to_dense
+
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a SparseMatrix is not a dense array: call to_dense() or to_scipy()")
 
+    def transpose(self) -> "SparseMatrix":
+        return self.T
+
+    def diagonal(self, k: int = 0) -> Array:
+        """The elements (i, i + k)."""
+        k, (rows, columns) = operator.index(k), self.shape
+        out = np.empty(max(min(rows + min(k, 0), columns - max(k, 0)), 0), self._left.dtype)
+        if out.size:
+            _core.diagonal(self._handle, k, out)
+        return for_numpy(out)
+
+    def trace(self, offset: int = 0) -> Any:
+        return _core.reduce_plainly(self.diagonal(offset), op_code("sum"), None, False)
+
+    def sum(self, axis: Axis = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
+        """Like `mean`, `max` and `min`, it counts absent entries as zeros and gives a dense result.
+        The options are those of `reduce`."""
+        return reduce_sparse(Reduction(self, "sum", axis, dtype=dtype, out=out, **options))
+
+    def mean(self, axis: Axis = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
+        return reduce_sparse(Reduction(self, "mean", axis, dtype=dtype, out=out, **options))
+
+    def max(self, axis: Axis = None, out: Any = None, **options: Any) -> Any:
+        return reduce_sparse(Reduction(self, "max", axis, out=out, **options))
+
+    def min(self, axis: Axis = None, out: Any = None, **options: Any) -> Any:
+        return reduce_sparse(Reduction(self, "min", axis, out=out, **options))
+
+    def multiply(self, factors: Any) -> "SparseMatrix":
+        """Scales the entries by a number, or by an array that broadcasts: `d[:, None]` scales rows
+        and `d` columns. The result shares this matrix's pattern and schedules."""
+        return _scale(self, factors, divide=False)
+
+    __mul__ = __rmul__ = multiply
+
+    def __truediv__(self, divisors: Any) -> "SparseMatrix":
+        return _scale(self, divisors, divide=True)
+
+    def __neg__(self) -> "SparseMatrix":
+        return self * -1
+
+    def __abs__(self) -> "SparseMatrix":
+        return self.with_values(abs(self.values)).astype(self.dtype)
+
+    def __add__(self, other: Any) -> Any:
+        return as_operator(self) + other if is_operator(other) else leave_to_scipy("addition")
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return as_operator(self) - other if is_operator(other) else leave_to_scipy("subtraction")
+
+    def __rsub__(self, other: Any) -> Any:
+        return -(self - other)
+
+    def __pow__(self, power: Any) -> NoReturn:
+        leave_to_scipy("powers")
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        leave_to_scipy("indexing and slicing")
+
     def __matmul__(self, b: Any) -> Any:
-        if isinstance(b, SparseMatrix):
+        if type(b) is not np.ndarray and (isinstance(b, SparseMatrix) or is_sparse(b)):
             refuse_two_sparse()
         return multiply(self._left, b, None, None)
 
     def __rmatmul__(self, x: Any) -> Any:
+        if type(x) is not np.ndarray and is_sparse(x):
+            refuse_two_sparse()
         return multiply(self._right, x, None, None)
 
     # What scipy.sparse.linalg looks for in an operator.
-    matvec = matmat = __matmul__
+    dot = matvec = matmat = __call__ = apply
 
     def rmatvec(self, b: Any) -> Any:
-        return self.T @ b
+        return apply(self.T, b)
 
     rmatmat = rmatvec
+
+    if not TYPE_CHECKING:
+        __class__ = property(apparent_class)
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"a SparseMatrix has no attribute {name!r}; to_scipy() gives all of SciPy's"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         build = functools.partial(SparseMatrix.from_arrays, dtype=str(self.dtype))
@@ -225,6 +304,30 @@ def wrap(handle: "_core.Sparse", dtype: DTypeLike | None = None) -> SparseMatrix
     return matrix
 
 
+def _scale(a: SparseMatrix, factors: Any, divide: bool) -> SparseMatrix:
+    """Types promote as in NumPy, where a Python number takes the other operand's."""
+    if isinstance(factors, SparseMatrix) or is_sparse(factors):
+        leave_to_scipy("the elementwise product of two sparse matrices")
+    if not is_tensor(factors) and np.iscomplexobj(factors):
+        leave_to_scipy("complex values")
+    own = a._left.dtype
+    if type(factors) in (int, float, bool):
+        factors, dtype = np.array(factors, own if own in (F32, F64) else F64), own
+    else:
+        factors = as_input(factors, "the factors")
+        dtype = promote(own, factors.dtype.newbyteorder("="))
+        factors = _formats.as_values(factors, "the factors")
+    return wrap(_core.scale(a._handle, factors, divide, CODES[dtype]))
+
+
+def reduce_sparse(r: Reduction) -> Any:
+    """To `bind`, one element with strides of zero stands for the matrix."""
+    dtype = r.x._left.dtype
+    bound = bind(r, np.broadcast_to(np.empty((), F32 if dtype == BF16 else dtype), r.x.shape))
+    _core.reduce_sparse(r.x._handle, bound)
+    return result_of(r, bound)
+
+
 def own_values(a: SparseMatrix) -> Array:
     """A view of the values, in their own type."""
     return borrow(a._handle, _core.csr_addresses(a._handle)[2], a.nnz, a._left.dtype)
@@ -240,7 +343,10 @@ def is_batch(a: Any) -> bool:
 
 
 def refuse_two_sparse() -> NoReturn:
-    raise TypeError("both operands are sparse; tilewise multiplies sparse by dense")
+    raise TypeError(
+        "both operands are sparse, but tilewise multiplies sparse by dense: leave this to SciPy "
+        "with to_scipy(), or scale rows or columns with multiply()"
+    )
 
 
 def entry_positions(a: Any) -> Array:

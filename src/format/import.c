@@ -73,6 +73,11 @@ static bool copy_indices(const void *from, tw_dtype type, int64_t first, int64_t
     return !(signs >> 31 | high >> 63);
 }
 
+static void copy_values(const tw_sparse_arrays *arrays, tw_csr *csr) {
+    if (arrays->count)
+        memcpy(csr->values, arrays->values, (size_t)arrays->count * tw_dtype_size(csr->dtype));
+}
+
 static bool copy_csr(const tw_sparse_arrays *arrays, tw_csr *csr) {
     const tw_pattern *p = csr->pattern;
     const int64_t rows = p->rows;
@@ -84,8 +89,7 @@ static bool copy_csr(const tw_sparse_arrays *arrays, tw_csr *csr) {
     uint64_t signs = 0;
     for (int64_t i = 0; i < rows; i++)
         signs |= (uint64_t)pointers[i + 1] | ((uint64_t)pointers[i + 1] - (uint64_t)pointers[i]);
-    if (p->entries)
-        memcpy(csr->values, arrays->values, (size_t)p->entries * tw_dtype_size(csr->dtype));
+    copy_values(arrays, csr);
     return !(signs >> 63) && pointers[0] == 0 && pointers[rows] == p->entries &&
            copy_indices(arrays->inner, arrays->index_type, 0, p->entries, p->columns, p->indices);
 }
@@ -159,6 +163,30 @@ static bool next_batch(walker *w) {
     return w->count && w->status == TW_OK;
 }
 
+/* COO in row order, as most libraries give it, needs only its pointers built. False if it is not.
+ */
+static bool copy_ordered_coo(walker *w, tw_csr *csr) {
+    const tw_pattern *p = csr->pattern;
+    int64_t *restrict pointers = p->pointers;
+    int32_t last = 0;
+    for (start_walk(w); next_batch(w); last = w->rows[w->count - 1]) {
+        int32_t descends = w->rows[0] < last;
+        for (int64_t i = 1; i < w->count; i++)
+            descends |= w->rows[i] < w->rows[i - 1];
+        if (descends) {
+            memset(pointers + 1, 0, (size_t)(last + 1) * sizeof *pointers);
+            return false;
+        }
+        for (int64_t i = 0, first = w->first, count = w->count; i < count; i++)
+            pointers[w->rows[i] + 1] = first + i + 1;
+        memcpy(p->indices + w->first, w->columns, (size_t)w->count * sizeof *p->indices);
+    }
+    for (int64_t row = 0, end = 0; row < p->rows; row++)
+        pointers[row + 1] = end = tw_max(end, pointers[row + 1]);
+    copy_values(w->arrays, csr);
+    return true;
+}
+
 static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size) {
     const char *from = (const char *)w->arrays->values + (size_t)w->first * size;
     int64_t *cursors = csr->pattern->pointers + 1;
@@ -175,6 +203,8 @@ static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size
 }
 
 static tw_status bucket_by_row(walker *w, tw_csr *csr) {
+    if (w->arrays->format == TW_COO && copy_ordered_coo(w, csr))
+        return w->status;
     int64_t *pointers = csr->pattern->pointers;
     const size_t size = tw_dtype_size(csr->dtype);
     for (start_walk(w); next_batch(w);)
@@ -195,11 +225,8 @@ static tw_status find_positions(walker *w, const tw_pattern *p, int64_t *positio
     for (start_walk(w); next_batch(w);) {
         for (int64_t i = 0; i < w->count; i++) {
             const int64_t begin = p->pointers[w->rows[i]], end = p->pointers[w->rows[i] + 1];
-            if (++place < begin || place >= end || p->indices[place] != w->columns[i]) {
-                place = begin;
-                for (int64_t left = end - begin; left > 1; left -= left / 2)
-                    place += p->indices[place + left / 2] <= w->columns[i] ? left / 2 : 0;
-            }
+            if (++place < begin || place >= end || p->indices[place] != w->columns[i])
+                place = tw_find_entry(p, w->rows[i], w->columns[i]);
             positions[w->first + i] = place;
         }
     }

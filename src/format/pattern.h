@@ -15,7 +15,7 @@ typedef struct {
     int32_t *indices;  /* columns, ascending within a row */
 
     void *_Atomic transpose; /* a tw_pattern, built on first use */
-    int64_t *origins;        /* in such a transpose: each entry's place in the original */
+    int64_t *origins;        /* in such a transpose: each entry's index in the original */
     tw_cache schedules;
 
 } tw_pattern;
@@ -27,10 +27,10 @@ static inline int64_t tw_cache_budget(const tw_pattern *pattern) {
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns);
 
-/* Zeroed pointers and room for the indices. NULL when memory runs out. */
+/* The pointers are zeroed, and the indices uninitialised. NULL when memory runs out. */
 tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries);
 
-/* Lends the transpose, which lives as long as `pattern`. NULL when memory runs out. */
+/* Returns the cached transpose, which lives as long as `pattern`. NULL when memory runs out. */
 tw_pattern *tw_pattern_transpose(tw_pattern *pattern);
 
 /* Where part `part` begins when the rows are cut into ranges of equal weight. A row weighs its
@@ -44,10 +44,18 @@ enum { TW_MOST_SIDE = 16 };
 tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_pattern **mask);
 
 /* The middle step of a counting sort. Before: pointers[i + 1] counts row i. After: it is where row
- * i starts, so that pointers[i + 1]++ deals out the row's places and ends as row i + 1's start. */
+ * i starts, so that pointers[i + 1]++ yields the row's positions and ends as row i + 1's start. */
 void tw_counts_to_cursors(int64_t *pointers, int64_t rows);
 
-/* The step that merges `count` rows from `first` on: the least column that their cursors are at, or
+/* The index of an entry, or -1 if it is absent. */
+static inline int64_t tw_find_entry(const tw_pattern *pattern, int64_t row, int64_t column) {
+    int64_t entry = pattern->pointers[row], left = pattern->pointers[row + 1] - entry;
+    for (; left > 1; left -= left / 2)
+        entry += pattern->indices[entry + left / 2] <= column ? left / 2 : 0;
+    return left && pattern->indices[entry] == column ? entry : -1;
+}
+
+/* One step of merging `count` rows from `first` on: the least column under their cursors, or
  * the pattern's columns if all have reached their ends. */
 static inline int64_t tw_least_column(const tw_pattern *pattern, int64_t first, int64_t count,
                                       const int64_t *cursors) {

@@ -264,6 +264,17 @@ static void reductions(void) {
     tw_plan *plan;
     RETRIED(tw_reduce(&r, 1, NULL));
     take_result();
+    tw_sparse *a = example(), *scaled;
+    const tw_tensor diagonal = tw_tensor_view(result, TW_F32, 1, (int64_t[]){SIDE});
+    RETRIED(tw_sparse_scale(a, &x, 0, 0, &scaled));
+    RETRIED(tw_sparse_diagonal(scaled, 0, &diagonal));
+    take_result();
+    r.op = TW_MAX;
+    RETRIED(tw_sparse_reduce(scaled, &r, NULL));
+    take_result();
+    tw_sparse_free(scaled);
+    tw_sparse_free(a);
+    r.op = TW_SUM;
     r.placement = &tiles;
     RETRIED(tw_plan_reduce(&r, 1, &staged, &plan));
     RETRIED(tw_run_reduce(plan, &x, &out, NULL));

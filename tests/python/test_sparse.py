@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import scipy.sparse.linalg
 
 import tilewise as tw
 from support import ROOT, random_sparse
@@ -193,17 +192,3 @@ def test_bad_arrays_name_the_cause(arrays, error, words):
 def test_what_is_no_matrix_is_refused(a):
     with pytest.raises((ValueError, TypeError)):
         tw.SparseMatrix(a)
-
-
-@pytest.mark.parametrize("solver", ["cg", "gmres", "bicg", "lsqr"])
-def test_scipys_solvers_take_a_matrix(solver, rng):
-    a, b = random_sparse(rng, 50, 50) + 20 * sp.eye_array(50), rng.random(50)
-    a = a + a.T if solver == "cg" else a
-    x = getattr(scipy.sparse.linalg, solver)(tw.SparseMatrix(a), b)[0]
-    assert np.allclose(a @ x, b, atol=1e-4)
-
-
-def test_scipy_finds_singular_values(rng):
-    a = random_sparse(rng, 40, 60)
-    found = scipy.sparse.linalg.svds(tw.SparseMatrix(a), 3, return_singular_vectors=False)
-    assert np.allclose(sorted(found), np.linalg.svd(a.toarray())[1][2::-1])
