@@ -28,12 +28,12 @@ add_compile_options(-ffp-contract=off -Wall -Wextra -Wconversion -Wshadow -Wvla
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
-set(packages hwloc jansson zlib)
+set(packages hwloc>=2.5 jansson>=2.13 zlib)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(TILEWISE_PACKAGES IMPORTED_TARGET ${packages})
 endif()
 if(NOT TILEWISE_PACKAGES_FOUND)
-  message(FATAL_ERROR "tilewise needs pkg-config, hwloc, jansson and zlib. Run scripts/setup, or "
+  message(FATAL_ERROR "tilewise needs pkg-config and these: ${packages}. Run scripts/setup, or "
                       "on Debian: apt install pkg-config libhwloc-dev libjansson-dev zlib1g-dev")
 endif()
 set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads stdc++ m)

@@ -11,18 +11,21 @@ sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
 compile = cmake -S . -B $(1) $(2) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null && \
 	MAKEFLAGS=-s cmake --build $(1) -j $(JOBS) $(if $(3),--target $(3))
 run_c_tests = ctest --test-dir $(1) -j $(JOBS) --output-on-failure
-with_python = -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(venv)/bin/python
+with_python = -DTILEWISE_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(venv))/bin/python
 checked = -DTILEWISE_TESTS=ON -DTILEWISE_WERROR=$(if $(WERROR),ON,OFF)
 # $(call instrumented,FLAGS): the CMake options of a build for a sanitizer
 instrumented = $(checked) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1 -DTW_INSTRUMENTED $(1)'
 portable_clang := -DCMAKE_C_COMPILER=clang -DTILEWISE_VECTORS=OFF
 # Tests start Python hundreds of times, so the bytecode of what they import is kept.
-python = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode \
-	PYTHONPATH=$(CURDIR)/$(1)/python $(venv)/bin/python
-pytest = $(python) -m pytest -q
+keep_bytecode = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode
+python = $(keep_bytecode) PYTHONPATH=$(CURDIR)/$(1)/python $(venv)/bin/python
+# Test processes share the cores, so their idle threads must not spin.
+passive := OMP_WAIT_POLICY=passive
+pytest = $(passive) $(python) -m pytest -q
+in_parallel = -n $(JOBS) --maxprocesses 4 --dist worksteal
 
 .PHONY: all mpi install wheel demo test test-sanitized test-races test-neon test-mpi fuzz coverage
-.PHONY: differential lint format bench bench-mpi clean for-tests for-mpi-tests
+.PHONY: test-versions lock differential lint format bench bench-mpi clean for-tests for-mpi-tests
 .NOTPARALLEL:
 
 all:
@@ -37,18 +40,37 @@ install: all
 	cmake --install build --prefix $(PREFIX)
 
 wheel: $(venv)/ready
-	scripts/wheel
+	PYTHON=$(abspath $(venv))/bin/python scripts/wheel
 
 demo: all
 	build/tilewise bench $(if $(MATRIX),"$(MATRIX)",--random 2048x512 --sparsity 0.9)
 
-# PyTorch's CPU build is a tenth the size of PyPI's, which serves where it cannot be had.
-install_python = $(venv)/bin/uv pip install -q --native-tls --no-cache -p $(venv) -r requirements-dev.txt
-$(venv)/ready: requirements-dev.txt
+uv = UV_SYSTEM_CERTS=1 $(venv)/bin/uv
+# $(call install,ENVIRONMENT,LOCK,GROUPS). PyTorch's CPU build is a tenth the size of PyPI's, which
+# serves where it cannot be had. So a lock is a list of constraints: it names PyPI's CUDA libraries.
+uv_install = $(uv) pip install -q -p $(1) -c requirements/$(2).txt -r pyproject.toml --all-extras $(3:%=--group %)
+install = UV_HTTP_RETRIES=0 $(uv_install) --torch-backend cpu 2>/dev/null || $(uv_install)
+
+$(venv)/bin/uv: requirements/newest.txt
 	@scripts/setup build test
 	$(PYTHON) -m venv $(venv)
-	$(venv)/bin/pip install -q uv
-	$(install_python) --torch-backend cpu 2>/dev/null || $(install_python)
+	$(venv)/bin/pip install -q -c $< uv
+	touch $@
+
+$(venv)/ready: $(venv)/bin/uv
+	$(call install,$(venv),newest,dev)
+	touch $@
+
+lock: $(venv)/bin/uv
+	UV_SYSTEM_CERTS=1 UV=$< scripts/lock
+
+# uv takes each Python from the PATH or pyenv, or else downloads it.
+python_oldest := 3.11
+python_newest := 3.13
+groups_newest := wheel
+build/%/ready: requirements/%.txt $(venv)/bin/uv
+	PYENV_VERSION=$(python_$*) $(uv) venv -q --clear -p $(python_$*) $(@D)
+	$(call install,$(@D),$*,test $(groups_$*))
 	touch $@
 
 for-tests: $(venv)/ready
@@ -59,7 +81,16 @@ for-mpi-tests: for-tests mpi
 
 test: for-tests
 	$(call run_c_tests,build)
-	$(call pytest,build)
+	$(call pytest,build) $(in_parallel)
+
+# A wheel that the newest Python builds, tested there and with the oldest of everything.
+test-versions: all build/newest/ready build/oldest/ready
+	rm -rf build/wheel
+	PYTHON=$(CURDIR)/build/newest/bin/python scripts/wheel build/wheel
+	for environment in build/oldest build/newest; do \
+		$(uv) pip install -q -p $$environment --reinstall --no-deps build/wheel/*.whl && \
+		$(passive) $(keep_bytecode) TILEWISE_BUILD=$(CURDIR)/build $$environment/bin/python -m pytest -q $(in_parallel) --sample || exit; \
+	done
 
 test-sanitized:
 	@scripts/setup build test

@@ -4,7 +4,8 @@ add_tilewise(tilewise_mpi SHARED)
 set_target_properties(tilewise_mpi PROPERTIES OUTPUT_NAME tilewise_mpi VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(tilewise_mpi PUBLIC MPI::MPI_C PRIVATE tilewise_mpi_objects)
+target_link_libraries(tilewise_mpi PUBLIC $<BUILD_INTERFACE:MPI::MPI_C>
+                                   PRIVATE tilewise_mpi_objects)
 target_link_options(tilewise_mpi PRIVATE -Wl,-z,nodelete)
 
 file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c)

@@ -6,12 +6,17 @@ file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 list(FILTER extension_sources EXCLUDE REGEX "/module\\.c$")
 add_library(tilewise_bridge STATIC ${extension_sources})
 target_include_directories(tilewise_bridge INTERFACE extension)
-target_compile_definitions(tilewise_bridge PUBLIC Py_LIMITED_API=0x030B0000)
+if(Python_SOABI MATCHES "^cpython-[0-9]+t") # a free-threaded Python has no stable ABI
+  set(abi ${Python_SOABI})
+else()
+  set(abi abi3)
+  target_compile_definitions(tilewise_bridge PUBLIC Py_LIMITED_API=0x030B0000)
+endif()
 target_link_libraries(tilewise_bridge PUBLIC tilewise_static Python::Module Python::NumPy)
 
 function(add_extension target name source)
   add_library(${target} MODULE ${source})
-  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .abi3.so
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .${abi}.so
                                              LIBRARY_OUTPUT_DIRECTORY tilewise)
   target_link_libraries(${target} PRIVATE tilewise_bridge ${ARGN})
   target_link_options(${target} PRIVATE -Wl,--exclude-libs,ALL)

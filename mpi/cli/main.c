@@ -1,9 +1,11 @@
 /* The program tilewise-mpi. Rank 0 speaks for all. */
 #include <malloc.h>
+#include <omp.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "ranks.h"
 
@@ -82,6 +84,27 @@ void explain_ranks(const arguments *args, int first, const tw_mpi_plan *plan) {
         explain_with(describe, plan, values[SHOW_PLAN], values[JSON], values[SVG]);
 }
 
+/* Under OMP_PROC_BIND or OMP_PLACES the runtime binds this thread to the first place as it loads,
+ * and later threads to the next ones. Ranks that share places would all pile onto the same few. The
+ * runtime cannot be unbound, so the program starts again, free to run on any of the places. */
+static void unbind_threads(char **words) {
+    if (omp_get_proc_bind() == omp_proc_bind_false || !omp_get_num_places())
+        return;
+    cpu_set_t allowed = {0};
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int processors[CPU_SETSIZE];
+        const int count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE)
+            return;
+        omp_get_place_proc_ids(place, processors);
+        for (int i = 0; i < count; i++)
+            CPU_SET((size_t)processors[i], &allowed);
+    }
+    if (sched_setaffinity(0, sizeof allowed, &allowed) == 0 &&
+        setenv("OMP_PROC_BIND", "false", true) == 0)
+        execv("/proc/self/exe", words);
+}
+
 /* Ranks that may all run on the same processors would otherwise each start a thread for every one.
  */
 static void share_processors(void) {
@@ -100,6 +123,7 @@ static void share_processors(void) {
 }
 
 int main(int count, char **words) {
+    unbind_threads(words);
 #ifdef M_MMAP_THRESHOLD
     /* glibc would raise it to 32 MB, and keep what each step frees below that. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);

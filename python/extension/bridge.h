@@ -8,6 +8,17 @@
 
 #include "tilewise.h"
 
+/* From Python 3.12 on, the headers take these objects to be immortal even under 3.11's stable ABI.
+ * On 3.11 each return would then lose a reference, until the interpreter aborted. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+#define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
+
 extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
     reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[], cholesky_methods[];
 

@@ -118,3 +118,20 @@ def test_a_write_that_fails_midway_leaves_nothing():
     before, limited = sorted(os.listdir()), ("prlimit", "--fsize=10000000", PROGRAM)
     done = run(*mpirun(3, "tcp"), *limited, "mul", "A.mtx.gz", "B.npy", "-o", "C.npy", status=1)
     assert "cannot write C.npy" in done.stderr and sorted(os.listdir()) == before
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one processor")
+@pytest.mark.parametrize(("ranks", "options"), [(1, ""), (2, "--threads 2")])
+def test_openmp_binding_takes_no_processors_away(rng, ranks, options):
+    """OpenMP shows each team's size, and where its threads may run."""
+    np.save("B.npy", rng.standard_normal((61, 20_000), "f4"))
+    shown = {
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "OMP_DISPLAY_AFFINITY": "true",
+        "OMP_AFFINITY_FORMAT": "%N on %A",
+    }
+    free, *bound = (
+        set(on(ranks, f"mul A.mtx.gz B.npy -o C.npy {options}", env=shown | e).stderr.splitlines())
+        for e in ({}, {"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"})
+    )
+    assert free and bound == [free, free]

@@ -5,6 +5,22 @@ import pytest
 
 import tilewise as tw
 
+# These test the C library or the tools, whatever the versions of Python and its packages.
+NOT_SAMPLED = {"test_bench", "test_cli", "test_differential", "test_install", "test_limits"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run only each test's first case")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("sample"):
+        first = {}
+        for item in items:
+            if item.path.stem not in NOT_SAMPLED:
+                first.setdefault((item.path, item.originalname), item)
+        items[:] = first.values()
+
 
 @pytest.fixture
 def rng():

@@ -13,7 +13,7 @@ import scipy.special
 import tilewise as tw
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(tw.__file__).parents[2]
+BUILD = Path(os.environ.get("TILEWISE_BUILD", Path(tw.__file__).parents[2]))
 MATRICES = Path(os.environ.get("TILEWISE_MATRICES", ROOT.parent / "shared" / "matrices"))
 
 

@@ -24,11 +24,51 @@ def test_the_example_builds_with_cmake(prefix, folder):
     assert run("./layer").stdout == run("./layer_static").stdout == LAYER_OUTPUT
 
 
-def test_the_example_builds_with_pkg_config(prefix, folder):
-    package = next(prefix.glob("**/tilewise.pc"))
-    flags = run("pkg-config", "--cflags", "--libs", package).stdout.split()
-    run("cc", "-std=c11", "-pedantic-errors", ROOT / "examples" / "layer.c", *flags)
-    assert run("./a.out", env={"LD_LIBRARY_PATH": str(package.parents[1])}).stdout == LAYER_OUTPUT
+def test_a_cxx_project_finds_the_package_and_keeps_its_variables(prefix, folder):
+    Path("main.cpp").write_text("""#include <tilewise.h>
+        int main() { return tw_set_num_threads(3) != TW_OK || tw_get_num_threads() != 3; }""")
+    Path("CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.18)
+        project(client LANGUAGES CXX)
+        find_package(OpenMP REQUIRED)
+        set(MPI_FOUND mine)
+        set(before "${OpenMP_FOUND} ${OpenMP_CXX_FOUND} ${OpenMP_CXX_FLAGS} ${MPI_FOUND}")
+        find_package(tilewise REQUIRED)
+        find_package(tilewise REQUIRED)
+        set(after "${OpenMP_FOUND} ${OpenMP_CXX_FOUND} ${OpenMP_CXX_FLAGS} ${MPI_FOUND}")
+        if(NOT before STREQUAL after)
+          message(FATAL_ERROR "${before} became ${after}")
+        endif()
+        foreach(library tilewise tilewise_static tilewise_mpi)
+          if(TARGET tilewise::${library})
+            add_executable(${library} main.cpp)
+            target_link_libraries(${library} tilewise::${library})
+          endif()
+        endforeach()""")
+    run("cmake", "-S", ".", "-B", ".", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", ".")
+    for library in prefix.glob("**/libtilewise*.so"):
+        run(f"./{library.stem.removeprefix('lib')}")
+    run("./tilewise_static")
+
+
+def test_the_manuals_commands_link_the_example(prefix, folder):
+    commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/c.md").read_text(), re.S)[1]
+    (folder / ".local").symlink_to(prefix)
+    (folder / "layer.c").symlink_to(ROOT / "examples/layer.c")
+    run(
+        "sh",
+        "-ec",
+        commands.replace("$HOME", str(folder)).replace("cc ", "cc -std=c11 -pedantic-errors "),
+    )
+    assert run("./layer").stdout == run("./layer_static").stdout == LAYER_OUTPUT
+    assert "libtilewise" in run("ldd", "layer").stdout
+    assert "libtilewise" not in run("ldd", "layer_static").stdout
+
+
+def test_the_archive_defines_only_names_with_the_prefix(prefix):
+    archive = next(prefix.glob("**/libtilewise.a"))
+    defined = re.findall(r"^\w+ [BDRT] (\S+)", run("nm", archive).stdout, re.M)
+    assert defined and [name for name in defined if not name.startswith("tw_")] == []
 
 
 def test_the_shared_library_exports_the_header_and_nothing_else(prefix):

@@ -101,3 +101,20 @@ def test_threads_share_a_matrix(rng):
 )
 def test_the_environment_sets_the_threads(env, threads):
     assert int(run_python("import tilewise; print(tilewise.get_num_threads())", env=env)) == threads
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_thread_flushes_to_zero_when_the_caller_does(dtype):
+    torch = pytest.importorskip("torch")
+    a = tw.SparseMatrix(np.eye(2048, dtype=dtype) / 4)
+    b = np.full((2048, 256), np.finfo(dtype).tiny)
+    tw.set_num_threads(3)
+    try:
+        assert (a @ b).all()
+        torch.set_flush_denormal(True)
+        flushed = a @ b
+    finally:
+        torch.set_flush_denormal(False)
+        tw.set_num_threads(0)
+    assert not flushed.any()
+    assert (a @ b).all()

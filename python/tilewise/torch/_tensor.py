@@ -47,7 +47,8 @@ class SparseTensor:
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, columns = self._pattern.shape
+        # Not Pattern.shape: PyTorch 2.10 cannot trace a named tuple's property.
+        rows, columns = self._pattern.indptr.shape[0] - 1, self._pattern.columns
         return (columns, rows) if self._transposed else (rows, columns)
 
     @property
