@@ -10,21 +10,24 @@ static int64_t count_descents(const int32_t *columns, int64_t count) {
     int64_t total = 0;
     for (int64_t first = 1; first < count; first += RUN) {
         int32_t descents = 0;
-        for (int64_t i = first; i < tw_min(first + RUN, count); i++)
+        const int64_t end = tw_min(first + RUN, count);
+#pragma GCC unroll 4
+        for (int64_t i = first; i < end; i++)
             descents += columns[i] <= columns[i - 1];
         total += descents;
     }
     return total;
 }
 
-/* It is, if every descent is at the start of a row. This has no branch on the rows' lengths. */
+/* True if every descent is at the start of a row. No branch depends on the rows' lengths. */
 static bool is_canonical(const tw_pattern *p) {
-    int64_t descents = count_descents(p->indices, p->entries);
-    for (int64_t row = 1; p->entries > 1 && row < p->rows; row++) {
-        const int64_t start = p->pointers[row], at = tw_max(tw_min(start, p->entries - 1), 1);
-        descents -=
-            (at == start) & (start < p->pointers[row + 1]) & (p->indices[at] <= p->indices[at - 1]);
-    }
+    const int64_t *start = p->pointers;
+    const int32_t *columns = p->indices;
+    int64_t descents = count_descents(columns, p->entries);
+    while (*start == 0 && p->entries)
+        start++;
+    for (; *start < p->entries; start++)
+        descents -= (start[0] < start[1]) & (columns[*start] <= columns[*start - 1]);
     return descents == 0;
 }
 

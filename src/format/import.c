@@ -60,12 +60,15 @@ static bool copy_indices(const void *from, tw_dtype type, int64_t first, int64_t
     const uint32_t last = (uint32_t)(extent - 1);
     uint32_t signs = 0;
     uint64_t high = 0;
-    for (int64_t i = 0; type == TW_I32 && i < count; i++) {
+    const int64_t narrow = type == TW_I32 ? count : 0, wide = count - narrow;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < narrow; i++) {
         const uint32_t index = (uint32_t)tw_get_index(from, TW_I32, first + i);
         signs |= index | (last - index);
         to[i] = (int32_t)index;
     }
-    for (int64_t i = 0; type == TW_I64 && i < count; i++) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < wide; i++) {
         const uint64_t index = (uint64_t)tw_get_index(from, TW_I64, first + i);
         high |= index | ((uint64_t)(extent - 1) - index);
         to[i] = (int32_t)index;
@@ -103,11 +106,13 @@ typedef struct {
     const tw_grid *grid;
     int64_t first, count; /* of the batch's values */
     int64_t line;         /* that the last of them is in */
+    bool rows_only;
     tw_status status;
     int32_t rows[BATCH], columns[BATCH];
 } walker;
 
-static void start_walk(walker *w) {
+static void start_walk(walker *w, bool rows_only) {
+    w->rows_only = rows_only;
     w->first = w->count = w->line = 0;
 }
 
@@ -148,11 +153,13 @@ static bool decode_batch(walker *w) {
         return decode_blocks(w);
     int32_t *lines = a->format == TW_CSC ? w->columns : w->rows;
     int32_t *indices = a->format == TW_CSC ? w->rows : w->columns;
-    if (a->format != TW_COO)
+    if (a->format == TW_CSR || (a->format == TW_CSC && !w->rows_only))
         expand_pointers(w, w->first, w->count, lines);
-    else if (!copy_indices(a->outer, a->index_type, w->first, w->count, w->grid->lines, lines))
+    if (a->format == TW_COO &&
+        !copy_indices(a->outer, a->index_type, w->first, w->count, w->grid->lines, lines))
         return false;
-    return copy_indices(a->inner, a->index_type, w->first, w->count, w->grid->extent, indices);
+    return (w->rows_only && indices == w->columns) ||
+           copy_indices(a->inner, a->index_type, w->first, w->count, w->grid->extent, indices);
 }
 
 static bool next_batch(walker *w) {
@@ -169,7 +176,7 @@ static bool copy_ordered_coo(walker *w, tw_csr *csr) {
     const tw_pattern *p = csr->pattern;
     int64_t *restrict pointers = p->pointers;
     int32_t last = 0;
-    for (start_walk(w); next_batch(w); last = w->rows[w->count - 1]) {
+    for (start_walk(w, false); next_batch(w); last = w->rows[w->count - 1]) {
         int32_t descends = w->rows[0] < last;
         for (int64_t i = 1; i < w->count; i++)
             descends |= w->rows[i] < w->rows[i - 1];
@@ -207,11 +214,11 @@ static tw_status bucket_by_row(walker *w, tw_csr *csr) {
         return w->status;
     int64_t *pointers = csr->pattern->pointers;
     const size_t size = tw_dtype_size(csr->dtype);
-    for (start_walk(w); next_batch(w);)
+    for (start_walk(w, true); next_batch(w);)
         for (int64_t i = 0, count = w->count; i < count; i++)
             pointers[w->rows[i] + 1]++;
     tw_counts_to_cursors(pointers, csr->pattern->rows);
-    for (start_walk(w); next_batch(w);)
+    for (start_walk(w, false); next_batch(w);)
         if (!(size == 8   ? scatter_batch(w, csr, 8)
               : size == 4 ? scatter_batch(w, csr, 4)
                           : scatter_batch(w, csr, 2)))
@@ -222,7 +229,7 @@ static tw_status bucket_by_row(walker *w, tw_csr *csr) {
 /* A binary search of each value's row, unless the value follows its predecessor. */
 static tw_status find_positions(walker *w, const tw_pattern *p, int64_t *positions) {
     int64_t place = -1;
-    for (start_walk(w); next_batch(w);) {
+    for (start_walk(w, false); next_batch(w);) {
         for (int64_t i = 0; i < w->count; i++) {
             const int64_t begin = p->pointers[w->rows[i]], end = p->pointers[w->rows[i] + 1];
             if (++place < begin || place >= end || p->indices[place] != w->columns[i])

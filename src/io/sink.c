@@ -53,21 +53,23 @@ void tw_put_text(tw_sink *sink, const char *format, ...) {
     va_end(arguments);
 }
 
+static tw_status write_failure(const char *path, int error) {
+    if (error == ECANCELED)
+        return tw_interrupted();
+    struct stat link;
+    const bool dangling = error == ENOENT && lstat(path, &link) == 0;
+    errno = error;
+    return dangling ? TW_FAIL(TW_ERROR_IO, "cannot write %s: it is a dangling link", path)
+                    : tw_system_failure("write", path);
+}
+
 tw_status tw_close_sink(tw_sink *sink, tw_status status) {
     if (sink->file)
         check(sink, gzclose(sink->file) == Z_OK);
     if (status == TW_OK && !sink->error)
         check(sink, tw_commit_destination(&sink->destination));
     tw_close_destination(&sink->destination);
-    if (status != TW_OK || !sink->error)
-        return status;
-    if (sink->error == ECANCELED)
-        return tw_interrupted();
-    struct stat link;
-    const bool dangling = sink->error == ENOENT && lstat(sink->path, &link) == 0;
-    errno = sink->error;
-    return dangling ? TW_FAIL(TW_ERROR_IO, "cannot write %s: it is a dangling link", sink->path)
-                    : tw_system_failure("write", sink->path);
+    return status == TW_OK && sink->error ? write_failure(sink->path, sink->error) : status;
 }
 
 /* A stream is not opened: a pipe's reader would take the closing for the end of the output. */
@@ -78,7 +80,8 @@ tw_status tw_check_destination(const char *path, int *is_stream) {
         *is_stream = stream;
     if (stream)
         return TW_OK;
-    tw_sink sink = tw_open_sink(path, false);
-    const tw_status discarded = tw_close_sink(&sink, sink.error ? TW_OK : TW_ERROR_IO);
-    return sink.error ? discarded : TW_OK;
+    tw_destination trial;
+    const int error = tw_open_destination(path, &trial) ? 0 : errno;
+    tw_close_destination(&trial);
+    return error ? write_failure(path, error) : TW_OK;
 }
