@@ -1,28 +1,10 @@
 /* See kernel/attend.h. */
-#include <float.h>
-
 #include "kernel/attention/attention.h"
+#include "kernel/attention/softmax.h"
 #include "kernel/dense/tiles.h"
-#include "kernel/epilogue/exp.h"
-
-/* Scores below this weigh exactly nothing; -Inf is always among them. */
-TW_INLINE vec negligible_below(vec greatest) {
-    return vec_max(vec_splat(TW_BY_TYPE(-FLT_MAX, -DBL_MAX)), greatest + vec_splat(EXP_LEAST));
-}
-
-TW_INLINE vec weight_of(vec score, vec greatest, vec negligible) {
-    return (vec)((vec_bits)vec_exp_below(score, greatest) & ~(vec_bits)(score < negligible));
-}
 
 TW_INLINE vec where_seen(vec score, vec_bits seen) {
     return (vec)(((vec_bits)score & seen) | ((vec_bits)vec_splat((real)-INFINITY) & ~seen));
-}
-
-TW_INLINE vec_bits lane_numbers(void) {
-    vec_bits numbers = {0};
-    TW_UNROLLED_FOR (l, LANES)
-        numbers[l] = (unsigned)l;
-    return numbers;
 }
 
 static void begin_tile(const tw_query_tile *tile, double scale) {
@@ -80,31 +62,12 @@ static void meet_keys(const tw_query_tile *tile, const tw_key_chunk *chunk) {
         meet_keys_in(tile, chunk, 2);
 }
 
-/* 1 / total, or 0 for a total of 0. */
-TW_INLINE vec share_of(vec total) {
-    return (vec)((vec_bits)(vec_splat(1) / total) & (vec_bits)(total != vec_zero()));
-}
-
 static void end_tile(const tw_query_tile *tile) {
     for (int v = 0; v < tile->vectors; v++) {
         const vec share = share_of(((vec *)tile->total)[v]);
         for (int64_t d = 0; d < tile->value_depth; d++)
             ((vec *)tile->sums)[d * tile->vectors + v] *= share;
     }
-}
-
-/* The greatest of the lanes, or their sum, in every lane. */
-TW_INLINE vec across_lanes(vec x, bool greatest) {
-    TW_UNROLLED_FOR (level, __builtin_ctz(LANES)) {
-        vec other = x;
-        TW_UNROLLED_FOR (l, LANES)
-            other[l] = x[l ^ 1 << level];
-        if (greatest)
-            x = vec_max(other, x);
-        else
-            x += other;
-    }
-    return x;
 }
 
 TW_INLINE vec scaled_scores(const real *x, int64_t left, vec scale) {
