@@ -89,7 +89,7 @@ class Plan:
         return _core.describe_plan(self._handle, notation)
 
     def report(self) -> dict[str, Any]:
-        """The choices made and their predicted cost. `print(plan)` shows the same."""
+        """The choices made and their predicted cost. `print(plan)` gives a summary."""
         return dict(json.loads(self._describe(_core.JSON)))
 
     def svg(self) -> str:

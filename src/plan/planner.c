@@ -8,11 +8,12 @@
 enum {
     MOST_BUILDS = 32, /* before a problem is said not to fit */
     MOST_TIMED = 12,
+    RUNNERS_UP = 3,
     PROCESS_CACHE_BYTES = 32 << 20
 };
 
-/* How many times the best estimate a candidate may cost, and still be built, or timed. */
-static const double WORTH_BUILDING = 4, WORTH_TIMING = 1.5;
+/* How many times the best estimate a candidate may cost, and still be built, timed, or shown. */
+static const double WORTH_BUILDING = 4, WORTH_TIMING = 1.5, WORTH_SHOWING = 1.15;
 
 static _Atomic int64_t searched, reused, measured;
 
@@ -50,8 +51,8 @@ static tw_status build(tw_planner *p, tw_candidate *c, tw_schedule **out) {
         const tw_load load = tw_schedule_load(*out);
         (*out)->overfill =
             fmax((*out)->overfill, (double)load.peak_bytes / tw_memory_limit(p->target));
-        c->counted_cycles = fits(*out) || !c->cycles ? tw_total(load.cycles) : 0;
-        if (!c->cycles) {
+        c->counted_cycles = fits(*out) || c->cycles == 0 ? tw_total(load.cycles) : 0;
+        if (c->cycles == 0) {
             c->peak_bytes = (double)load.peak_bytes;
             c->overfill = (*out)->overfill;
         }
@@ -87,7 +88,7 @@ tw_status tw_propose(tw_planner *p, const tw_candidate *candidate) {
     memcpy(kept, candidate, space_of(p)->candidate_bytes);
     kept->strategy = p->strategy;
     kept->serial = p->candidates.count;
-    if (kept->cycles && kept->overfill <= 1)
+    if (kept->cycles > 0 && kept->overfill <= 1)
         p->least_cycles = fmin(p->least_cycles, kept->cycles);
     return TW_OK;
 }
@@ -98,13 +99,18 @@ tw_status tw_try(tw_planner *p, const tw_candidate *candidate) {
     return p->candidates.count > next ? keep_if_best(p, tw_candidate_at(p, next)) : TW_OK;
 }
 
+/* A candidate that was tried has no estimate. */
+static double cost_of(const tw_candidate *c) {
+    return c->cycles > 0 ? c->cycles : c->counted_cycles;
+}
+
 /* Those that fit, cheapest first, and then the others, nearest first. */
 static int by_merit(const void *first, const void *second, void *planner) {
     const tw_candidate *a = first, *b = second;
     if (fmax(a->overfill, 1) != fmax(b->overfill, 1))
         return a->overfill < b->overfill ? -1 : 1;
-    if (a->cycles != b->cycles)
-        return a->cycles < b->cycles ? -1 : 1;
+    if (cost_of(a) != cost_of(b))
+        return cost_of(a) < cost_of(b) ? -1 : 1;
     return space_of(planner)->compare ? space_of(planner)->compare(a, b)
                                       : (a->serial > b->serial) - (a->serial < b->serial);
 }
@@ -137,7 +143,7 @@ static tw_status build_shortlist(tw_planner *p) {
          i++) {
         tw_candidate *c = tw_candidate_at(p, i);
         if (fits(p->best) ? !p->shortlist || c->overfill > 1 ||
-                                c->cycles > WORTH_BUILDING * tw_candidate_at(p, 0)->cycles
+                                c->cycles > WORTH_BUILDING * cost_of(tw_candidate_at(p, 0))
                           : builds && c->overfill > 2)
             break;
         if (c->built ||
@@ -159,7 +165,7 @@ static tw_status search(tw_planner *p, const tw_plan_strategy *refining) {
         p->least_cycles = INFINITY;
         for (const tw_plan_strategy *s = space->strategies; s->name; s++) {
             p->strategy = s;
-            if (refining ? s == refining : !s->margin && (!s->applies || s->applies(p)))
+            if (refining ? s == refining : s->margin == 0 && (!s->applies || s->applies(p)))
                 TW_TRY(s->estimate ? s->estimate(p) : tw_try(p, &(tw_candidate){0}));
         }
         sort_without_repeats(p);
@@ -176,7 +182,7 @@ static void clear_planner(tw_planner *p) {
 static tw_status search_and_refine(tw_planner *p) {
     TW_TRY(search(p, NULL));
     for (const tw_plan_strategy *s = space_of(p)->strategies; fits(p->best) && s->name; s++) {
-        if (!s->margin || !s->applies(p))
+        if (s->margin == 0 || !s->applies(p))
             continue;
         tw_planner rival = *p, loser;
         rival.candidates = (tw_array){0};
@@ -213,15 +219,20 @@ static tw_status enter(tw_planner *p, contest *f, tw_candidate *c) {
     return TW_OK;
 }
 
+static int64_t place_of_best(const tw_planner *p) {
+    int64_t i = 0;
+    while (tw_candidate_at(p, i)->serial != p->best_serial)
+        i++;
+    return i;
+}
+
 /* Times the model's best and those that follow it, and keeps the fastest as a finding. */
 static tw_status measure(tw_planner *p, tw_finding *finding) {
-    int64_t next = 0;
-    while (tw_candidate_at(p, next)->serial != p->best_serial)
-        next++;
+    int64_t next = place_of_best(p);
     contest f = {{tw_retain(p->best)}, {tw_candidate_at(p, next)}, 1};
     tw_status status = TW_OK;
     while (status == TW_OK && ++next < p->candidates.count && f.count < MOST_TIMED &&
-           tw_candidate_at(p, next)->cycles <= WORTH_TIMING * f.candidates[0]->cycles)
+           cost_of(tw_candidate_at(p, next)) <= WORTH_TIMING * cost_of(f.candidates[0]))
         status = enter(p, &f, tw_candidate_at(p, next));
     double seconds[MOST_TIMED];
     if (status == TW_OK)
@@ -231,12 +242,12 @@ static tw_status measure(tw_planner *p, tw_finding *finding) {
         f.candidates[i]->seconds = seconds[i];
         fastest = seconds[i] < seconds[fastest] ? i : fastest;
     }
+    f.schedules[fastest]->chosen_by = "measurement";
     set_best(p, f.schedules[fastest], f.candidates[fastest]->serial);
     for (int i = 0; i < f.count; i++)
         tw_release(f.schedules[i]);
     TW_TRY(status);
     measured++;
-    p->best->chosen_by = "measurement";
     space_of(p)->tuning->name_config(f.candidates[fastest], finding->config);
     return tw_keep_finding(finding);
 }
@@ -247,9 +258,8 @@ static json_t *describe_candidate(const tw_planner *p, const tw_candidate *c) {
         tw_merge(&object, space_of(p)->describe(p, c));
     tw_put(&object, "fits", json_boolean(c->overfill <= 1));
     tw_put(&object, "peak_tile_bytes", json_integer(tw_whole(c->peak_bytes)));
-    tw_put(&object, "estimated_cycles",
-           json_integer(tw_whole(c->cycles ? c->cycles : c->counted_cycles)));
-    if (c->counted_cycles > 0 || !c->cycles)
+    tw_put(&object, "estimated_cycles", json_integer(tw_whole(cost_of(c))));
+    if (c->counted_cycles > 0 || c->cycles == 0)
         tw_put(&object, "counted_cycles", json_integer(tw_whole(c->counted_cycles)));
     if (c->seconds > 0)
         tw_put(&object, "measured_seconds", json_real(c->seconds));
@@ -266,11 +276,36 @@ static tw_status record_candidates(tw_planner *p) {
     return list ? TW_OK : TW_FAIL(TW_ERROR_MEMORY, "out of memory for the list of candidates");
 }
 
+/* The cheapest others that fit, and differ enough from one another. */
+static tw_status record_runners_up(tw_planner *p) {
+    const tw_candidate *shown[RUNNERS_UP + 1] = {tw_candidate_at(p, place_of_best(p))},
+                                           *best = shown[0];
+    const tw_tuning *tuning = space_of(p)->tuning;
+    json_t *list = json_array();
+    for (int64_t i = 0, count = 1; i < p->candidates.count && count <= RUNNERS_UP; i++) {
+        const tw_candidate *c = tw_candidate_at(p, i);
+        bool fresh = c != best && c->overfill <= 1 && (c->seconds > 0) == (best->seconds > 0);
+        for (int j = 0; tuning && j < count; j++)
+            fresh &= !tuning->alike(shown[j], c);
+        if (!fresh)
+            continue;
+        json_t *item = describe_candidate(p, shown[count++] = c);
+        tw_put(&item, "relative_time",
+               json_real(c->seconds > 0          ? c->seconds / best->seconds
+                         : c->counted_cycles > 0 ? c->counted_cycles / fmax(best->counted_cycles, 1)
+                                                 : c->cycles / fmax(cost_of(best), 1)));
+        tw_append(&list, item);
+    }
+    p->best->runners_up = list;
+    return list ? TW_OK : TW_FAIL(TW_ERROR_MEMORY, "out of memory for the list of candidates");
+}
+
 /* A finding that names no candidate, as one from another release may, is as good as none. */
 static tw_status choose(tw_planner *p) {
     const tw_request *r = p->request;
     const tw_search_space *space = space_of(p);
     const bool timed = r->findings == TW_MAKE_FINDINGS;
+    const bool shown = r->findings != TW_USE_FINDINGS && !r->child; /* it may be reported */
     tw_finding finding = {0};
     if (space->prepare)
         TW_TRY(space->prepare(p));
@@ -289,7 +324,11 @@ static tw_status choose(tw_planner *p) {
         }
     }
     searched += !r->child;
-    p->slack = r->trace ? INFINITY : timed ? WORTH_TIMING : p->shortlist ? WORTH_BUILDING : 1;
+    p->slack = r->trace       ? INFINITY
+               : timed        ? WORTH_TIMING
+               : p->shortlist ? WORTH_BUILDING
+               : shown        ? WORTH_SHOWING
+                              : 1;
     TW_TRY(search_and_refine(p));
     if (!fits(p->best))
         return space->refuse ? space->refuse(p)
@@ -299,6 +338,8 @@ static tw_status choose(tw_planner *p) {
     p->best->chosen_by = "estimate";
     if (timed)
         TW_TRY(measure(p, &finding));
+    if (shown && p->candidates.count > 1)
+        TW_TRY(record_runners_up(p));
     return r->trace || timed ? record_candidates(p) : TW_OK;
 }
 

@@ -2,6 +2,7 @@
  * from the tasks. */
 #include "plan/load.h"
 #include "plan/picture.h"
+#include "plan/summary.h"
 
 static json_t *describe_cycles(tw_cycles cycles) {
     json_int_t exchange = tw_whole(cycles.exchange), compute = tw_whole(cycles.compute);
@@ -48,6 +49,8 @@ static json_t *describe(const tw_schedule *schedule) {
     if (schedule->children.count)
         tw_put(&report, "children", json_incref(children));
     json_decref(children);
+    if (schedule->runners_up)
+        tw_put(&report, "runners_up", json_deep_copy(schedule->runners_up));
     if (schedule->candidates)
         tw_put(&report, "candidates", json_deep_copy(schedule->candidates));
     return report;
@@ -55,6 +58,8 @@ static json_t *describe(const tw_schedule *schedule) {
 
 tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out) {
     TW_REQUIRE(plan);
-    return notation == TW_SVG ? tw_write_string(tw_draw_plan, plan, out)
-                              : tw_write_document(describe(plan->schedule), notation, out);
+    if (notation == TW_SVG)
+        return tw_write_string(tw_draw_plan, plan, out);
+    json_t *report = describe(plan->schedule);
+    return tw_write_document(notation == TW_TEXT ? tw_summarise(report) : report, notation, out);
 }

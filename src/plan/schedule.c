@@ -7,6 +7,7 @@ static void clear_schedule(void *self) {
     for (int64_t i = 0; i < schedule->children.count; i++)
         tw_release(tw_child_at(schedule, i));
     json_decref(schedule->candidates);
+    json_decref(schedule->runners_up);
     free(schedule->children.items);
     free(schedule->stages.items);
     free(schedule->tasks.items);
@@ -47,7 +48,8 @@ int64_t tw_schedule_bytes(const tw_schedule *s) {
     int64_t bytes = 2 * (int64_t)sizeof *s + s->own_bytes +
                     s->tasks.capacity * (int64_t)sizeof(tw_task) +
                     s->stages.capacity * (int64_t)sizeof(tw_stage) +
-                    (int64_t)json_array_size(s->candidates) * JSON_BYTES_A_CANDIDATE;
+                    (int64_t)(json_array_size(s->candidates) + json_array_size(s->runners_up)) *
+                        JSON_BYTES_A_CANDIDATE;
     for (int64_t i = 0; i < s->children.count; i++)
         bytes += tw_schedule_bytes(tw_child_at(s, i));
     return bytes;

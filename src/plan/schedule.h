@@ -63,9 +63,9 @@ struct tw_schedule {
     int64_t value_bytes;   /* that a plan adds, for one matrix's packed values */
     double overfill;       /* the fullest tile's memory, as a share of its bound */
     const char *chosen_by;
-    json_t *candidates; /* NULL, or those that the report lists */
-    bool divisible;     /* its tasks allow work stealing: see tw_next_unit */
-    bool at_half_peak;  /* some kernel has no figures on the target, and is priced so */
+    json_t *candidates, *runners_up; /* NULL, or those that the report lists */
+    bool divisible;                  /* its tasks allow work stealing: see tw_next_unit */
+    bool at_half_peak; /* some kernel has no figures on the target, and is priced so */
 };
 
 /* A schedule with no stages at the start of `bytes` zeroed bytes. NULL when memory runs out. */

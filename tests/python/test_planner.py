@@ -213,3 +213,16 @@ def test_the_command_plans_and_draws(folder, rng):
     assert any(path.get("class") == "bands" and "V" in path.get("d") for path in paths)
     assert "passes is 99" in tilewise("plan", "a.mtx", "-n", "8", "--passes", "99", status=1).stderr
     assert "--effort" in tilewise("plan", "a.mtx", "--effort", "hard", status=2).stderr
+
+
+def test_a_printed_plan_says_what_a_person_asks(rng):
+    plan = tw.plan_matmul(random_sparse(rng, 300, 400, dtype="f4"), 256, target="ipu-mk2")
+    lines = {line[:21].strip(): line[22:] for line in str(plan).splitlines()}
+    report = plan.report()
+    assert lines["plan"] == "matmul on ipu-mk2" and report["kernel"] in lines["chosen"]
+    assert "cost model" in lines["why"]
+    assert lines["predicted time"].startswith(f"{report['predicted_seconds'] * 1e6:.3g} us")
+    share = max(report["breakdown"].values()) / report["cycles"]["total"]
+    assert f"({share:.0%} of the time)" in lines["bound by"]
+    slower = report["runners_up"][0]["relative_time"] - 1
+    assert slower >= 0 and lines["runners-up"].startswith(f"time {slower:+.0%}")
