@@ -566,8 +566,8 @@ typedef struct {
 TW_API tw_status tw_reduce(const tw_reduction *reductions, int64_t count,
                            const tw_run_options *run);
 
-/* Reduces `a` in place of the reduction's x, which is ignored. Absent entries are zeros. Each row,
- * or column, is combined in order, in f64. */
+/* Reduces `a` in place of the reduction's x, which is ignored. Absent entries are zeros. Terms are
+ * combined in f64, and within a row or a column not always pairwise. */
 TW_API tw_status tw_sparse_reduce(const tw_sparse *a, const tw_reduction *reduction,
                                   const tw_run_options *run);
 

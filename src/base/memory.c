@@ -1,6 +1,8 @@
 #include "base/memory.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void *checked(void *memory, int64_t count, size_t size) {
     if (!memory)
@@ -32,6 +34,12 @@ void *tw_allocate(int64_t count, size_t size) {
 void *tw_allocate_zeros(int64_t count, size_t size) {
     size_t bytes;
     return checked(count_bytes(count, size, &bytes) ? calloc(bytes, 1) : NULL, count, size);
+}
+
+void tw_prefer_huge_pages(void *memory, int64_t count, size_t size) {
+    const size_t bytes = (size_t)count * size, offset = (uintptr_t)memory % (size_t)getpagesize();
+    if (memory && bytes >= 1 << 22)
+        madvise((char *)memory - offset, offset + bytes, MADV_HUGEPAGE);
 }
 
 void *tw_array_extend(tw_array *array, int64_t count, size_t size) {

@@ -14,6 +14,10 @@ void *tw_allocate(int64_t count, size_t size);
 /* Zeroed. Large ones cost no memory until they are written. */
 void *tw_allocate_zeros(int64_t count, size_t size);
 
+/* Asks for huge pages under a large array that is about to be filled, as NumPy does: faults on
+ * small pages take several times as long as the copy. `memory` may be NULL. */
+void tw_prefer_huge_pages(void *memory, int64_t count, size_t size);
+
 /* An array that doubles as it fills. Start from {0}. */
 typedef struct {
     void *items;

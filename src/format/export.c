@@ -1,5 +1,4 @@
-/* From canonical CSR to a caller's arrays. CSR, CSC and COO are BSR with blocks of one element, so
- * one merge of a block row's rows serves all four, and counts blocks too. */
+/* From canonical CSR to a caller's arrays. BSR merges the rows of each block row. */
 #include "base/memory.h"
 #include "format/arrays.h"
 #include "format/element.h"
@@ -36,9 +35,8 @@ static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sp
     if (!cursors)
         return TW_ERROR_MEMORY;
     size_t block_bytes = (size_t)(grid->height * grid->width) * tw_dtype_size(csr->dtype);
-    bool compressed = arrays && arrays->format != TW_COO;
     int64_t block = 0;
-    if (compressed)
+    if (arrays)
         tw_set_index(arrays->outer, arrays->index_type, 0, 0);
     for (int64_t line = 0; line < grid->lines; line++) {
         memcpy(cursors, csr->pattern->pointers + line * grid->height,
@@ -49,17 +47,30 @@ static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sp
                 values =
                     memset((char *)arrays->values + (size_t)block * block_bytes, 0, block_bytes);
                 tw_set_index(arrays->inner, arrays->index_type, block, index);
-                if (!compressed)
-                    tw_set_index(arrays->outer, arrays->index_type, block, line);
             }
             take_block(csr, grid, line, index, cursors, values);
         }
-        if (compressed)
+        if (arrays)
             tw_set_index(arrays->outer, arrays->index_type, line + 1, block);
     }
     free(cursors);
     *count = block;
     return TW_OK;
+}
+
+static void copy_entries(const tw_csr *csr, const tw_sparse_arrays *arrays) {
+    const tw_pattern *p = csr->pattern;
+    const tw_sparse_arrays to = *arrays;
+    for (int64_t row = 0; to.format != TW_COO && row <= p->rows; row++)
+        tw_set_index(to.outer, to.index_type, row, p->pointers[row]);
+    for (int64_t row = 0; to.format == TW_COO && row < p->rows; row++)
+        for (int64_t i = p->pointers[row], end = p->pointers[row + 1]; i < end; i++)
+            tw_set_index(to.outer, to.index_type, i, row);
+    const int32_t *indices = p->indices;
+    for (int64_t i = 0; i < to.count; i++)
+        tw_set_index(to.inner, to.index_type, i, indices[i]);
+    if (to.count)
+        memcpy(to.values, csr->values, (size_t)to.count * tw_dtype_size(csr->dtype));
 }
 
 tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows, int64_t block_columns,
@@ -100,7 +111,12 @@ tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays
     if (arrays->index_type == TW_I32 && count > INT32_MAX)
         return TW_FAIL(TW_ERROR_LIMIT, "index_type: int32 cannot count to %" PRId64, count);
     const tw_csr *csr = tw_sparse_by_rows(a, arrays->format == TW_CSC);
-    return csr ? walk_blocks(csr, &grid, arrays, &count) : TW_ERROR_MEMORY;
+    if (!csr)
+        return TW_ERROR_MEMORY;
+    if (arrays->format == TW_BSR)
+        return walk_blocks(csr, &grid, arrays, &count);
+    copy_entries(csr, arrays);
+    return TW_OK;
 }
 
 tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense) {
@@ -110,9 +126,13 @@ tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense) {
     const tw_csr *csr = a->csr;
     const tw_pattern *pattern = csr->pattern;
     tw_tensor upright = a->transposed ? tw_tensor_transpose(dense) : *dense;
+    const tw_lines lines = tw_lines_of(dense);
+    const size_t size = tw_dtype_size(csr->dtype);
+    const int64_t run = lines.stride == (int64_t)size ? lines.length : 1;
+    for (int64_t line = 0; line < lines.count; line++)
+        for (int64_t i = 0; i < lines.length; i += run)
+            memset(tw_matrix_at(dense, line, i), 0, (size_t)run * size);
     for (int64_t row = 0; row < pattern->rows; row++) {
-        for (int64_t column = 0; column < pattern->columns; column++)
-            tw_set_real(tw_matrix_at(&upright, row, column), csr->dtype, 0, 0);
         for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++)
             tw_set_real(tw_matrix_at(&upright, row, pattern->indices[entry]), csr->dtype, 0,
                         tw_get_real(csr->values, csr->dtype, entry));

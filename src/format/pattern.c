@@ -33,6 +33,8 @@ tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries) {
     pattern->entries = entries;
     pattern->pointers = tw_allocate_zeros(rows + 1, sizeof *pattern->pointers);
     pattern->indices = tw_allocate(entries, sizeof *pattern->indices);
+    tw_prefer_huge_pages(pattern->pointers, rows + 1, sizeof *pattern->pointers);
+    tw_prefer_huge_pages(pattern->indices, entries, sizeof *pattern->indices);
     if (pattern->pointers && pattern->indices)
         return pattern;
     tw_release(pattern);

@@ -19,6 +19,7 @@ tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype) {
     csr->pattern = tw_retain(pattern);
     csr->dtype = dtype;
     csr->values = tw_allocate(pattern->entries, tw_dtype_size(dtype));
+    tw_prefer_huge_pages(csr->values, pattern->entries, tw_dtype_size(dtype));
     if (csr->values)
         return csr;
     tw_release(csr);

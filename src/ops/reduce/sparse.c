@@ -81,6 +81,13 @@ tw_status tw_sparse_reduce(const tw_sparse *a, const tw_reduction *reduction,
         return TW_FAIL(TW_ERROR_VALUE, "op: %d is no tw_reduce_op", (int)r.op);
     if (r.axes < 1 || r.axes > 3)
         return TW_FAIL(TW_ERROR_VALUE, "a sparse matrix is reduced over axis 0, axis 1 or both");
+    if (r.axes == 3 && (r.op == TW_SUM || r.op == TW_SUM_SQUARES)) { /* zeros add nothing */
+        const tw_tensor values =
+            tw_matrix_view(a->csr->values, a->csr->dtype, tw_sparse_entries(a), 1);
+        r.x = &values;
+        r.partials = r.partials ? r.partials : TW_F64;
+        return tw_reduce(&r, 1, run);
+    }
     const bool by_rows = r.axes >> !a->transposed & 1; /* of the stored matrix */
     const int64_t lines = by_rows ? a->csr->pattern->rows : a->csr->pattern->columns;
     double *totals = tw_allocate(lines, sizeof *totals);
