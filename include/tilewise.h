@@ -490,10 +490,11 @@ TW_API tw_status tw_softmax_gradient(const tw_sparse *weights, const tw_sparse *
 
 typedef struct {
     size_t size;
-    int64_t block_rows,
-        block_columns; /* queries and keys in a block; 0: what the layout divides into */
-    int causal;        /* query i sees no key after key i */
-    double scale;      /* NaN: 1 / sqrt(depth) */
+    /* Queries and keys in a block. 0: the length over the layout's, which must be a power of two
+     * unless there is one block. */
+    int64_t block_rows, block_columns;
+    int causal;   /* query i sees no key after key i */
+    double scale; /* NaN: 1 / sqrt(depth) */
 } tw_attention_options;
 #define TW_ATTENTION_OPTIONS_INIT                                                                  \
     { sizeof(tw_attention_options), 0, 0, 0, NAN }

@@ -3,6 +3,7 @@
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
+#include <string.h>
 
 static PyArray_Descr *bfloat16;
 
@@ -129,3 +130,55 @@ int take_layout(PyObject *pair, void *tensor) {
     *(tw_tensor *)tensor = tw_tensor_view(NULL, dtype, rank, shape);
     return 1;
 }
+
+/* An array on `owner`'s memory, with strides that count elements, as PyTorch's do. Every tensor
+ * operand passes through here, so the arguments are taken by hand. */
+static PyObject *view_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { OWNER, ADDRESS, SHAPE, STEPS, DTYPE, ARGUMENTS };
+    if (count != ARGUMENTS || !PyArray_DescrCheck(args[DTYPE]))
+        return PyErr_Format(PyExc_TypeError, "expected an owner, address, shape, steps and dtype");
+    PyArray_Descr *type = (PyArray_Descr *)args[DTYPE];
+    void *address = PyLong_AsVoidPtr(args[ADDRESS]);
+    const Py_ssize_t rank = PyTuple_Size(args[SHAPE]);
+    if (rank > TW_MAX_RANK)
+        return PyErr_Format(PyExc_ValueError, "a tensor has more than %d axes", TW_MAX_RANK);
+    npy_intp shape[TW_MAX_RANK], strides[TW_MAX_RANK];
+    bool empty = false;
+    for (Py_ssize_t axis = 0; axis < rank; axis++) {
+        PyObject *step = PyTuple_GetItem(args[STEPS], axis);
+        if (!step)
+            return NULL;
+        shape[axis] = PyLong_AsSsize_t(PyTuple_GetItem(args[SHAPE], axis));
+        strides[axis] = PyLong_AsSsize_t(step) * PyDataType_ELSIZE(type);
+        empty |= shape[axis] == 0;
+    }
+    if (PyErr_Occurred())
+        return NULL;
+    if (!address && !empty)
+        return PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
+    static double nothing; /* NumPy would allocate for a null address */
+    Py_INCREF(args[DTYPE]);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, type, (int)rank, shape, strides,
+                                           address ? address : &nothing, NPY_ARRAY_WRITEABLE, NULL);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(args[OWNER])) != 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+/* Whether two arrays are contiguous, and hold the same bits in the same type. */
+static PyObject *same_bits(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyArrayObject *a, *b;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyArray_Type, &a, &PyArray_Type, &b))
+        return NULL;
+    bool same = PyArray_IS_C_CONTIGUOUS(a) && PyArray_IS_C_CONTIGUOUS(b) &&
+                PyArray_SAMESHAPE(a, b) && PyArray_EquivArrTypes(a, b);
+    const size_t bytes = (size_t)PyArray_NBYTES(a);
+    if (same && PyArray_DATA(a) != PyArray_DATA(b))
+        WITHOUT_GIL(same, memcmp(PyArray_DATA(a), PyArray_DATA(b), bytes) == 0);
+    return PyBool_FromLong(same);
+}
+
+PyMethodDef array_methods[] = {
+    {"view_memory", (PyCFunction)(void (*)(void))view_memory, METH_FASTCALL, NULL},
+    {"same_bits", same_bits, METH_VARARGS, NULL},
+    {0}};

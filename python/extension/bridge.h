@@ -19,8 +19,9 @@
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 #define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
-extern PyMethodDef sparse_methods[], file_methods[], plan_methods[], matmul_methods[],
-    reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[], cholesky_methods[];
+extern PyMethodDef array_methods[], sparse_methods[], file_methods[], plan_methods[],
+    matmul_methods[], reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[],
+    cholesky_methods[];
 
 /* Lets this thread's library calls run Python's signal handlers, and stop if one raises. */
 void watch_signals(void);

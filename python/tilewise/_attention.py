@@ -10,6 +10,7 @@ from . import _core
 from ._dense import (
     Array,
     DType,
+    as_flag,
     as_mask,
     as_number,
     float_dtype,
@@ -29,7 +30,8 @@ def _options(
     number = math.nan if scale is None else as_number(scale, "scale")
     if scale is not None and not math.isfinite(number):
         raise ValueError(f"scale is {number}")
-    return (*((0, 0) if block_size is None else block_shape(block_size)), bool(causal), number)
+    block = (0, 0) if block_size is None else block_shape(block_size)
+    return (*block, as_flag(causal, "causal"), number)
 
 
 def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
@@ -39,7 +41,7 @@ def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
 def _attend(by: Any, q: Any, k: Any, v: Any, out: Any, dtype: DType | None) -> Any:
     arrays = floats_alike(q=q, k=k, v=v)
     dtype = arrays[0].dtype if dtype is None else dtype
-    result = result_in(out, _shape_of_result(arrays[0], arrays[2]), dtype)
+    result = result_in(out, _shape_of_result(arrays[0], arrays[2]), dtype, q)
     if out is not None:
         arrays = [x.copy() if np.may_share_memory(x, result) else x for x in arrays]
     _core.attention(by, arrays[0], arrays[1], arrays[2], result)
@@ -61,7 +63,9 @@ def attention(
     """softmax(scale * q @ k.mT) @ v on [batch, heads, length, depth], over the layout's blocks.
 
     `layout` holds a bool for each block of queries and keys, for all heads or with leading axes for
-    each. Where it does not divide the lengths, `block_size` gives the queries and keys in a block.
+    each. `block_size` gives the queries and keys in a block. It may be left out where the lengths
+    are a power of two times the layout's.
+
     A masked key takes no part at all, and a query that sees none gives zeros. `scale` defaults to
     1 / sqrt(depth).
     """

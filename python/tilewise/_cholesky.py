@@ -12,6 +12,7 @@ from ._dense import (
     F32,
     F64,
     Array,
+    as_flag,
     as_tensor,
     empty,
     float_dtype,
@@ -44,8 +45,8 @@ def _shape_of_solution(a: Array, b: Array) -> tuple[int, ...]:
     return b.shape
 
 
-def _logdets_for(a: Array) -> Array:
-    return np.empty(a.shape[:-2], F64 if a.dtype == F64 else F32)
+def _logdets_for(a: Array, like: Any) -> Array:
+    return empty(a.shape[:-2], F64 if a.dtype == F64 else F32, like)
 
 
 def _numbers(result: Array, like: Any) -> Any:
@@ -60,9 +61,9 @@ def _factor(
     with_info: bool,
     counts: Array | None = None,
 ) -> Any:
-    upper, matrices = _flag(upper, "upper"), _floats(a, "a")
-    factor = result_in(out, matrices.shape, matrices.dtype)
-    info = np.empty(matrices.shape[:-2], np.int32) if with_info else None
+    upper, matrices = as_flag(upper, "upper"), _floats(a, "a")
+    factor = result_in(out, matrices.shape, matrices.dtype, a)
+    info = empty(matrices.shape[:-2], np.dtype(np.int32), a) if with_info else None
     if out is not None:
         matrices = _apart(matrices, factor, replaces=True)
     try:
@@ -91,16 +92,17 @@ def cholesky_ex(a: Any, *, upper: bool = False, out: Any = None) -> tuple[Any, A
 def _factor_and_solve(
     plan: "_core.Plan | None", a: Any, b: Any, upper: bool, out: Any, factor: bool, logdet: bool
 ) -> Any:
-    upper = _flag(upper, "upper")
+    upper = as_flag(upper, "upper")
     matrices, sides = floats_alike(a=a, b=b)
-    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype)
-    factors = empty(matrices.shape, matrices.dtype) if factor else None
-    logdets = _logdets_for(matrices) if logdet else None
+    like = b if is_tensor(b) else a
+    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype, like)
+    factors = empty(matrices.shape, matrices.dtype, a) if factor else None
+    logdets = _logdets_for(matrices, a) if logdet else None
     matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
     try:
         _core.cholesky((upper, matrices, factors, None, logdets, sides, x), plan, None)
     finally:
-        results = [hand_back(x, out, b if is_tensor(b) else a)]
+        results = [hand_back(x, out, like)]
     results += [] if factors is None else [hand_back(factors, None, a)]
     results += [] if logdets is None else [_numbers(logdets, a)]
     return tuple(results) if factor or logdet else results[0]
@@ -126,15 +128,15 @@ def solve_positive(
 def logdet(a: Any, *, upper: bool = False) -> Any:
     """The logarithm of each positive definite matrix's determinant, in float32 or float64."""
     matrices = _floats(a, "a")
-    logdets = _logdets_for(matrices)
-    _core.cholesky((_flag(upper, "upper"), matrices, None, None, logdets, None, None), None, None)
+    logdets = _logdets_for(matrices, a)
+    _core.cholesky((as_flag(upper, "upper"), matrices, None, None, logdets, None, None), None, None)
     return _numbers(logdets, a)
 
 
 def cho_logdet(l: Any) -> Any:  # noqa: E741
     """The same from the matrices' factors, lower or upper."""
     factors = _floats(l, "l")
-    logdets = _logdets_for(factors)
+    logdets = _logdets_for(factors, l)
     _core.cho_logdet(factors, logdets)
     return _numbers(logdets, l)
 
@@ -146,24 +148,18 @@ def _unrepeated(x: Any) -> Any:
     return x[(*(slice(None if stride else 1) for stride in x.strides[:-2]), ...)]
 
 
-def _flag(value: Any, name: str) -> bool:
-    """LAPACK's and SciPy's letters, such as "N" and "U", would all count as true."""
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
 def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bool, bool]) -> Any:
     matrices, sides = floats_alike(l=_unrepeated(triangle), b=b)
     if type(triangle) is np.ndarray and matrices.shape != triangle.shape:
         matrices = np.broadcast_to(matrices, triangle.shape)
-    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype)
+    like = b if is_tensor(b) else triangle
+    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype, like)
     if out is not None:
         matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
     try:
-        _core.solve(matrices, _flag(lower, "lower"), sides, x, *options)
+        _core.solve(matrices, as_flag(lower, "lower"), sides, x, *options)
     finally:
-        result = hand_back(x, out, b if is_tensor(b) else triangle)
+        result = hand_back(x, out, like)
     return result
 
 
@@ -184,7 +180,7 @@ def solve_triangular(
     """
     if side not in _SIDES:
         raise ValueError(f'side must be "left" or "right", not {side!r}')
-    flags = _flag(transpose, "transpose"), _flag(unit_diagonal, "unit_diagonal")
+    flags = as_flag(transpose, "transpose"), as_flag(unit_diagonal, "unit_diagonal")
     return _solve(l, b, lower, out, (_SIDES[side], *flags))
 
 
@@ -261,7 +257,7 @@ def plan_cholesky(
     sides = rest[0] if rest else None
     x = None if sides is None else np.broadcast_to(element, _shape_of_solution(matrices, sides))
     handle = _core.plan_cholesky(
-        (_flag(upper, "upper"), matrices, None, None, None, sides, x),
+        (as_flag(upper, "upper"), matrices, None, None, None, sides, x),
         open_target(target),
         pin(block_size, "block_size"),
         _STRATEGIES[strategy],

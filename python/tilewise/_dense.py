@@ -32,23 +32,48 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def is_edge_index(x: object) -> bool:
+    """PyTorch Geometric's EdgeIndex is a tensor of indices that stands for an adjacency matrix."""
+    module = sys.modules.get("torch_geometric.edge_index")
+    return module is not None and isinstance(x, module.EdgeIndex)
+
+
 def is_sparse(x: Any) -> bool:
-    """Whether x is a sparse matrix of SciPy's or PyTorch's."""
+    """Whether x is a sparse matrix of SciPy's, PyTorch's or PyTorch Geometric's."""
     if is_tensor(x):
-        return bool(x.layout != sys.modules["torch"].strided)
+        return "sparse" in str(x.layout) or is_edge_index(x)
     scipy_sparse = sys.modules.get("scipy.sparse")
     return scipy_sparse is not None and bool(scipy_sparse.issparse(x))
+
+
+def is_traced() -> bool:
+    """Whether torch.jit.trace, make_fx or torch.export is recording PyTorch's operators."""
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing():
+        return True
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxies is not None and proxies.get_proxy_mode() is not None
 
 
 def check_tensor(tensor: Any, name: str) -> None:
     if not tensor.is_cpu:
         raise TypeError(f"{name} is on the device {tensor.device}; tilewise computes on the CPU")
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor, which this call cannot take: unbind or pad it")
     if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(f"{name} has a forward-mode gradient, which this call would lose")
 
 
 def detached(tensor: Any, name: str) -> Any:
+    """A tensor that may be read or written behind PyTorch's back."""
     check_tensor(tensor, name)
+    if is_traced():
+        raise RuntimeError(
+            f"{name} is being traced, and the trace would keep this call's result as a constant: "
+            "use tilewise.torch, whose operators tracers record"
+        )
+    if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise RuntimeError(f"{name} is under a torch.func transform, which this call would escape")
     if not tensor.requires_grad:
         return tensor
     if sys.modules["torch"].is_grad_enabled():
@@ -59,14 +84,52 @@ def detached(tensor: Any, name: str) -> Any:
     return tensor.detach()
 
 
-def view_tensor(tensor: Any) -> Array:
+_NUMPY_TYPES: dict[Any, DType] = {}
+_TORCH_TYPES: dict[DType, Any] = {}
+
+
+def _pair_types() -> None:
     torch = sys.modules["torch"]
-    if tensor.dtype is torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(BF16))
-    return np.asarray(tensor.numpy())
+    for dtype in BF16, *map(np.dtype, "?bBhHiIlLefd"):
+        theirs = getattr(torch, name_of(dtype))
+        _NUMPY_TYPES[theirs], _TORCH_TYPES[dtype] = dtype, theirs
+
+
+def view_tensor(tensor: Any) -> Array:
+    """The memory of a strided CPU tensor, for the length of a call. Tensor.numpy would leave its
+    storage unable to resize for ever."""
+    if tensor.dtype not in _NUMPY_TYPES:
+        _pair_types()
+    dtype = _NUMPY_TYPES.get(tensor.dtype)
+    if dtype is None:
+        raise TypeError(f"a tensor holds {tensor.dtype}, which this call cannot take")
+    return _core.view_memory(tensor, tensor.data_ptr(), tensor.shape, tensor.stride(), dtype)
+
+
+def _has_own_dispatch(tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
+def _view_operand(tensor: Any, name: str, written: bool) -> Array:
+    """A subclass with its own dispatch is read only if it gives its elements as a plain copy."""
+    tensor = detached(tensor, name)
+    if not written and (_has_own_dispatch(tensor) or tensor.is_neg()):
+        tensor = tensor.clone()
+    if _has_own_dispatch(tensor):
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__}, a subclass whose meaning this call would "
+            "ignore: pass a plain tensor"
+        )
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg():
+        kind = "a negated view" if tensor.is_neg() else f"in {tensor.layout}"
+        raise TypeError(f"{name} is {kind}, where a plain strided tensor is needed")
+    return view_tensor(tensor)
 
 
 def as_tensor(array: Array) -> Any:
+    """The tensor that the array views, or else a new one on the array's memory."""
+    if is_tensor(array.base):
+        return array.base
     torch = sys.modules["torch"]
     if array.dtype == BF16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
@@ -95,8 +158,8 @@ def as_input(x: Any, name: str) -> Array:
     if is_tensor(x):
         if x.is_complex():
             raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
-        x = view_tensor(detached(x, name).resolve_neg())
-    elif type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+        return _view_operand(x, name, written=False)
+    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
     array = np.asarray(x)
     if (array.dtype.kind not in "biuf" and array.dtype != BF16) or array.itemsize > F64.itemsize:
@@ -115,8 +178,15 @@ def as_number(x: Any, name: str) -> float:
     return float(for_numpy(array))
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """Letters such as LAPACK's "N", the word "False" and a mask would all count as true."""
+    if value is not True and value is not False and (np.ndim(value) or value not in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def as_output(out: Any) -> Array:
-    array = view_tensor(detached(out, "out")) if is_tensor(out) else out
+    array = _view_operand(out, "out", written=True) if is_tensor(out) else out
     if not isinstance(array, np.ndarray):
         raise TypeError(f"out must be an array or a tensor, not {type(out).__name__}")
     if not array.flags.writeable:
@@ -173,7 +243,7 @@ def floats_alike(**operands: Any) -> list[Array]:
 
 
 def as_mask(x: Any, name: str) -> Array:
-    """Bools, from those or from whole numbers. A float mask might be one to add, where 0 keeps."""
+    """Bools, from those or from 0 and 1. Any other mask might be one to add, where 0 keeps."""
     if hasattr(x, "nnz"):
         raise TypeError(
             f"{name} must be a dense array with a bool for each block, not a sparse matrix"
@@ -181,11 +251,22 @@ def as_mask(x: Any, name: str) -> Array:
     array = as_input(x, name)
     if array.size and array.dtype.kind not in "biu":
         raise TypeError(f"{name} must hold bools, not {name_of(array.dtype)}")
+    if array.size and array.dtype.kind != "b" and (array.min() < 0 or array.max() > 1):
+        raise ValueError(
+            f"{name} holds numbers from {array.min()} to {array.max()}, but must hold bools, or 0 "
+            "and 1, where 1 keeps a block. For a mask that is added to scores, pass mask == 0"
+        )
     return array.astype(bool, copy=False)
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    """A new array; a large one starts on a cache line, so that no vector store straddles two."""
+def empty(shape: tuple[int, ...], dtype: DType, like: object = None) -> Array:
+    """A new array; a large one starts on a cache line, so that no vector store straddles two. If
+    `like` is a tensor, PyTorch allocates it, and `hand_back` gives an ordinary, resizable one."""
+    if like is not None and is_tensor(like):
+        if dtype not in _TORCH_TYPES:
+            _pair_types()
+        torch = sys.modules["torch"]
+        return view_tensor(torch.empty(shape, dtype=_TORCH_TYPES[dtype], device="cpu"))
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
@@ -193,25 +274,16 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
-def result_in(out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
+def result_in(out: Any, shape: tuple[int, ...], dtype: DType, like: object = None) -> Array:
     """Where a result goes: to `out`, whose shape is the library's to check, or to a new array."""
-    result = empty(shape, dtype) if out is None else as_output(out)
+    result = empty(shape, dtype, like) if out is None else as_output(out)
     if result.dtype != dtype:
         raise TypeError(f"out holds {name_of(result.dtype)}, but the result is in {name_of(dtype)}")
     return result
 
 
-class _Loan:
-    def __init__(self, owner: object, address: int, length: int, dtype: DType) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "shape": (length,),
-            "typestr": f"|V{dtype.itemsize}",
-        }
-
-
 def borrow(owner: object, address: int, length: int, dtype: DTypeLike) -> Array:
     """A read-only view of the library's memory, which keeps its owner alive."""
-    return np.asarray(_Loan(owner, address, length, np.dtype(dtype))).view(dtype)
+    array = _core.view_memory(owner, address, (length,), (1,), np.dtype(dtype))
+    array.flags.writeable = False
+    return array

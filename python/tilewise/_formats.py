@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._dense import CODES, F32, F64, Array, DType, as_input, detached, is_tensor
+from ._dense import CODES, F32, F64, Array, DType, as_input, detached, is_edge_index, is_tensor
 
 FORMATS = {"csr": _core.CSR, "csc": _core.CSC, "coo": _core.COO, "bsr": _core.BSR}
 _TRIANGLES = {None: _core.WHOLE, "lower": _core.LOWER, "upper": _core.UPPER}
@@ -42,7 +42,7 @@ def _as_indices(x: Any, name: str) -> Array:
 def _as_pair(pair: Any, name: str) -> tuple[int, int]:
     if len(pair) != 2:
         raise ValueError(f"{name} must have two dimensions, not {tuple(pair)}")
-    if not all(hasattr(side, "__index__") for side in pair):
+    if not all(hasattr(side, "__index__") and not isinstance(side, bool) for side in pair):
         raise TypeError(f"{name} must hold whole numbers, not {tuple(pair)}")
     first, second = map(operator.index, pair)
     if not (0 <= first < 1 << 63 and 0 <= second < 1 << 63):
@@ -114,6 +114,9 @@ def _of_scipy(a: Any) -> Arrays:
 
 
 def _of_torch(a: Any) -> Arrays:
+    if is_edge_index(a):
+        rows, columns = a.as_tensor()
+        return gather("coo", a.get_sparse_size(), rows, columns, np.ones(len(rows), F32))
     shape = _as_pair(a.shape, "a sparse matrix's shape")
     if a.dense_dim():
         raise ValueError("a sparse tensor with a dense dimension is not a sparse matrix")

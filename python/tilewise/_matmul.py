@@ -93,7 +93,7 @@ def _multiply_each(each: list[Multiplier], dense: Any, out: Any, epilogue: Epilo
         product = multiply(by, item, None if c is None else c[i], epilogue)
         if c is None:
             first = as_input(product, "the product")
-            c = empty((len(each), *first.shape), first.dtype)
+            c = empty((len(each), *first.shape), first.dtype, dense)
             c[0] = first
     assert c is not None
     return hand_back(c, out, dense)

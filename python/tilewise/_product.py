@@ -124,7 +124,7 @@ def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogu
     dtype = _product_dtype(by, operands if by.result is None else operands[:1])
     result = dtype if by.result is None else by.result
     if out is None:
-        c = empty(shape, result)
+        c = empty(shape, result, dense)
     elif c.dtype != result or c.dtype not in CODES:
         raise TypeError(f"out holds {name_of(c.dtype)}, but the product is in {name_of(result)}")
     elif c.shape != shape:

@@ -66,7 +66,8 @@ def reduce(
     type, and `partials` the one that terms are combined in. `scale` multiplies the result, or is
     added to a logsumexp. With `update` the result is combined with what `out` holds.
     """
-    if out is None and dtype is None and partials is None and scale is None and not update:
+    plain = update is False and type(keepdims) is bool and type(axis) is not bool
+    if plain and out is None and dtype is None and partials is None and scale is None:
         result = _core.reduce_plainly(x, op_code(op), axis, keepdims)
         if result is not None:
             return result

@@ -14,9 +14,11 @@ from ._dense import (
     Array,
     DType,
     any_dtype,
+    as_flag,
     as_input,
     as_number,
     as_output,
+    empty,
     hand_back,
     is_tensor,
 )
@@ -106,6 +108,8 @@ def _axis_bits(axis: Axis, rank: int) -> int:
         return (1 << rank) - 1
     bits = 0
     for given in axis if isinstance(axis, tuple | list) else (axis,):
+        if isinstance(given, bool):
+            raise TypeError(f"axis must be a whole number, not {given}")
         index = operator.index(given)
         if not -rank <= index < rank:
             raise np.exceptions.AxisError(f"axis {index} is out of range for {rank} dimensions")
@@ -126,8 +130,9 @@ def _placement(tiles: Any, name: str) -> Array | None:
 
 def bind(r: Reduction, x: Array, planning: bool = False) -> Bound:
     op, axes = op_code(r.op), _axis_bits(r.axis, x.ndim)
+    keepdims = as_flag(r.keepdims, "keepdims")
     shape = tuple(
-        1 if axes >> i & 1 else n for i, n in enumerate(x.shape) if r.keepdims or not axes >> i & 1
+        1 if axes >> i & 1 else n for i, n in enumerate(x.shape) if keepdims or not axes >> i & 1
     )
     code = (
         _core.reduce_dtype(op, _CODES[x.dtype]) if r.dtype is None else type_code(r.dtype, "dtype")
@@ -145,13 +150,13 @@ def bind(r: Reduction, x: Array, planning: bool = False) -> Bound:
     elif code == _core.BF16 and not is_tensor(r.x):
         raise TypeError("NumPy has no bf16: pass a PyTorch tensor, or ask for another dtype")
     else:
-        out = np.empty(shape, _DTYPES[code])
+        out = empty(shape, _DTYPES[code], r.x)
     scale = math.nan if r.scale is None else as_number(r.scale, "scale")
     if math.isnan(scale) and r.scale is not None:
         raise ValueError("scale is NaN")
     partials = 0 if r.partials is None else type_code(r.partials, "partials")
     placements = _placement(r.placement, "placement"), _placement(r.out_placement, "out_placement")
-    return Bound(op, axes, x, out, partials, scale, bool(r.update), *placements)
+    return Bound(op, axes, x, out, partials, scale, as_flag(r.update, "update"), *placements)
 
 
 def bind_layouts(r: Reduction) -> tuple[Reduction, Bound]:

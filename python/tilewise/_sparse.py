@@ -188,7 +188,7 @@ class SparseMatrix:
     toarray = to_dense
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("a SparseMatrix is not a dense array: call to_dense() or to_scipy()")
+        raise TypeError("a sparse matrix is not a dense array: call to_dense() or to_scipy()")
 
     def transpose(self) -> "SparseMatrix":
         return self.T

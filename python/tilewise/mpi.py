@@ -130,7 +130,7 @@ class Share:
         with agreement(self._comm):
             x = as_input(dense, "the dense operand")
             rows = self._given if backwards else len(self.ids)
-            moved = result_in(out, (rows, *x.shape[1:]), x.dtype)
+            moved = result_in(out, (rows, *x.shape[1:]), x.dtype, dense)
             _mpi.move(self._comm.py2f(), self._matrix, self._axis, backwards, *_as_bits(x, moved))
         return hand_back(moved, out, dense)
 
@@ -281,7 +281,7 @@ class MatmulPlan(_RanksPlan):
             if beta and out is None:
                 raise ValueError("beta scales what out holds, so it needs out")
             b = _operand(dense, "the dense operand", self._dtype)
-            c = result_in(out, (self._rows, *b.shape[1:]), self._result)
+            c = result_in(out, (self._rows, *b.shape[1:]), self._result, dense)
             bias = None if bias is None else _operand(bias, "bias", self._result)
             operands = _as_columns(b), _as_columns(c)
             _mpi.run_matmul(

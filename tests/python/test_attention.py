@@ -106,6 +106,12 @@ Q, ALL = np.ones((1, 2, 8, 4), "f4"), np.ones((2, 2), bool)
         (lambda: tw.attention(Q, Q[:, :1], Q, ALL), ValueError, "leading axes"),
         (lambda: tw.attention(Q[0, 0, 0], Q, Q, ALL), ValueError, "length, depth"),
         (lambda: tw.attention(Q, Q, Q, np.ones((3, 2), bool)), ValueError, "give the block size"),
+        (lambda: tw.attention(*[np.ones((100, 4))] * 3, np.eye(4) > 0), ValueError, "block_size"),
+        (lambda: tw.attention(Q, Q, Q, np.eye(2, dtype=int) * -10000), ValueError, "0 and 1"),
+        (lambda: tw.SparseMatrix.from_mask([[0, 255]], 2), ValueError, "0 and 1"),
+        (lambda: tw.attention(Q, Q, Q, ALL, causal="False"), TypeError, "True or False"),
+        (lambda: tw.attention(Q, Q, Q, ALL, causal=ALL), TypeError, "True or False"),
+        (lambda: tw.attention(Q, Q, Q, ALL, block_size=True), TypeError, "whole numbers"),
         (lambda: tw.attention(Q, Q, Q, ALL, block_size=3), ValueError, r"makes \(3, 3\)"),
         (lambda: tw.attention(Q, Q, Q, ALL, block_size=0), ValueError, "block_size"),
         (

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import tilewise as tw
 import tilewise.torch as twt
+from support import run_python
 
 OPERATORS = torch.ops.tilewise
 
@@ -96,6 +97,22 @@ def test_attention_gradients_in_short_types(dtype, eps):
         assert ours.dtype == dtype and (ours - theirs).abs().max() < eps * theirs.abs().max()
 
 
+def test_attentions_backward_pass_keeps_nothing_for_past_lengths():
+    code = """
+import ctypes, torch, tilewise.torch as twt
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+heap = ctypes.CDLL(None).mallinfo2
+heap.restype = Heap
+for blocks in range(21, 11, -1):
+    q = torch.ones(blocks * 32, 4, requires_grad=True)
+    twt.attention(q, q, q, torch.ones(blocks, blocks, dtype=torch.bool)).sum().backward()
+    counts = heap().counts
+    print(counts[4] + counts[7])  # mapped, and in use on the heap"""
+    first, *later = map(int, run_python(code).split())
+    assert max(later) < first + 2**20
+
+
 def test_gradients_of_a_matrix_too_large_to_be_dense():
     n = 1 << 20
     a = tw.SparseMatrix.from_arrays("coo", (n, n), [3, 3, n - 1], [n - 1, 0, 5], [1.0, 2, 3])
@@ -168,6 +185,8 @@ def test_everything_compiles_as_one_graph():
         (lambda a, x: twt.softmax(a, scale=x.sum()), TypeError, "scale"),
         (lambda a, x: twt.SparseTensor(x), ValueError, "gradient"),
         (lambda a, x: twt.attention(x, x, x, [[0.5]]), TypeError, "bools"),
+        (lambda a, x: twt.attention(x, x, x, torch.tensor([[-1]])), ValueError, "0 and 1"),
+        (lambda a, x: twt.attention(*[x[:6]] * 3, torch.eye(2) > 0), ValueError, "block_size"),
         (lambda a, x: OPERATORS.sddmm(a._pattern[0], a._pattern[1].flip(0), 7, x[:5], x.T, 1, 0),
          ValueError, "ascend"),
     ],

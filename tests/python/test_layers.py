@@ -133,6 +133,18 @@ def test_changed_values_are_seen(dense, x, trainable):
         assert_close(layer.requires_grad_(False)(x), x @ layer.weight.T)
 
 
+@pytest.mark.parametrize("trainable", [False, True])
+def test_inference_plans_once_for_all_lengths(dense, trainable):
+    layer = SparseLinear(dense, trainable=trainable)
+    with torch.no_grad():
+        layer(torch.ones(1, 9, 40))
+        searched = tw.planning_counts()["searched"]
+        for length in 1, 17, 300:
+            layer.values.mul_(2)
+            layer(torch.ones(1, length, 40))
+    assert tw.planning_counts()["searched"] == searched
+
+
 def test_a_frozen_layer_keeps_its_values_packed(dense, x):
     with torch.inference_mode():
         layer = SparseLinear(dense)
@@ -166,18 +178,20 @@ def test_copies_are_independent(dense, x, duplicate):
 
 
 @pytest.mark.parametrize("assign", [False, True])
-@pytest.mark.parametrize("kind", ["sparse", "dense", "masked"])
+@pytest.mark.parametrize("kind", ["sparse", "compact", "dense", "masked"])
 def test_checkpoints_with_another_pattern_load(dense, x, kind, assign):
     layer = SparseLinear(pruned(nn.Linear(40, 24), 0.5), trainable=True)
     values, old_graph = layer.values, layer(x)
     if kind == "masked":
         prune.l1_unstructured(prune.l1_unstructured(dense, "weight", 0.9), "bias", 0.5)
-    state = (SparseLinear(dense) if kind == "sparse" else dense).state_dict()
+    state = (dense if kind in ("dense", "masked") else SparseLinear(dense)).state_dict(
+        keep_vars=kind == "compact"
+    )
     layer.load_state_dict(saved_and_loaded(state), assign=assign)
     assert_close(layer(x), dense(x))
     layer(x).sum().backward()
     assert assign or (layer.values is values and old_graph.requires_grad)
-    assert list(layer.state_dict()) == ["values", "bias", "format", "indptr", "indices"]
+    assert list(layer.state_dict()) == ["weight", "bias"]
 
 
 def test_a_checkpoint_of_format_1_loads():
@@ -200,7 +214,10 @@ def test_a_checkpoint_of_format_1_loads():
     ],
 )
 def test_a_bad_checkpoint_changes_nothing(dense, x, key, change, words):
-    layer, state = SparseLinear(dense), SparseLinear(pruned(nn.Linear(40, 24))).state_dict()
+    layer, state = (
+        SparseLinear(dense),
+        SparseLinear(pruned(nn.Linear(40, 24))).state_dict(keep_vars=True),
+    )
     tensor = state.pop(key)
     with pytest.raises(RuntimeError, match=words):
         layer.load_state_dict(state | ({key: change(tensor)} if change else {}))
@@ -208,10 +225,10 @@ def test_a_bad_checkpoint_changes_nothing(dense, x, key, change, words):
 
 
 def test_a_pickle_from_a_later_format_is_refused(dense):
-    layer = SparseLinear(dense)
-    layer.format[0] = 2
+    state = SparseLinear(dense).__getstate__()
+    state["_buffers"]["format"][0] = 2
     with pytest.raises(ValueError, match="format"):
-        pickle.loads(pickle.dumps(layer))
+        SparseLinear.__new__(SparseLinear).__setstate__(state)
 
 
 def test_forked_workers(dense):
@@ -235,7 +252,7 @@ def test_the_weight_reads_as_a_dense_one(dense, x, mode, trainable):
         assert np.array_equal(w.detach().cpu().numpy(), weight) and w.tolist() == weight.tolist()
         assert np.array_equal(np.asarray(w.data), weight) and w[0, 0].item() == weight[0, 0]
         assert_close([saved_and_loaded(w), copy.deepcopy(w), w.double().float()], [weight] * 3)
-        assert np.array_equal(np.from_dlpack(w), weight) and f"{w[0, 1]:.2}" == f"{weight[0, 1]:.2}"
+        assert f"{w[0, 1]:.2}" == f"{weight[0, 1]:.2}"
         assert repr(w) == repr(weight + 0)
 
 
@@ -258,6 +275,7 @@ def test_gradients_pass_through_the_weight(dense):
         "layer.weight *= 2",
         "layer.weight.requires_grad = True",
         "layer.weight.numpy()[0] = 1",
+        "torch.from_dlpack(layer.weight).zero_()",
         "nn.init.normal_(layer.weight)",
         "torch.add(ones, 1, out=layer.weight)",
         "torch._foreach_add_([layer.weight], 1)",
@@ -291,14 +309,3 @@ def test_a_convolutions_result_lies_as_pytorchs_does(kind, shape):
     dense = kind(6, 7, 1)
     x = torch.randn(*shape, 6).movedim(-1, -1 - len(dense.stride))
     torch.testing.assert_close(SparseConv1x1(dense)(x), dense(x), check_stride=True)
-
-
-def test_averaging_the_pattern_is_refused():
-    layer, utils = SparseLinear(torch.eye(8)[3:4]), torch.optim.swa_utils
-    average = utils.AveragedModel(layer, None, None, utils.get_ema_multi_avg_fn(0.9), True)
-    for _ in range(2):
-        average.update_parameters(layer)
-    if torch.equal(average.module.indices, layer.indices):  # it depends on PyTorch's rounding
-        average.module.indices -= 1
-    with pytest.raises(RuntimeError, match="buffers"):
-        average(torch.ones(8))

@@ -8,8 +8,9 @@
 """
 
 from ._attention import attention
+from ._checkpoints import load, load_state_dict, save
 from ._layers import SparseConv1x1, SparseLinear
-from ._sparsify import load_state_dict, sparsify
+from ._sparsify import densify, sparsify
 from ._tensor import SparseTensor, matmul, sddmm, softmax
 
 __all__ = [
@@ -17,8 +18,11 @@ __all__ = [
     "SparseLinear",
     "SparseTensor",
     "attention",
+    "densify",
+    "load",
     "load_state_dict",
     "matmul",
+    "save",
     "sddmm",
     "softmax",
     "sparsify",

@@ -4,9 +4,9 @@ The forward pass is fused, and keeps no weights. The backward pass makes them ag
 time, by the sampled product and the softmax.
 """
 
-import functools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 
 from .. import _attention as fused
-from .._dense import as_mask
+from .._dense import Array, as_flag, as_mask
 from .._formats import block_shape
 from .._matmul import matmul
 from .._sddmm import sddmm, softmax, softmax_gradient
 from .._sparse import SparseMatrix
-from ._operator import check_floats, check_scale, define
+from ._operator import autocast, check_floats, check_scale, define
 
 Pair = tuple[int, int]
-_KEPT_PATTERNS = 32  # a layout for each head of a large model
+_KEPT_ENTRIES = 1 << 20  # an entry, with its share of the schedules, takes some 40 bytes
 
 
 def _result_like(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor:
@@ -44,13 +44,28 @@ def _attention(
     return out
 
 
-@functools.lru_cache(_KEPT_PATTERNS)
-def _pattern(mask: bytes, blocks: Pair, block: Pair, shape: Pair, causal: bool) -> SparseMatrix:
-    layout, triangle = np.frombuffer(mask, bool).reshape(blocks), "lower" if causal else None
-    pattern: SparseMatrix = SparseMatrix.from_mask(
-        layout, block, shape=shape, triangle=triangle, dtype="f16"
-    )
-    return pattern
+_kept: dict[tuple[Any, ...], SparseMatrix] = {}
+
+
+def _patterns_of(
+    masks: Array, block: Pair, shape: Pair, causal: bool
+) -> Iterator[tuple[tuple[int, ...], SparseMatrix]]:
+    """Each head with its pattern, those that share one together. The latest call's patterns are
+    kept, as far as they are small, since the next layer or step often has the same."""
+    global _kept
+    heads = defaultdict(list)
+    for head in np.ndindex(*masks.shape[:-2]):
+        heads[masks[head].tobytes(), block, shape, causal].append(head)
+    kept = _kept = {key: pattern for key, pattern in _kept.copy().items() if key in heads}
+    for key, alike in heads.items():
+        triangle = "lower" if causal else None
+        pattern = kept.get(key) or SparseMatrix.from_mask(
+            masks[alike[0]], block, shape=shape, triangle=triangle, dtype="f16"
+        )
+        held = sum(one.nnz + sum(shape) + len(key[0]) for one in (*kept.copy().values(), pattern))
+        if held <= _KEPT_ENTRIES:
+            kept[key] = pattern
+        yield from ((head, pattern) for head in alike)
 
 
 def _attention_gradient(
@@ -68,9 +83,9 @@ def _attention_gradient(
     heads, shape, blocks = q.shape[:-2], (q.shape[-2], k.shape[-2]), tuple(layout.shape[-2:])
     masks = np.broadcast_to(as_mask(layout, "the layout"), (*heads, *blocks))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    for head in np.ndindex(*heads) if masks.size and all(shape) else ():
-        block = tuple(block_size or (shape[0] // blocks[0], shape[1] // blocks[1]))
-        pattern = _pattern(masks[head].tobytes(), blocks, block, shape, causal)
+    rows, columns = block_size or (n // max(b, 1) for n, b in zip(shape, blocks, strict=True))
+    empty = not (masks.size and all(shape))
+    for head, pattern in () if empty else _patterns_of(masks, (rows, columns), shape, causal):
         queries, keys, values, g = (x[head].to(working).contiguous() for x in (q, k, v, gradient))
         weights = softmax(sddmm(pattern, queries, keys.T), scale=scale)
         at_scores = softmax_gradient(weights, sddmm(pattern, g, values.T), scale=scale)
@@ -99,10 +114,12 @@ def attention(
     block_size: fused.BlockSize = None,
 ) -> Tensor:
     """`tilewise.attention`, with gradients at q, k and v."""
+    result, (q, k, v) = autocast(q, k, v)
     check_floats(q=q, k=k, v=v)
     if not isinstance(layout, Tensor):
-        layout = torch.tensor(np.array(as_mask(layout, "the layout")))
+        layout = torch.tensor(np.array(as_mask(layout, "the layout")), device="cpu")
     elif not layout.is_cpu:
         raise TypeError(f"the layout is on the device {layout.device}, and q on the CPU")
     block = None if block_size is None else block_shape(block_size)
-    return _forward(q, k, v, layout, bool(causal), check_scale(scale), block)
+    out = _forward(q, k, v, layout, as_flag(causal, "causal"), check_scale(scale), block)
+    return out if result is None else out.to(result)

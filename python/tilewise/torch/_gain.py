@@ -8,8 +8,8 @@ from .._matmul import plan_matmul
 from .._plan import get_num_threads
 from .._sparse import SparseMatrix
 
-# In the model's seconds, beside a product: PyTorch's own call, and one through an operator of ours.
-_DENSE_CALL, _SPARSE_CALL = 5e-6, 4e-5
+# In the model's seconds, beside a product: PyTorch's own call, ours, and ours through autograd.
+_DENSE_CALL, _SPARSE_CALL, _TRAINING_CALL = 5e-6, 1e-5, 4e-5
 _PACKING = 2e-9  # an entry, for a layer that repacks at every pass
 _LONGEST_SIDE = 1024  # beyond it, a dense product's time goes by its size
 _BFLOAT16_SPEED = 2  # PyTorch's dense products may use dot-product instructions, and ours do not
@@ -32,4 +32,4 @@ def predict_gain(weight: SparseMatrix, tokens: int, trainable: bool) -> float:
     if weight.dtype == "bfloat16":
         dense /= _BFLOAT16_SPEED
     sparse = _seconds(weight, tokens) + trainable * _PACKING * weight.nnz
-    return (dense + _DENSE_CALL) / (sparse + _SPARSE_CALL)
+    return (dense + _DENSE_CALL) / (sparse + (_TRAINING_CALL if trainable else _SPARSE_CALL))

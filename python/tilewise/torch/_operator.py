@@ -1,16 +1,33 @@
 """How a function becomes an operator of torch.ops.tilewise, which compilers and tracers can see."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from .._dense import check_tensor
 
 _library = torch.library.Library("tilewise", "DEF")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_PLAIN = Tensor, nn.Parameter
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps torch.compile out of a function and what it calls, without importing the compiler."""
+    disabled = None
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal disabled
+        if disabled is None and "torch._dynamo" in sys.modules:
+            disabled = torch.compiler.disable(function)
+        return (disabled or function)(*arguments)
+
+    return call
 
 
 def check_floats(**tensors: Tensor | None) -> None:
@@ -19,9 +36,10 @@ def check_floats(**tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
         if tensor is None:
             continue
+        if isinstance(tensor, Tensor):
+            check_tensor(tensor, name)
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, not {_kind_of(tensor)}")
-        check_tensor(tensor, name)
         if tensor.dtype not in _FLOATS:
             raise TypeError(
                 f"{name} holds {tensor.dtype}, but must hold float32, float64, float16 or bfloat16"
@@ -32,6 +50,49 @@ def check_floats(**tensors: Tensor | None) -> None:
                 f"{name} holds {tensor.dtype} and {first[0]} {first[1]}, but PyTorch types do not "
                 "mix: convert one of them"
             )
+
+
+def autocast(first: Tensor, *others: Any) -> tuple[torch.dtype | None, tuple[Any, ...]]:
+    """The type that torch.autocast gives a product, if any, and the operands in the first's type.
+
+    16-bit operands are summed in float32 anyway, so only the result is rounded. As in PyTorch,
+    float64 and integers are left alone.
+    """
+    if not torch.is_autocast_enabled("cpu") or not _is_eligible(first):
+        return None, (first, *others)
+    cast = [x.to(first.dtype) if _is_eligible(x) else x for x in others]
+    return torch.get_autocast_dtype("cpu"), (first, *cast)
+
+
+def _is_eligible(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+
+
+def is_plain_inference(*tensors: Tensor | None) -> bool:
+    """Whether a call may go round PyTorch's dispatcher: its operands are plain CPU tensors, and
+    neither autograd, autocast, a tracer, a transform nor a mode would have seen it."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch.is_autocast_enabled("cpu")
+        or forward_ad._current_level >= 0
+    ):
+        return False
+    differentiates = torch.is_grad_enabled()
+    for x in tensors:
+        if x is not None and (
+            type(x) not in _PLAIN
+            or not x.is_cpu
+            or x.layout is not torch.strided
+            or x.is_nested
+            or x.is_neg()
+            or (differentiates and x.requires_grad)
+        ):
+            return False
+    return True
 
 
 def check_scale(scale: Any) -> Any:
@@ -63,6 +124,7 @@ def define(
     operator = getattr(torch.ops.tilewise, name).default
     names = [argument.name for argument in operator._schema.arguments]
 
+    @uncompiled
     @functools.wraps(run)
     def on_the_cpu(*arguments: Any) -> Any:
         torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread

@@ -1,7 +1,8 @@
 """From a sparse matrix in tensors to the library's, and back.
 
-Operators and checkpoints see only tensors. What was planned for a pattern, and a frozen layer's
-packed values, are remembered here for as long as the tensors' memory lives.
+Operators see only tensors. Each pattern remembers one matrix, with its schedules and packed values,
+for as long as the pattern's memory lives. That matrix is used only if it equals the tensors bit for
+bit, so no write can leave it stale. Tensors that `lend` gave are equal by their address.
 """
 
 import weakref
@@ -11,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._dense import as_tensor, view_tensor
+from .. import _core
+from .._dense import Array, as_tensor, view_tensor
 from .._sparse import SparseMatrix, own_values
-
-_WITNESSES = 32  # values that are compared, to notice most of the writes that no version counts
 
 
 class Pattern(NamedTuple):
@@ -33,85 +33,81 @@ class Pattern(NamedTuple):
         rows = torch.repeat_interleave(self.indptr.diff(), output_size=self.indices.shape[0])
         return rows, self.indices
 
-
-_patterns: weakref.WeakKeyDictionary[Any, tuple[Any, SparseMatrix]] = weakref.WeakKeyDictionary()
-_frozen: weakref.WeakKeyDictionary[Any, tuple[Any, SparseMatrix]] = weakref.WeakKeyDictionary()
-
-
-def _stamp(tensor: Tensor) -> object:
-    """It changes when the tensor does. Inference tensors count no versions, and never match."""
-    if tensor.is_inference():
-        return object()
-    storage = weakref.ref(tensor.untyped_storage())
-    return storage, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor._version
+    def to_dense(self, values: Tensor) -> Tensor:
+        shape = self.indptr.shape[0] - 1, self.columns  # PyTorch 2.10 cannot compile the property
+        return values.new_zeros(shape).index_put_(self.coordinates(), values)
 
 
-def _stamp_of(pattern: Pattern) -> object:
-    return _stamp(pattern.indptr), _stamp(pattern.indices), pattern.columns
+class _Known(NamedTuple):
+    matrix: SparseMatrix
+    indptr: Array
+    indices: Array
+    values: Array
 
 
-def _views(stamp: Any) -> list[Any]:
-    """A pattern's stamp without the versions."""
-    return [part[:-1] if isinstance(part, tuple) else part for part in stamp]
+_known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
 
 
-def _has(matrix: SparseMatrix, pattern: Pattern) -> bool:
-    return (
-        matrix.shape == pattern.shape
-        and np.array_equal(matrix.indptr, pattern.indptr.numpy())
-        and np.array_equal(matrix.indices, pattern.indices.numpy())
-    )
+def _remember(pattern: Pattern, matrix: SparseMatrix) -> _Known:
+    known = _Known(matrix, matrix.indptr, matrix.indices, own_values(matrix))
+    _known[pattern.indices.untyped_storage()] = known
+    return known
 
 
-def _bare(matrix: SparseMatrix) -> SparseMatrix:
-    """Its values are never read, so they are as short as can be."""
+def _recall(pattern: Pattern) -> _Known:
+    known = _known.get(pattern.indices.untyped_storage())
+    if (
+        known is not None
+        and known.matrix.shape[1] == pattern.columns
+        and _core.same_bits(known.indptr, view_tensor(pattern.indptr))
+        and _core.same_bits(known.indices, view_tensor(pattern.indices))
+    ):
+        return known
+    return _remember(pattern, validated(pattern))
+
+
+def bare(matrix: SparseMatrix) -> SparseMatrix:
+    """The pattern and its schedules. The values are never read, so they are as short as can be."""
     return matrix.with_values(np.zeros(matrix.nnz, np.float16))
 
 
-def planned(pattern: Pattern, rewritten: bool = False) -> SparseMatrix:
-    """A matrix that holds the pattern's schedules. Only a checkpoint may have `rewritten` it."""
-    storage, stamp = pattern.indices.untyped_storage(), _stamp_of(pattern)
-    known, matrix = _patterns.get(storage, (None, None))
-    if matrix is not None and known == stamp:
-        return matrix
-    if matrix is None or not _has(matrix, pattern):
-        if matrix is not None and not rewritten and _views(known) == _views(stamp):
-            raise RuntimeError(
-                "a sparse layer's indptr or indices were overwritten. Only load_state_dict may "
-                "change them: to average a model's weights, leave its buffers out"
-            )
-        values = np.zeros(pattern.indices.shape, np.float16)
-        matrix = SparseMatrix.from_arrays("csr", pattern.shape, *pattern[:2], values)
-        if not _has(matrix, pattern):
-            raise ValueError("each row's indices must ascend, without duplicates")
-    _patterns[storage] = stamp, matrix
+def validated(pattern: Pattern) -> SparseMatrix:
+    """A new, bare matrix."""
+    indptr, indices = (view_tensor(x.cpu()) for x in pattern[:2])
+    values = np.zeros(indices.shape, np.float16)
+    matrix = SparseMatrix.from_arrays("csr", pattern.shape, indptr, indices, values)
+    if not np.array_equal(matrix.indices, indices):
+        raise ValueError("each row's indices must ascend, without duplicates")
     return matrix
 
 
-def join(pattern: Pattern, values: Tensor, frozen: bool = False) -> SparseMatrix:
-    """Unless the values are frozen, they are read anew: optimisers write them unannounced."""
-    bare, storage = planned(pattern), values.untyped_storage()
-    if not frozen:
-        _frozen.pop(storage, None)
-        return bare.with_values(values)
-    array = view_tensor(values)
-    stamp = bare, _stamp(values), array[:: len(array) // _WITNESSES + 1].tobytes()
-    known, matrix = _frozen.get(storage, (None, None))
-    if matrix is None or known != stamp:
-        matrix = bare.with_values(array)
-        _frozen[storage] = stamp, matrix
+def planned(pattern: Pattern) -> SparseMatrix:
+    """A matrix that holds the pattern's schedules."""
+    return _recall(pattern).matrix
+
+
+def join(pattern: Pattern, values: Tensor, keep: bool = False) -> SparseMatrix:
+    """With `keep` the matrix is remembered, and stays packed until the values change."""
+    known, array = _recall(pattern), view_tensor(values.resolve_neg().contiguous())
+    if _core.same_bits(known.values, array):
+        return known.matrix
+    matrix = known.matrix.with_values(array)
+    if keep:
+        _remember(pattern, matrix)
     return matrix
 
 
 def values_of(matrix: SparseMatrix) -> Tensor:
-    return as_tensor(own_values(matrix).copy())
+    """A copy, in PyTorch's memory."""
+    return _alias(own_values(matrix)).clone()
 
 
-def split(matrix: SparseMatrix) -> tuple[Pattern, Tensor]:
-    """New tensors, whose pattern shares the matrix's schedules."""
-    with torch.inference_mode(False):
-        pattern = Pattern(
-            torch.tensor(matrix.indptr), torch.tensor(matrix.indices), matrix.shape[1]
-        )
-        _patterns[pattern.indices.untyped_storage()] = _stamp_of(pattern), _bare(matrix)
-        return pattern, values_of(matrix)
+def _alias(array: Array) -> Tensor:
+    return as_tensor(_core.view_memory(array, array.ctypes.data, array.shape, (1,), array.dtype))
+
+
+@torch.inference_mode(False)
+def lend(matrix: SparseMatrix) -> tuple[Pattern, Tensor]:
+    """Tensors on the matrix's own memory. Nothing may write to them, so users never get them."""
+    pattern = Pattern(_alias(matrix.indptr), _alias(matrix.indices), matrix.shape[1])
+    return pattern, _alias(_remember(pattern, matrix).values)

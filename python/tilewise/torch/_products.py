@@ -5,18 +5,35 @@ With S = X Y sampled, the sparse gradient G at S gives G Y^T at X and X^T G at Y
 A's shape.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _core
 from .. import _sddmm as sampled
-from .._dense import as_tensor, view_tensor
-from .._product import epilogue_of, multiply, product_shape
+from .._dense import view_tensor
+from .._product import product_shape
+from .._sparse import SparseMatrix
 from ._operator import define
 from ._patterns import Pattern, join, planned, values_of
+from ._weight import check_owner
 
 Gradients = dict[str, Tensor]
+
+
+def multiply(a: SparseMatrix, x: Tensor, bias: Tensor | None, right: bool) -> Tensor | None:
+    """a @ x + bias, or x @ a + bias, outside autograd. None if the operands' types differ."""
+    torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
+    by, b = a._right if right else a._left, view_tensor(x)
+    shift = None if bias is None else view_tensor(bias)
+    if b.dtype is not by.dtype or (shift is not None and shift.dtype is not by.dtype):
+        return None
+    y = x.new_empty(product_shape(by.shape, right, b.shape))
+    epilogue = None if shift is None else (1.0, 0.0, shift, -math.inf, math.inf)
+    done = _core.multiply(by.handle, by.side, b, view_tensor(y), epilogue, None, True)
+    return y if done else None
 
 
 def _product_like(
@@ -45,15 +62,18 @@ def _matmul(
     transposed: bool,
     right: bool,
     any_width: bool,
-    frozen: bool,
+    keep: bool,
 ) -> Tensor:
-    """A @ x + bias, or with A on the right, or transposed."""
-    a = join(Pattern(indptr, indices, columns), values, frozen)
+    """A @ x + bias, or with A on the right, or transposed. `keep` leaves the values packed."""
+    pattern = Pattern(indptr, indices, columns)
+    check_owner(pattern, values)
+    a = join(pattern, values, keep)
     if any_width:
         a.expect_any_width()
-    a = a.T if transposed else a
-    epilogue = None if bias is None else epilogue_of(1.0, 0.0, view_tensor(bias), None)
-    return as_tensor(multiply(a._right if right else a._left, view_tensor(x), None, epilogue))
+    y = multiply(a.T if transposed else a, x, bias, right)
+    if y is None:
+        raise TypeError("the values, the dense operand and the bias must have one type")
+    return y
 
 
 def _as_columns(x: Tensor, right: bool) -> Tensor:
@@ -75,13 +95,13 @@ def _matmul_backward(
     transposed: bool,
     right: bool,
     any_width: bool,
-    frozen: bool,
+    keep: bool,
 ) -> Gradients:
     pattern, found = (indptr, indices, columns), {}
     if 0 in gradient.stride():  # as a sum's is: it would be read element by element
         gradient = gradient.contiguous()
     if "x" in wanted:
-        how = not transposed, right, any_width, frozen
+        how = not transposed, right, any_width, keep
         found["x"] = matmul(*pattern, values, gradient, None, *how)
     if "bias" in wanted:
         found["bias"] = _as_columns(gradient, right).sum(1)

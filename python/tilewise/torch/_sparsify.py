@@ -1,47 +1,49 @@
-"""Putting sparse layers in a model's dense ones' places."""
+"""Putting sparse layers in a model's dense ones' places, and back."""
 
-import copy
-from collections import defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import prune
 
+from .._dense import as_flag
 from .._plan import count_of
+from .._sparse import SparseMatrix
 from ._gain import predict_gain
-from ._layers import (
-    CONVOLUTIONS,
-    SparseConv1x1,
-    SparseLayer,
-    SparseLinear,
-    is_pointwise,
-    parameter_of,
-)
+from ._layer import SparseLayer
+from ._layers import kind_for
+from ._masks import DERIVING_HOOKS, fold_in_checkpoints, has_checkpoint_hooks, parameter_of, present
 from ._operator import check_floats
-from ._patterns import join
-from ._stored import fold_mask
+from ._probe import HOOKS, has_hooks
+from ._retired import retire
+from ._stored import entries_of
 
 StandIns = dict[nn.Module, nn.Module]
 
 
-class _Tied(NamedTuple):
+class Tied(NamedTuple):
     """Layers that share a weight, by name. They are replaced all together or not at all."""
 
     layers: dict[str, nn.Module]
     obstacle: str | None
+    shared_biases: set[int]  # by id: those that another module holds too
+
+    @property
+    def weight(self) -> tuple[Tensor, Tensor | None]:
+        return parameter_of(next(iter(self.layers.values())), "weight")
 
 
-def _has_hooks(layer: nn.Module) -> bool:
-    hooks = [
-        hook
-        for kind in ("_forward_pre", "_forward", "_backward_pre", "_backward")
-        for hook in getattr(layer, kind + "_hooks").values()
-    ]
-    return "forward" in vars(layer) or not all(
-        isinstance(hook, prune.BasePruningMethod) for hook in hooks
-    )
+def _check_model(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if any(isinstance(part, nn.parallel.DistributedDataParallel) for part in model.modules()):
+        raise ValueError(
+            "DistributedDataParallel would not average the new layers' gradients: replace the "
+            "layers first, and wrap the model then"
+        )
 
 
 def _memory_of(tensor: Tensor) -> object:
@@ -58,70 +60,103 @@ def _same_weight(a: nn.Module, b: nn.Module) -> bool:
 
 
 def _obstacle(layers: list[nn.Module], holders: int) -> str | None:
+    if any(has_hooks(layer) or has_checkpoint_hooks(layer) for layer in layers):
+        return "it has hooks"
     if holders > len(layers) or not all(_same_weight(layers[0], other) for other in layers[1:]):
         return "its weight is tied to another"
-    if any(map(_has_hooks, layers)):
-        return "it has hooks"
     weight: Tensor = parameter_of(layers[0], "weight")[0]
     if type(weight) is not nn.Parameter or not weight.numel():
         return "its weight is no plain parameter"
+    if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+        return "its weight has hooks"
     try:
-        check_floats(**{"its weight": weight})
+        check_floats(**{"its weight": weight, "its bias": parameter_of(layers[0], "bias")[0]})
     except TypeError as error:
         return str(error)
     return None
 
 
-def _candidates(model: nn.Module) -> Iterator[_Tied]:
-    """A subclass may compute anything, so only PyTorch's own classes count."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    holders: dict[object, int] = defaultdict(int)
+def candidates(model: nn.Module) -> Iterator[Tied]:
+    _check_model(model)
+    holders: Counter[object] = Counter()
     sharing: dict[object, dict[str, nn.Module]] = defaultdict(dict)
     for name, layer in model.named_modules():
-        for tensor in *layer.parameters(recurse=False), *layer.buffers(recurse=False):
-            holders[_memory_of(tensor)] += 1
-        if type(layer) is nn.Linear or (type(layer) in CONVOLUTIONS and is_pointwise(layer)):
+        holders.update(map(_memory_of, (*layer.parameters(False), *layer.buffers(False))))
+        if kind_for(layer):
             sharing[_memory_of(parameter_of(layer, "weight")[0])][name] = layer
     for memory, layers in sharing.items():
-        yield _Tied(layers, _obstacle(list(layers.values()), holders[memory]))
+        biases = (parameter_of(layer, "bias")[0] for layer in layers.values())
+        shared = {id(bias) for bias in biases if holders[_memory_of(bias)] > 1}
+        yield Tied(layers, _obstacle(list(layers.values()), holders[memory]), shared)
 
 
-def _convert(layer: nn.Module, trainable: bool) -> SparseLayer:
-    kind = SparseLinear if isinstance(layer, nn.Linear) else SparseConv1x1
-    trains = trainable and parameter_of(layer, "weight")[0].requires_grad
-    sparse: SparseLayer = kind(layer, trainable=trains).train(layer.training)
-    return sparse
-
-
-def _adopt_bias(sparse: SparseLayer, layer: nn.Module, trainable: bool) -> None:
-    """The parameter itself moves over, since it may be tied too."""
+@torch.inference_mode(False)
+def _adopt_bias(sparse: SparseLayer, layer: nn.Module, trainable: bool, moves: bool) -> None:
     bias, mask = parameter_of(layer, "bias")
-    if not isinstance(bias, nn.Parameter) or (mask is not None and not trainable):
+    if bias is None:
         return
-    sparse.bias = bias if trainable else bias.requires_grad_(False)
+    if mask is not None and not trainable:
+        bias, mask, moves = bias * mask, None, False
+    if not (moves and isinstance(bias, nn.Parameter)):
+        bias = nn.Parameter(bias.detach().clone(), trainable and bias.requires_grad)
+    sparse.bias = bias
     if mask is not None:
         prune.custom_from_mask(sparse, "bias", mask)
 
 
-def _stand_ins(tied: _Tied, first: SparseLayer, trainable: bool) -> StandIns:
+def stand_ins_for(tied: Tied, matrix: SparseMatrix, trainable: bool) -> StandIns:
+    """The dense layers are left as they were. A bias moves over if it is tied, or is to go on
+    training in the same model."""
     found: StandIns = {}
-    for layer in tied.layers.values():
-        found[layer] = sparse = _convert(layer, trainable) if found else first
-        sparse.values, sparse.indptr, sparse.indices = first.values, first.indptr, first.indices
-        _adopt_bias(sparse, layer, trainable)
+    first = None
+    for name, layer in tied.layers.items():
+        kind = kind_for(layer)
+        assert kind is not None
+        sparse = kind.like(layer, matrix, trainable and tied.weight[0].requires_grad)
+        found[layer] = sparse.train(layer.training)
+        first = first or sparse
+        sparse.tie_to(first)
+        shared = id(parameter_of(layer, "bias")[0]) in tied.shared_biases
+        _adopt_bias(sparse, layer, trainable, moves=shared or (trainable and bool(name)))
     return found
 
 
-def _replace(model: nn.Module, stand_ins: StandIns) -> nn.Module:
+def _set_fused_path(parent: nn.TransformerEncoderLayer) -> None:
+    """It would make sparse weights dense at every pass. An unknown activation turns it off."""
+    codes = {functional.relu: 1, nn.ReLU: 1, functional.gelu: 2, nn.GELU: 2}
+    code = codes.get(parent.activation) or codes.get(type(parent.activation), 0)
+    sparse = any(isinstance(child, SparseLayer) for child in parent.children())
+    parent.activation_relu_or_gelu = 0 if sparse else code
+
+
+def replace(model: nn.Module, stand_ins: StandIns) -> nn.Module:
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
             if child in stand_ins:
                 setattr(parent, name, stand_ins[child])
                 if isinstance(parent, nn.TransformerEncoderLayer):
-                    # Its fused path would make the weights dense at every pass. This turns it off.
-                    parent.activation_relu_or_gelu = 0
+                    _set_fused_path(parent)
     return stand_ins.get(model, model)
+
+
+def _parameters_of(layer: nn.Module) -> list[Tensor | None]:
+    weight = "values" if isinstance(layer, SparseLayer) else "weight"
+    return [parameter_of(layer, name)[0] for name in (weight, "bias")]
+
+
+def retire_layers(model: nn.Module, stand_ins: StandIns) -> None:
+    """`model` is the one that was given: if it is a bare layer, it stays as it was."""
+    for old, new in stand_ins.items():
+        for before, after in zip(_parameters_of(old), _parameters_of(new), strict=True):
+            retire(before, after)
+            if old is not model and before is not None and before is not after:
+                before.grad = None
+
+
+def fold_masks_in_checkpoints(model: nn.Module) -> None:
+    for layer in model.modules():
+        if not isinstance(layer, SparseLayer):
+            fold_in_checkpoints(layer)
 
 
 def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
@@ -148,45 +183,64 @@ def sparsify(
     Returns the model or, if that is itself such a layer, its replacement.
     """
     tokens, table = count_of(tokens, "tokens", least=1, bits=40), []
+    trainable = as_flag(trainable, "trainable")
     stand_ins: StandIns = {}
-    for tied in _candidates(model):
+    for tied in candidates(model):
         row = "", "", f"left: {tied.obstacle}"
         if not tied.obstacle:
-            layer = next(iter(tied.layers.values()))
-            weight, mask = parameter_of(layer, "weight")
+            weight, mask = tied.weight
             full = bool(torch.all(weight if mask is None else mask))
-            sparse, gain = None if full and min_gain > 1 else _convert(layer, trainable), 1.0
-            if sparse is not None and not full:
-                matrix = join(sparse._pattern, sparse.values.detach())
-                gain = predict_gain(matrix, tokens, sparse.values.requires_grad)
-            if sparse is not None and gain >= min_gain:
-                stand_ins |= _stand_ins(tied, sparse, trainable)
-            density = 1 if sparse is None else sparse.density
-            row = f"{density:.3f}", f"{gain:.2f}", "replaced" if layer in stand_ins else "left"
+            matrix, gain = None if full and min_gain > 1 else entries_of(weight, mask), 1.0
+            if matrix is not None and not full:
+                gain = predict_gain(matrix, tokens, trainable and weight.requires_grad)
+            if replaced := gain >= min_gain:
+                assert matrix is not None
+                stand_ins |= stand_ins_for(tied, matrix, trainable)
+            density = 1 if matrix is None else matrix.nnz / weight.numel()
+            row = f"{density:.3f}", f"{gain:.2f}", "replaced" if replaced else "left"
         table += [(name or "(the model)", *row) for name in tied.layers]
     if verbose:
         _print_table(table)
-    return _replace(model, stand_ins)
-
-
-def load_state_dict(
-    model: nn.Module, state: dict[str, Any], *, trainable: bool = False, strict: bool = True
-) -> nn.Module:
-    """Loads a sparsified model's checkpoint into a newly built, dense one. The layers that are
-    sparse in the checkpoint are replaced first, and pruning masks that the model lacks are
-    applied. Returns what `sparsify` does."""
-    stand_ins: StandIns = {}
-    for tied in _candidates(model):
-        if not any(f"{name}.format".lstrip(".") in state for name in tied.layers):
-            continue
-        name, layer = next(iter(tied.layers.items()))
-        if tied.obstacle:
-            raise ValueError(f"{name} is sparse in the checkpoint, but here {tied.obstacle}")
-        stand_ins |= _stand_ins(tied, _convert(layer, trainable), trainable)
-    model = _replace(model, stand_ins)
-    state, own = copy.copy(state), model.state_dict()  # a copy keeps PyTorch's metadata
-    for name in [key.removesuffix("_orig") for key in state if key.endswith("_orig")]:
-        if name in own:
-            fold_mask(state, name)
-    model.load_state_dict(state, strict=strict)
+    retire_layers(model, stand_ins)
+    model = replace(model, stand_ins)
+    fold_masks_in_checkpoints(model)
     return model
+
+
+def _move_hooks(sparse: SparseLayer, plain: nn.Module) -> None:
+    """The dictionaries themselves, where they can, so that the hooks' handles still work."""
+    for name, value in vars(sparse).items():
+        if name.startswith(HOOKS) or name == "_is_full_backward_hook":
+            setattr(plain, name, value)
+    hooks = sparse._forward_pre_hooks
+    others = OrderedDict((k, v) for k, v in hooks.items() if not isinstance(v, DERIVING_HOOKS))
+    if len(others) < len(hooks):
+        plain._forward_pre_hooks = others
+
+
+@torch.inference_mode(False)
+def densify(model: nn.Module) -> nn.Module:
+    """Replaces, in place, each sparse layer by the plain layer that gives the same outputs. Tied
+    weights stay tied, and frozen ones frozen.
+
+    Returns the model or, if that is itself a sparse layer, its replacement.
+    """
+    _check_model(model)
+    stand_ins: StandIns = {}
+    weights: dict[int, nn.Parameter] = {}
+    for sparse in model.modules():
+        if not isinstance(sparse, SparseLayer):
+            continue
+        stand_ins[sparse] = plain = sparse.plain().train(sparse.training)
+        values = parameter_of(sparse, "values")[0]
+        weight = nn.Parameter(sparse.dense_weight(), values.requires_grad)
+        own = isinstance(values, nn.Parameter)
+        plain.weight = weights.setdefault(id(values), weight) if own else weight
+        bias, mask = parameter_of(sparse, "bias")
+        if bias is not None:
+            moves = isinstance(bias, nn.Parameter) and mask is None and sparse is not model
+            copy = present(sparse, "bias").detach().clone()
+            plain.bias = bias if moves else nn.Parameter(copy, bias.requires_grad)
+        _move_hooks(sparse, plain)
+    retire_layers(model, stand_ins)
+    return replace(model, stand_ins)

@@ -1,30 +1,41 @@
-"""A sparse layer in a checkpoint.
+"""A sparse layer's weight in a checkpoint or a pickle.
+
+The dense form is a plain layer's `weight`, or the `weight_orig` and `weight_mask` of a pruned one.
+The compact form is
 
     format   int64: the version, 1, then the rows and the columns
     indptr   int64, and indices, int32: the pattern in canonical CSR order
-    values   and bias, if there is one
-
-A dense layer's `weight` is taken too, or the `weight_orig` and `weight_mask` that pruning leaves.
+    values
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._sparse import SparseMatrix
-from ._patterns import Pattern, planned, split
+from . import _masks
+from ._masks import State
+from ._operator import check_floats
+from ._patterns import Pattern, planned, validated
 
 VERSION = 1
-KEYS = "format", "indptr", "indices", "values"
+PATTERN_KEYS = "format", "indptr", "indices"
 
 
-def check_version(format: Tensor) -> None:
-    if format.shape != (3,) or (not format.is_meta and format[0] != VERSION):
+def pattern_entries(pattern: Pattern) -> dict[str, Tensor]:
+    format = torch.tensor([VERSION, *pattern.shape], device="cpu")
+    return dict(zip(PATTERN_KEYS, (format, *pattern[:2]), strict=True))
+
+
+def pattern_from(format: Tensor, indptr: Tensor, indices: Tensor) -> Pattern:
+    if format.shape != (3,) or format[0] != VERSION:
         raise ValueError(
             f"the layer is stored in format {format.flatten()[:1].tolist()}, but this release of "
             f"tilewise reads {[VERSION]}"
         )
+    rows, columns = format[1:].tolist()
+    if indptr.shape != (rows + 1,):
+        raise ValueError(f"the weight has {rows} rows, but {indptr.numel()} row pointers")
+    return Pattern(indptr, indices, columns)
 
 
 def entries_of(weight: Tensor, mask: Tensor | None) -> SparseMatrix:
@@ -36,57 +47,57 @@ def entries_of(weight: Tensor, mask: Tensor | None) -> SparseMatrix:
     return SparseMatrix(mask != 0).with_values((weight * mask)[mask != 0])
 
 
-def _take_dense(state: dict[str, Any], name: str) -> tuple[Tensor | None, Tensor | None]:
-    if name + "_orig" in state and name + "_mask" in state:
-        return state.pop(name + "_orig"), state.pop(name + "_mask")
-    return state.pop(name, None), None
-
-
-def fold_mask(state: dict[str, Any], name: str) -> None:
-    tensor, mask = _take_dense(state, name)
-    if tensor is not None:
-        state[name] = tensor if mask is None else tensor * mask
+def zeros_of(pattern: Pattern, values: Tensor) -> Tensor:
+    """The stored zeros' positions in the dense weight."""
+    entries = (values == 0).nonzero()[:, 0]
+    rows = torch.searchsorted(pattern.indptr, entries, right=True) - 1
+    return rows * pattern.columns + pattern.indices[entries]
 
 
 def _from_dense(
-    weight: Tensor, mask: Tensor | None, own: Pattern, shape: tuple[int, ...]
-) -> tuple[Pattern, Tensor]:
-    """The layer's pattern stays, with all that was planned, if it holds the whole weight."""
+    weight: Tensor, mask: Tensor | None, metadata: State, own: Pattern, trains: bool
+) -> SparseMatrix:
+    """The layer's pattern stays, with all that was planned, if it is the weight's. A layer that
+    trains keeps any pattern that covers the weight, as its zeros may be entries yet to grow."""
+    weight = weight.flatten(1)
+    held = own.to_dense(torch.ones_like(own.indices, dtype=torch.bool))
+    if mask is None:
+        mask = _masks.mask_for(weight, metadata, "weight", held if trains else None)
+    if torch.equal(mask.flatten(1) != 0, held):
+        return planned(own).with_values((weight * mask.flatten(1))[held])
+    return entries_of(weight, mask)
+
+
+def _from_compact(state: State, prefix: str, values: Tensor | None, own: Pattern) -> SparseMatrix:
+    entries = {key: state.pop(prefix + key, None) for key in PATTERN_KEYS}
+    given = [key for key, tensor in entries.items() if tensor is not None]
+    if not given:  # the values alone, as in a checkpoint of parameters, are on the layer's pattern
+        pattern = own
+    elif missing := [key for key, x in (*entries.items(), ("values", values)) if x is None]:
+        raise ValueError(f"the checkpoint has {given[0]}, but no {missing[0]}")
+    elif (pattern := pattern_from(*entries.values())).shape != own.shape:
+        raise ValueError(f"the weight has shape {pattern.shape}, but the layer's is {own.shape}")
+    assert values is not None
+    if values.shape != pattern.indices.shape:
+        raise ValueError(
+            f"values has shape {tuple(values.shape)}, but indices {tuple(pattern.indices.shape)}"
+        )
+    same = all(torch.equal(a.cpu(), b) for a, b in zip(pattern[:2], own[:2], strict=True))
+    return (planned(own) if same else validated(pattern)).with_values(values.detach().cpu())
+
+
+def take_weight(
+    state: State, prefix: str, metadata: State, own: Pattern, shape: tuple[int, ...], trains: bool
+) -> SparseMatrix | None:
+    """Removes a layer's weight from a checkpoint, in either form, and checks it."""
+    values = _masks.masked(*_masks.take(state, prefix + "values"))
+    if values is not None or any(prefix + key in state for key in PATTERN_KEYS):
+        return _from_compact(state, prefix, values, own)
+    weight, mask = _masks.take(state, prefix + "weight")
+    if weight is None:
+        return None
     if weight.shape != shape or (mask is not None and mask.shape != shape):
         raise ValueError(f"the weight has shape {tuple(weight.shape)}, but the layer's is {shape}")
     weight, mask = weight.detach().cpu(), None if mask is None else mask.cpu()
-    if mask is None and own.indices.is_cpu:
-        values = weight.flatten(1)[own.coordinates()]
-        if values.count_nonzero() == weight.count_nonzero():
-            return own, values
-    return split(entries_of(weight, mask))
-
-
-def translate(state: dict[str, Any], prefix: str, own: Pattern, shape: tuple[int, ...]) -> None:
-    """Rewrites a layer's part of a checkpoint in the present format, and checks it."""
-    keys = [*KEYS[:3], "values_orig" if prefix + "values_orig" in state else "values"]
-    given = [key for key in keys if prefix + key in state]
-    if not given:
-        weight, mask = _take_dense(state, prefix + "weight")
-        if weight is not None:
-            pattern, values = _from_dense(weight, mask, own, shape)
-            stored = torch.tensor([VERSION, *pattern.shape]), *pattern[:2], values
-            state |= {prefix + key: tensor for key, tensor in zip(KEYS, stored, strict=True)}
-    elif given != keys[3:]:  # those alone, as in a checkpoint of parameters, fit the own pattern
-        if missing := [key for key in keys if key not in given]:
-            raise ValueError(f"the checkpoint has {given[0]}, but no {missing[0]}")
-        _check(own, *(state[prefix + key].cpu() for key in keys))
-
-
-def _check(own: Pattern, format: Tensor, indptr: Tensor, indices: Tensor, values: Tensor) -> None:
-    check_version(format)
-    if (stored := tuple(format[1:].tolist())) != own.shape or indptr.shape != own.indptr.shape:
-        raise ValueError(
-            f"the weight has shape {stored} and {indptr.numel()} row pointers, but the layer's "
-            f"shape is {own.shape}"
-        )
-    if values.shape != indices.shape:
-        raise ValueError(
-            f"values has shape {tuple(values.shape)}, but indices {tuple(indices.shape)}"
-        )
-    planned(Pattern(indptr, indices, own.columns), rewritten=True)
+    check_floats(weight=weight)
+    return _from_dense(weight, mask, metadata, own, trains)

@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .._sparse import SparseMatrix, refuse_two_sparse
 from . import _products
-from ._operator import check_floats, check_scale
-from ._patterns import Pattern, join, split
+from ._operator import autocast, check_floats, check_scale, uncompiled
+from ._patterns import Pattern, bare, lend, planned, validated, values_of
 
 
 class SparseTensor:
@@ -29,21 +29,26 @@ class SparseTensor:
                 "a requires a gradient, which its copy would not pass on: detach it, and use "
                 "requires_grad=True or with_values"
             )
-        pattern, values = split(SparseMatrix(a, dtype=dtype))
-        self.__setstate__((*pattern, values.requires_grad_(requires_grad), False))
+        matrix = SparseMatrix(a, dtype=dtype)
+        with torch.inference_mode(False):
+            self.values = values_of(matrix).requires_grad_(requires_grad)
+        self._pattern, self._transposed = lend(bare(matrix))[0], False
 
     def __getstate__(self) -> tuple[Any, ...]:
         return *self._pattern, self.values, self._transposed
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._pattern = Pattern(*state[:3])
-        self.values = state[3]
-        self._transposed: bool = state[4]
+        self._pattern = lend(validated(Pattern(*state[:3])))[0]
+        self.values, self._transposed = state[3:]
+
+    @staticmethod
+    def _of(pattern: Pattern, values: Tensor, transposed: bool) -> "SparseTensor":
+        made = object.__new__(SparseTensor)
+        made._pattern, made.values, made._transposed = pattern, values, transposed
+        return made
 
     def _like(self, values: Tensor, transposed: bool) -> "SparseTensor":
-        other = object.__new__(SparseTensor)
-        other.__setstate__((*self._pattern, values, transposed))
-        return other
+        return SparseTensor._of(self._pattern, values, transposed)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,12 +78,12 @@ class SparseTensor:
         return self._like(values, self._transposed)
 
     def to_dense(self) -> Tensor:
-        dense = densify(self._pattern, self.values)
+        dense = self._pattern.to_dense(self.values)
         return dense.T if self._transposed else dense
 
     def to_matrix(self) -> SparseMatrix:
         """A copy of the present values, outside autograd."""
-        matrix = join(self._pattern, self.values.detach())
+        matrix = planned(self._pattern).with_values(self.values.detach())
         return matrix.T if self._transposed else matrix
 
     # There is no __torch_function__, as torch.compile would hand it the operands of @ swapped.
@@ -92,17 +97,15 @@ class SparseTensor:
         return f"<SparseTensor {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {self.dtype}>"
 
 
-def densify(pattern: Pattern, values: Tensor) -> Tensor:
-    return values.new_zeros(pattern.shape).index_put_(pattern.coordinates(), values)
-
-
 _constants: weakref.WeakKeyDictionary[SparseMatrix, SparseTensor] = weakref.WeakKeyDictionary()
 
 
+@uncompiled
 def _keep(a: SparseMatrix) -> None:
     """As real tensors, whatever is being traced."""
     with _disable_current_modes():
-        _constants[a] = SparseTensor(a)
+        pattern, values = lend(SparseMatrix(a))
+    _constants[a] = SparseTensor._of(pattern, values, False)
 
 
 def _as_sparse(a: Any, name: str) -> SparseTensor:
@@ -111,27 +114,28 @@ def _as_sparse(a: Any, name: str) -> SparseTensor:
     if not isinstance(a, SparseMatrix):
         raise TypeError(f"{name} must be a SparseTensor or a SparseMatrix, not {type(a).__name__}")
     if a not in _constants:
-        (torch.compiler.disable(_keep) if torch.compiler.is_compiling() else _keep)(a)
+        _keep(a)
     return _constants[a]
 
 
 def matmul(a: Any, b: Any, *, bias: Tensor | None = None) -> Tensor:
     """a @ b + bias, as `tilewise.matmul`, with gradients at the values, the dense operand and the
-    bias. A SparseMatrix is a constant, which stays packed from call to call."""
+    bias. A SparseMatrix is a constant."""
     right = isinstance(b, SparseTensor | SparseMatrix)
     given, x = (b, a) if right else (a, b)
     if isinstance(x, SparseTensor | SparseMatrix):
         refuse_two_sparse()
     w = _as_sparse(given, "one operand")
-    check_floats(**{"the sparse operand": w.values, "the dense operand": x}, bias=bias)
-    return _products.matmul(
-        *w._pattern, w.values, x, bias, w._transposed, right, False, w is not given
-    )
+    result, (values, x, bias) = autocast(w.values, x, bias)
+    check_floats(**{"the sparse operand": values, "the dense operand": x}, bias=bias)
+    y = _products.matmul(*w._pattern, values, x, bias, w._transposed, right, False, values.is_leaf)
+    return y if result is None else y.to(result)
 
 
 def sddmm(a: Any, x: Tensor, y: Tensor, *, scale: float = 1.0) -> SparseTensor:
     """scale * x @ y at a's entries, with gradients at the matrices x and y."""
     w = _as_sparse(a, "a")
+    result, (x, y) = autocast(x, y)
     check_floats(x=x, y=y)
     if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[0] or (len(x), y.shape[1]) != w.shape:
         raise ValueError(
@@ -139,7 +143,8 @@ def sddmm(a: Any, x: Tensor, y: Tensor, *, scale: float = 1.0) -> SparseTensor:
             f"pattern's shape {w.shape}"
         )
     x, y = (y.T, x.T) if w._transposed else (x, y)
-    return w._like(_products.sddmm(*w._pattern, x, y, check_scale(scale), False), w._transposed)
+    scores = _products.sddmm(*w._pattern, x, y, check_scale(scale), False)
+    return w._like(scores if result is None else scores.to(result), w._transposed)
 
 
 def softmax(scores: Any, *, scale: float = 1.0) -> SparseTensor:

@@ -71,14 +71,18 @@ tw_status tw_bind_attention(const tw_attention_call *call) {
     return TW_OK;
 }
 
+/* The last block may be ragged, so a layout fits several sizes: 4 blocks cover 100 keys at 25 or
+ * at 32. Only a power of two that divides exactly is taken to be meant. */
 static tw_status infer_block(int64_t length, int64_t blocks, const char *what, int64_t *block) {
-    if (*block == 0 && length > 0 && (blocks == 0 || length % blocks))
+    if (*block != 0)
+        return TW_OK;
+    const int64_t size = length > 0 && blocks > 0 ? length / blocks : 1;
+    if (length > 0 && blocks != 1 && (size * blocks != length || (size & (size - 1))))
         return TW_FAIL(TW_ERROR_VALUE,
                        "the layout's %" PRId64 " blocks do not divide %" PRId64
-                       " %s: give the block size",
+                       " %s into a power of two each: give the block size (block_size)",
                        blocks, length, what);
-    if (*block == 0)
-        *block = length > 0 ? length / blocks : 1;
+    *block = size;
     return TW_OK;
 }
 

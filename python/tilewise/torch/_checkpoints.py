@@ -1,0 +1,93 @@
+"""Compact checkpoints, and loading sparse layers into a dense model."""
+
+import copy
+import os
+import shutil
+import tempfile
+from typing import IO, TypeAlias
+
+import torch
+from torch import nn
+
+from .._dense import as_flag
+from .._sparse import SparseMatrix
+from . import _masks
+from ._masks import State
+from ._sparsify import (
+    StandIns,
+    candidates,
+    fold_masks_in_checkpoints,
+    replace,
+    retire_layers,
+    stand_ins_for,
+)
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+
+def _is_sparse_in(state: State, name: str) -> bool:
+    prefix = name and name + "."
+    marked = getattr(state, "_metadata", {}).get(name, {}).get("sparse", False)
+    return prefix + "format" in state or (marked and prefix + "weight" in state)
+
+
+def _empty_layers(model: nn.Module, state: State, trainable: bool) -> StandIns:
+    """One for each that is sparse in the checkpoint. The model's own weights are never read."""
+    stand_ins: StandIns = {}
+    for tied in candidates(model):
+        if names := [name for name in tied.layers if _is_sparse_in(state, name)]:
+            if tied.obstacle:
+                name = names[0] or "the layer"
+                raise ValueError(f"{name} is sparse in the checkpoint, but here {tied.obstacle}")
+            weight = tied.weight[0]
+            shape = len(weight), weight[0].numel()
+            matrix = SparseMatrix.from_arrays("coo", shape, [], [], [], dtype=weight.dtype)
+            stand_ins |= stand_ins_for(tied, matrix, trainable)
+    return stand_ins
+
+
+def load_state_dict(
+    model: nn.Module, state: State, *, trainable: bool = False, strict: bool = True
+) -> nn.Module:
+    """Loads a sparsified model's checkpoint, dense or compact, into a newly built, dense model. The
+    layers that were sparse are replaced, and pruning masks that the model lacks are applied.
+    Returns what `sparsify` does."""
+    stand_ins = _empty_layers(model, state, as_flag(trainable, "trainable"))
+    loaded = replace(model, stand_ins)
+    fold_masks_in_checkpoints(loaded)
+    state, own = copy.copy(state), loaded.state_dict(keep_vars=True)  # a copy keeps the metadata
+    for key in [key.removesuffix("_orig") for key in state if key.endswith("_orig")]:
+        if key in own:
+            _masks.fold(state, key)
+    try:
+        loaded.load_state_dict(state, strict=strict)
+    except BaseException:
+        replace(loaded, {new: old for old, new in stand_ins.items()})
+        raise
+    retire_layers(model, stand_ins)
+    return loaded
+
+
+def save(model: nn.Module, file: File) -> None:
+    """Writes a checkpoint in which each sparse layer takes room only for its entries. A regular
+    file appears whole or not at all."""
+    state = model.state_dict(keep_vars=True)
+    if not isinstance(file, str | os.PathLike) or (
+        os.path.exists(file) and not os.path.isfile(file)
+    ):
+        torch.save(state, file)
+        return
+    path = os.path.realpath(file)
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
+        torch.save(state, draft := os.path.join(folder, "checkpoint"))
+        if os.path.exists(path):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+
+
+def load(
+    model: nn.Module, file: File, *, trainable: bool = False, strict: bool = True
+) -> nn.Module:
+    """`load_state_dict`, from what `save` or `torch.save` wrote."""
+    state = torch.load(file, map_location="cpu", weights_only=True)
+    return load_state_dict(model, state, trainable=trainable, strict=strict)
