@@ -493,21 +493,22 @@ typedef struct {
     /* Queries and keys in a block. 0: the length over the layout's, which must be a power of two
      * unless there is one block. */
     int64_t block_rows, block_columns;
-    int causal;   /* query i sees no key after key i */
-    double scale; /* NaN: 1 / sqrt(depth) */
+    int causal;              /* query i sees no key after key i */
+    double scale;            /* NaN: 1 / sqrt(depth) */
+    const tw_target *target; /* NULL: the host */
 } tw_attention_options;
 #define TW_ATTENTION_OPTIONS_INIT                                                                  \
-    { sizeof(tw_attention_options), 0, 0, 0, NAN }
+    { sizeof(tw_attention_options), 0, 0, 0, NAN, NULL }
 
 /* out = softmax(scale * Q K^T) V on tensors of [..., length, depth], over the blocks that `layout`
- * names. That holds bools, and any axes before its last two broadcast against the operands'. A
- * masked key takes no part at all, and a query that sees none gives zeros. Q, K and V have one
- * float type, and `out` any. */
+ * names. That holds bools, and any axes before its last two broadcast against the operands'; NULL
+ * names all. A masked key takes no part at all, and a query that sees none gives zeros. Q, K and V
+ * have one float type, and `out` any. */
 TW_API tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                               const tw_tensor *layout, const tw_tensor *out,
                               const tw_attention_options *options, const tw_run_options *run);
 
-/* A plan for the host, which saves reading the layout at each call. Of the others only the types
+/* A plan saves reading the layout at each call. Of the others only the types
  * and shapes count. */
 TW_API tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                                    const tw_tensor *layout, const tw_tensor *result,
@@ -572,7 +573,8 @@ TW_API tw_status tw_reduce(const tw_reduction *reductions, int64_t count,
 TW_API tw_status tw_sparse_reduce(const tw_sparse *a, const tw_reduction *reduction,
                                   const tw_run_options *run);
 
-/* Where the last partial results meet: on the tiles of the output, or spread evenly and then moved.
+/* Where the last partial results are combined: on the tiles of the output, or spread evenly and
+ * then moved.
  */
 typedef enum { TW_AT_DESTINATION = 1, TW_SPREAD_OUT } tw_ending;
 

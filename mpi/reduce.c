@@ -1,5 +1,5 @@
 /* Reductions over a tensor that is held in runs of rows. If the rows are kept, each rank reduces
- * its own. Otherwise each makes partial results for all E outputs, and they meet in one of two
+ * its own. Otherwise each makes partial results for all E outputs, which are combined in one of two
  * ways:
  *
  * - at the destination: every rank receives everyone's, and combines all E;
@@ -8,7 +8,6 @@
  * Either way the ranks' partials are combined in one order, by the core's engine. */
 #include "format/element.h"
 #include "format/tensor.h"
-#include "ops/reduce/finish.h"
 #include "ops/reduce/problem.h"
 #include "plan.h"
 #include "plan/reduction_cost.h"
@@ -21,7 +20,7 @@ typedef struct {
     tw_mpi_plan plan;
     tw_reduce_problem problem; /* this rank's, but with the terms of all */
     tw_ending ending;          /* 0: the rows are kept */
-    tw_plan *first, *later;
+    tw_plan *local, *combine;
     tw_tensor partials; /* in the output's shape */
     tw_tensor gathered; /* [ranks, the outputs that this rank combines] */
     tw_tensor totals;   /* [planes, E]: a logsumexp's state is its value, and a sum of 1 */
@@ -30,8 +29,8 @@ typedef struct {
 
 static void clear_reducer(tw_mpi_plan *plan) {
     reducer *r = (reducer *)plan;
-    tw_plan_free(r->first);
-    tw_plan_free(r->later);
+    tw_plan_free(r->local);
+    tw_plan_free(r->combine);
     tw_tensor_free(&r->partials);
     tw_tensor_free(&r->gathered);
     tw_tensor_free(&r->totals);
@@ -40,7 +39,7 @@ static void clear_reducer(tw_mpi_plan *plan) {
 static tw_status take_reduction(const tw_reduction *reduction, tw_reduction *given, reducer *r) {
     TW_REQUIRE(reduction);
     TW_TRY(tw_reduction_at(reduction, 0, given));
-    TW_TRY(tw_pose_reduction(given, &r->problem));
+    TW_TRY(tw_check_reduction(given, &r->problem));
     if (!given->x->rank)
         return TW_FAIL(TW_ERROR_VALUE, "x has shape (), and no rows to distribute");
     if (given->placement || given->out_placement)
@@ -64,9 +63,9 @@ static tw_status check_alike(const reducer *r, const tw_reduction *given) {
 static double price_combining(const reducer *r, int64_t outputs) {
     const tw_reduce_problem *p = &r->problem;
     const double ranks = r->plan.group->size, size = (double)tw_dtype_size(p->partials);
-    const tw_reduce_work work = {tw_later_op(p), p->partials,
-                                 false,          (double)outputs,
-                                 ranks,          (ranks - 1) * (double)outputs * size};
+    const tw_reduce_work work = {
+        tw_combine_op(p), p->partials, false,
+        (double)outputs,  ranks,       (ranks - 1) * (double)outputs * size};
     return tw_total(tw_price_reduction(&r->plan.network, &work)) + r->plan.network.barrier_cycles;
 }
 
@@ -140,19 +139,19 @@ static tw_status plan_stage(const reducer *r, tw_reduce_op op, uint64_t axes, co
     return tw_plan_reduce(&stage, 1, NULL, plan);
 }
 
-/* The result is finished as that of one process with all the rows would be. */
-static tw_status plan_meeting(reducer *r, const tw_reduction *given, int64_t rows) {
+/* The epilogue is that of one process with all the rows. */
+static tw_status plan_combining(reducer *r, const tw_reduction *given, int64_t rows) {
     tw_reduce_problem *p = &r->problem, whole;
     tw_tensor all = tw_rows_like(given->x, given->x->dtype, rows);
     tw_reduction as_one = *given;
     as_one.x = &all;
-    TW_TRY(tw_pose_reduction(&as_one, &whole));
+    TW_TRY(tw_check_reduction(&as_one, &whole));
     p->terms = whole.terms;
     p->scale = whole.scale;
     TW_TRY(create_buffers(r, given->out));
     TW_TRY(add_messages(r));
-    TW_TRY(plan_stage(r, tw_first_op(p), p->axes, given->x, &r->partials, &r->first));
-    return plan_stage(r, tw_later_op(p), 1, &r->gathered, &r->combined, &r->later);
+    TW_TRY(plan_stage(r, tw_local_op(p), p->axes, given->x, &r->partials, &r->local));
+    return plan_stage(r, tw_combine_op(p), 1, &r->gathered, &r->combined, &r->combine);
 }
 
 static tw_status plan_reduction(reducer *r, const tw_reduction *given) {
@@ -161,24 +160,24 @@ static tw_status plan_reduction(reducer *r, const tw_reduction *given) {
     TW_TRY(tw_enrol_plan(plan));
     TW_TRY(check_alike(r, given));
     const int64_t rows = tw_count_up(plan->group, given->x->shape[0], NULL);
-    const bool meets = tw_is_reduced(p, 0);
+    const bool combines = tw_is_reduced(p, 0);
     json_t *facts = json_pack("{ss sI ss ss ss}", "op", tw_reduce_op_name(p->op), "rows",
                               (json_int_t)rows, "dtype", tw_dtype_name(p->input), "output",
                               tw_dtype_name(p->output), "partials", tw_dtype_name(p->partials));
-    if (meets)
+    if (combines)
         tw_merge(&facts, choose_ending(r));
     const tw_status status =
-        tw_agree(plan->group,
-                 meets ? plan_meeting(r, given, rows) : tw_plan_reduce(given, 1, NULL, &r->first));
+        tw_agree(plan->group, combines ? plan_combining(r, given, rows)
+                                       : tw_plan_reduce(given, 1, NULL, &r->local));
     if (status != TW_OK) {
         json_decref(facts);
         return status;
     }
-    const tw_step steps[] = {{"own rows", NULL, tw_charge_host_plan(plan, r->first), 0},
+    const tw_step steps[] = {{"own rows", NULL, tw_charge_host_plan(plan, r->local), 0},
                              {"exchange partials", &plan->exchanges[0], 0, 0},
-                             {"combine", NULL, 0, tw_charge_host_plan(plan, r->later)},
+                             {"combine", NULL, 0, tw_charge_host_plan(plan, r->combine)},
                              {"share totals", &plan->exchanges[1], 0, 0}};
-    const int count = !meets ? 1 : r->ending == TW_SPREAD_OUT ? 4 : 3;
+    const int count = !combines ? 1 : r->ending == TW_SPREAD_OUT ? 4 : 3;
     return tw_price_plan(plan, steps, count, tw_bytes_of(given->x) + tw_bytes_of(given->out),
                          facts);
 }
@@ -213,25 +212,26 @@ static tw_status check_call(const reducer *r, const tw_tensor *x, const tw_tenso
 }
 
 /* As in a product, a rank that has failed still sends and receives. */
-static tw_status meet(const reducer *r, const tw_tensor *x, const tw_run_options *run) {
+static tw_status reduce_and_exchange(const reducer *r, const tw_tensor *x,
+                                     const tw_run_options *run) {
     const tw_exchange *exchanges = r->plan.exchanges;
-    tw_status status = tw_run_reduce(r->first, x, &r->partials, run);
+    tw_status status = tw_run_reduce(r->local, x, &r->partials, run);
     tw_start_exchange(&exchanges[0]);
     tw_finish_exchange(&exchanges[0]);
     if (status == TW_OK)
-        status = tw_run_reduce(r->later, &r->gathered, &r->combined, run);
+        status = tw_run_reduce(r->combine, &r->gathered, &r->combined, run);
     tw_start_exchange(&exchanges[1]);
     tw_finish_exchange(&exchanges[1]);
     return status;
 }
 
-static void finish(const reducer *r, const tw_tensor *out) {
+static void store_totals(const reducer *r, const tw_tensor *out) {
     const tw_lines lines = tw_lines_of(out);
     const int64_t size = (int64_t)tw_dtype_size(r->problem.working);
     for (int64_t line = 0; line < lines.count; line++)
-        tw_finish_reduction(&r->problem, (const char *)r->totals.data + line * lines.length * size,
-                            r->problem.outputs * size, lines.length, tw_line_at(out, line),
-                            lines.stride);
+        tw_reduce_epilogue(&r->problem, (const char *)r->totals.data + line * lines.length * size,
+                           r->problem.outputs * size, lines.length, tw_line_at(out, line),
+                           lines.stride);
 }
 
 tw_status tw_mpi_run_reduce(tw_mpi_plan *plan, const tw_tensor *x, const tw_tensor *out,
@@ -240,8 +240,8 @@ tw_status tw_mpi_run_reduce(tw_mpi_plan *plan, const tw_tensor *x, const tw_tens
     const reducer *r = (const reducer *)plan;
     TW_TRY(tw_begin(plan->group, check_call(r, x, out), TW_RUNNING, plan->number));
     if (!r->ending)
-        return tw_agree(plan->group, tw_run_reduce(r->first, x, out, run));
-    TW_TRY(tw_agree(plan->group, meet(r, x, run)));
-    finish(r, out);
+        return tw_agree(plan->group, tw_run_reduce(r->local, x, out, run));
+    TW_TRY(tw_agree(plan->group, reduce_and_exchange(r, x, run)));
+    store_totals(r, out);
     return TW_OK;
 }

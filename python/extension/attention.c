@@ -24,7 +24,7 @@ static PyObject *softmax_gradient(PyObject *Py_UNUSED(module), PyObject *args) {
 /* A plan, or a layout with its options. */
 typedef struct {
     tw_plan *plan;
-    tw_tensor layout;
+    optional_array layout;
     tw_attention_options options;
 } attender;
 
@@ -34,31 +34,33 @@ static int take_attender(PyObject *object, void *into) {
     by->options = (tw_attention_options)TW_ATTENTION_OPTIONS_INIT;
     if (!PyTuple_Check(object))
         return take_plan(object, &by->plan);
-    return PyArg_ParseTuple(object, "O&(LLpd)", take_input, &by->layout, &by->options.block_rows,
+    return PyArg_ParseTuple(object, "O&(LLpd)", take_optional, &by->layout, &by->options.block_rows,
                             &by->options.block_columns, &by->options.causal, &by->options.scale);
 }
 
 static PyObject *attention(PyObject *Py_UNUSED(module), PyObject *args) {
     attender by;
     tw_tensor q, k, v, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", take_attender, &by, take_input, &q, take_input, &k,
-                          take_input, &v, take_output, &out))
+    tw_run_options run = TW_RUN_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&|O&", take_attender, &by, take_input, &q, take_input, &k,
+                          take_input, &v, take_output, &out, take_run_options, &run))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, by.plan ? tw_run_attention(by.plan, &q, &k, &v, &out, NULL)
-                                : tw_attention(&q, &k, &v, &by.layout, &out, &by.options, NULL));
+    WITHOUT_GIL(status, by.plan
+                            ? tw_run_attention(by.plan, &q, &k, &v, &out, &run)
+                            : tw_attention(&q, &k, &v, by.layout.tensor, &out, &by.options, &run));
     return give_none(status);
 }
 
 static PyObject *plan_attention(PyObject *Py_UNUSED(module), PyObject *args) {
     attender by = {0};
     tw_tensor q, k, v, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", take_attender, &by, take_input, &q, take_input, &k,
-                          take_input, &v, take_input, &out))
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&", take_attender, &by, take_input, &q, take_input, &k,
+                          take_input, &v, take_input, &out, take_target, &by.options.target))
         return NULL;
     tw_plan *plan = NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_plan_attention(&q, &k, &v, &by.layout, &out, &by.options, &plan));
+    WITHOUT_GIL(status, tw_plan_attention(&q, &k, &v, by.layout.tensor, &out, &by.options, &plan));
     return give_plan(status, plan);
 }
 

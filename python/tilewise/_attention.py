@@ -19,7 +19,7 @@ from ._dense import (
     result_in,
 )
 from ._formats import block_shape
-from ._plan import Plan
+from ._plan import Plan, TargetLike, open_target, run_checked
 
 BlockSize = int | tuple[int, int] | None
 
@@ -34,17 +34,23 @@ def _options(
     return (*block, as_flag(causal, "causal"), number)
 
 
+def _layout(layout: Any) -> Array | None:
+    return None if layout is None else as_mask(layout, "the layout")
+
+
 def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
     return (*q.shape[:-1], *v.shape[-1:])
 
 
-def _attend(by: Any, q: Any, k: Any, v: Any, out: Any, dtype: DType | None) -> Any:
+def _attend(
+    by: Any, q: Any, k: Any, v: Any, out: Any, dtype: DType | None, counts: Array | None = None
+) -> Any:
     arrays = floats_alike(q=q, k=k, v=v)
     dtype = arrays[0].dtype if dtype is None else dtype
     result = result_in(out, _shape_of_result(arrays[0], arrays[2]), dtype, q)
     if out is not None:
         arrays = [x.copy() if np.may_share_memory(x, result) else x for x in arrays]
-    _core.attention(by, arrays[0], arrays[1], arrays[2], result)
+    _core.attention(by, arrays[0], arrays[1], arrays[2], result, counts)
     return hand_back(result, out, q)
 
 
@@ -52,7 +58,7 @@ def attention(
     q: Any,
     k: Any,
     v: Any,
-    layout: Any,
+    layout: Any = None,
     *,
     causal: bool = False,
     scale: float | None = None,
@@ -69,7 +75,7 @@ def attention(
     A masked key takes no part at all, and a query that sees none gives zeros. `scale` defaults to
     1 / sqrt(depth).
     """
-    by = as_mask(layout, "the layout"), _options(block_size, causal, scale)
+    by = _layout(layout), _options(block_size, causal, scale)
     return _attend(
         by, q, k, v, out, None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
     )
@@ -85,21 +91,30 @@ class AttentionPlan(Plan):
     def __call__(self, q: Any, k: Any, v: Any, *, out: Any = None) -> Any:
         return _attend(self._handle, q, k, v, out, self._dtype)
 
+    def check(
+        self, q: Any, k: Any, v: Any, *, out: Any = None, tile_bytes: int | None = None
+    ) -> tuple[Any, dict[str, int]]:
+        """As `MatmulPlan.check`."""
+        return run_checked(
+            lambda counts: _attend(self._handle, q, k, v, out, self._dtype, counts), tile_bytes
+        )
+
 
 def plan_attention(
     q: Any,
     k: Any,
     v: Any,
-    layout: Any,
+    layout: Any = None,
     *,
     causal: bool = False,
     scale: float | None = None,
     block_size: BlockSize = None,
     out_dtype: DTypeLike | None = None,
+    target: TargetLike = "host",
 ) -> AttentionPlan:
     """Reads the layout once, for operands with the shapes and type of these."""
     q, k, v = floats_alike(q=q, k=k, v=v)
     dtype = q.dtype if out_dtype is None else float_dtype(out_dtype, "out_dtype")
-    by = as_mask(layout, "the layout"), _options(block_size, causal, scale)
+    by = _layout(layout), _options(block_size, causal, scale)
     result = np.broadcast_to(np.empty((), dtype), _shape_of_result(q, v))
-    return AttentionPlan(_core.plan_attention(by, q, k, v, result), dtype)
+    return AttentionPlan(_core.plan_attention(by, q, k, v, result, open_target(target)), dtype)

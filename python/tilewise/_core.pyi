@@ -102,10 +102,20 @@ def softmax(scores: Sparse, scale: float, /) -> Sparse: ...
 def softmax_gradient(weights: Sparse, gradient: Sparse, scale: float, /) -> Sparse: ...
 
 # A layout, and its block rows, block columns, causal and scale.
-_Attender: TypeAlias = tuple[_Array, tuple[int, int, bool, float]]
+_Attender: TypeAlias = tuple[_Array | None, tuple[int, int, bool, float]]
 
-def attention(by: _Attender | Plan, q: _Array, k: _Array, v: _Array, out: _Array, /) -> None: ...
-def plan_attention(by: _Attender, q: _Array, k: _Array, v: _Array, out: _Array, /) -> Plan: ...
+def attention(
+    by: _Attender | Plan,
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    out: _Array,
+    counts: _Array | None = ...,
+    /,
+) -> None: ...
+def plan_attention(
+    by: _Attender, q: _Array, k: _Array, v: _Array, out: _Array, target: Target, /
+) -> Plan: ...
 
 # The pairs are strips and their block size.
 def partition(a: Sparse, parts: int, strips: _Pair, imbalance: float, seed: int, /) -> _Array: ...

@@ -1,12 +1,13 @@
 """Random problems of every operation, type, layout, target and option, against float64.
 
-    differential.py [COUNT [FIRST_SEED]]     on the instruction set that TILEWISE_ISA allows
+    differential.py [COUNT [FIRST_SEED]]     on the instruction set that TILEWISE_ISA names
 
 A problem is a function of its seed alone. Those that no plan fits are drawn again, not counted.
 """
 
 import itertools
 import json
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -137,7 +138,7 @@ def attention(p):
     given, (q, k, v) = zip(*(p.random(*leading, *shape) for shape in shapes), strict=True)
     options = {"block_size": block, "causal": causal, "scale": 0.25}
     if p.target:
-        result = tw.plan_attention(*given, layout, **options)(*given)
+        result = tw.plan_attention(*given, layout, target=p.target, **options)(*given)
     else:
         result = tw.attention(*given, layout, **options)
     seen = np.kron(layout, np.ones(block, bool))[:queries, :keys]
@@ -214,6 +215,10 @@ def write_targets(folder):
 
 
 def main(count=1000, first=0):
+    wanted, isa = os.environ.get("TILEWISE_ISA"), tw.describe_target()["isa"]
+    if wanted and wanted != isa:
+        print(f"{wanted}: skipped, as this CPU or build lacks it")
+        return
     solved = Counter()
     torch.set_num_threads(1)
     np.seterr(over="ignore", invalid="ignore")  # a sum may pass float16's range, in both answers
@@ -234,7 +239,7 @@ def main(count=1000, first=0):
             if solved.total() == count:
                 break
     counts = ", ".join(f"{number} {name}" for name, number in sorted(solved.items()))
-    print(f"{tw.describe_target()['isa']}: {count} right, of {seed + 1 - first} drawn: {counts}")
+    print(f"{isa}: {count} right, of {seed + 1 - first} drawn: {counts}")
 
 
 if __name__ == "__main__":

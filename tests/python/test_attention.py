@@ -84,6 +84,40 @@ def test_the_same_bits_on_any_threads_and_in_place(rng):
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
+def test_plans_are_cached_by_the_layouts_content(rng):
+    q, k, v = rng.standard_normal((3, 2, 72, 8), "f4")
+    layout = rng.random((2, 9, 9)) < 0.5
+    tw.attention(q, k, v, layout)
+    before = tw.planning_counts()["searched"]
+    tw.attention(q, k, v, np.asfortranarray(layout))
+    assert tw.planning_counts()["searched"] == before
+    layout[1, 8, 8] ^= True
+    assert np.allclose(tw.attention(q, k, v, layout), reference(q, k, v, layout, (8, 8)), 0, 1e-5)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_dense_and_padded(rng, causal):
+    q, k, v = rng.standard_normal((3, 2, 3, 37, 8), "f4")
+    expected = reference(q, k, v, np.ones((1, 1), bool), (37, 37), causal)
+    assert np.allclose(tw.attention(q, k, v, causal=causal), expected, 0, 1e-5)
+    kept = np.arange(37) < np.reshape([20, 37], (2, 1, 1, 1))
+    expected = reference(q, k, v, kept, (37, 1), causal)
+    assert np.allclose(tw.attention(q, k, v, kept, causal=causal), expected, 0, 1e-5)
+
+
+def test_a_checked_run_on_a_described_target_counts_what_was_planned(rng):
+    q, k, v = rng.standard_normal((3, 4, 256, 32), "f4")
+    layout = rng.random((8, 8)) < 0.5
+    plan = tw.plan_attention(q, k, v, layout, causal=True, target="ipu-mk2")
+    (result, counts), report = plan.check(q, k, v), plan.report()
+    assert np.allclose(result, reference(q, k, v, layout, (32, 32), True), 0, 1e-5)
+    assert report["tiles_used"] > 8 and counts["exchange_bytes"] > 0
+    assert counts == {key: report[key] for key in counts}
+    deep = np.ones((1, 4096), "f4")
+    with pytest.raises(ValueError, match="bytes on one tile"):
+        tw.plan_attention(deep, deep, deep, target="ipu-mk2")
+
+
 def test_a_long_window_takes_little_memory():
     code = """
 import resource, numpy as np, tilewise as tw

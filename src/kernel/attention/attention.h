@@ -1,16 +1,17 @@
 /* The kernels of softmax and attention.
  *
- * Attention works on a *tile* of queries, one to a lane, and all that it keeps is turned: a row for
+ * Attention works on a *tile* of queries, one to a lane, and keeps everything transposed: a row for
  * each element of the depth, or for each key, and a column for each query. Keys and values are then
- * read where they lie, an element at a time, and the softmax needs nothing across a vector. A tile
- * meets its keys a *chunk* at a time, and rescales its sums when a greater score turns up. */
+ * read in place, an element at a time, and the softmax needs nothing across a vector. The softmax
+ * is online: a tile takes its keys a *chunk* at a time, and rescales its accumulators as the
+ * running maximum grows. */
 #ifndef TW_KERNEL_ATTENTION_ATTENTION_H
 #define TW_KERNEL_ATTENTION_ATTENTION_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Scores have room for this many rows beyond a chunk's. */
+/* The rows of scores that a kernel may write beyond a chunk's. */
 enum { TW_SPARE_SCORES = 8 };
 
 typedef struct {
@@ -32,8 +33,8 @@ typedef struct {
 typedef struct {
     int most_vectors;
     void (*begin)(const tw_query_tile *tile, double scale);
-    /* An unseen key's value is multiplied by zero, which an Inf or NaN survives. */
-    void (*meet)(const tw_query_tile *tile, const tw_key_chunk *chunk);
+    /* A hidden key's value is multiplied by zero, which an Inf or NaN survives. */
+    void (*update)(const tw_query_tile *tile, const tw_key_chunk *chunk);
     /* Divides the sums by the totals. A query that saw no key keeps zeros. */
     void (*end)(const tw_query_tile *tile);
 

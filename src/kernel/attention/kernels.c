@@ -1,4 +1,4 @@
-/* See kernel/attend.h. */
+/* See attention.h. */
 #include "kernel/attention/attention.h"
 #include "kernel/attention/softmax.h"
 #include "kernel/dense/tiles.h"
@@ -6,6 +6,8 @@
 TW_INLINE vec where_seen(vec score, vec_bits seen) {
     return (vec)(((vec_bits)score & seen) | ((vec_bits)vec_splat((real)-INFINITY) & ~seen));
 }
+
+_Static_assert(TILE_MOST_VECTORS *LANES <= 64, "a tile's lanes are the bits of a uint64_t");
 
 static void begin_tile(const tw_query_tile *tile, double scale) {
     vec *queries = (vec *)tile->queries;
@@ -44,7 +46,7 @@ TW_INLINE vec weigh_scores(const tw_query_tile *tile, const tw_key_chunk *chunk,
     return factor;
 }
 
-TW_INLINE void meet_keys_in(const tw_query_tile *tile, const tw_key_chunk *chunk, int vectors) {
+TW_INLINE void update_in(const tw_query_tile *tile, const tw_key_chunk *chunk, int vectors) {
     vec factors[TILE_MOST_VECTORS];
     dot_rows(chunk->keys, chunk->count, tile->depth, tile->queries, vectors, false, tile->scores);
     for (int v = 0; v < vectors; v++)
@@ -53,13 +55,13 @@ TW_INLINE void meet_keys_in(const tw_query_tile *tile, const tw_key_chunk *chunk
               tile->sums);
 }
 
-static void meet_keys(const tw_query_tile *tile, const tw_key_chunk *chunk) {
+static void update_tile(const tw_query_tile *tile, const tw_key_chunk *chunk) {
     if (tile->vectors == 1)
-        meet_keys_in(tile, chunk, 1);
+        update_in(tile, chunk, 1);
     else if (tile->vectors == TILE_MOST_VECTORS)
-        meet_keys_in(tile, chunk, TILE_MOST_VECTORS);
+        update_in(tile, chunk, TILE_MOST_VECTORS);
     else
-        meet_keys_in(tile, chunk, 2);
+        update_in(tile, chunk, 2);
 }
 
 static void end_tile(const tw_query_tile *tile) {
@@ -122,4 +124,4 @@ static void softmax_gradient(const void *weights, const void *gradient, int64_t 
 }
 
 const tw_attention_kernel TW_SYMBOL(tw_attention) = {
-    TILE_MOST_VECTORS, begin_tile, meet_keys, end_tile, softmax, softmax_gradient};
+    TILE_MOST_VECTORS, begin_tile, update_tile, end_tile, softmax, softmax_gradient};

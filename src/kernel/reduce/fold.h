@@ -97,14 +97,14 @@ TW_INLINE void fold_leaf(fold_kind kind, const char *const *rows, int count, int
         fold_leaf_of(kind, rows, 2, bytes, state, plane);
 }
 
-TW_INLINE void fold_merge(fold_kind kind, char *state, const char *later, int64_t bytes,
+TW_INLINE void fold_merge(fold_kind kind, char *state, const char *other, int64_t bytes,
                           int64_t plane) {
     for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
-        const vec a = vec_load(state + at), b = vec_load(later + at), both = fold_two(kind, a, b);
+        const vec a = vec_load(state + at), b = vec_load(other + at), both = fold_two(kind, a, b);
         if (kind.op == TW_LOGSUMEXP) {
             /* Only the sum under the lesser term is scaled. */
             const vec_bits of_a = (vec_bits)vec_load(state + plane + at),
-                           of_b = (vec_bits)vec_load(later + plane + at),
+                           of_b = (vec_bits)vec_load(other + plane + at),
                            swap = (of_a ^ of_b) & (vec_bits)(a > b);
             vec_store(state + plane + at,
                       vec_fma((vec)(of_a ^ swap), vec_exp_below(vec_min(a, b), both),

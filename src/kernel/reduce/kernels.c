@@ -13,8 +13,8 @@ static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_
                             int64_t plane) {                                                       \
         fold_leaf((fold_kind){dtype, op}, rows, count, bytes, state, plane);                       \
     }                                                                                              \
-    static void merge_##name(char *state, const char *later, int64_t bytes, int64_t plane) {       \
-        fold_merge((fold_kind){dtype, op}, state, later, bytes, plane);                            \
+    static void merge_##name(char *state, const char *other, int64_t bytes, int64_t plane) {       \
+        fold_merge((fold_kind){dtype, op}, state, other, bytes, plane);                            \
     }                                                                                              \
     static void halve_##name(char *state, int64_t bytes, int64_t kept, int64_t plane) {            \
         fold_halve((fold_kind){dtype, op}, state, bytes, kept, plane);                             \

@@ -35,8 +35,8 @@ typedef struct {
      * of each, which are at least TW_LEAST_LEAF_BYTES. */
     void (*leaf)(const char *const *rows, int count, int64_t bytes, char *state, int64_t plane);
 
-    /* state = state op later. */
-    void (*merge)(char *state, const char *later, int64_t bytes, int64_t plane);
+    /* state = state op other. */
+    void (*merge)(char *state, const char *other, int64_t bytes, int64_t plane);
 
     /* Merges a state's second half into its first, until `kept` bytes are left. */
     void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "format/tensor.h"
-#include "ops/attention/planner.h"
+#include "ops/attention/attention.h"
 #include "plan/executor.h"
 
 tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
@@ -11,17 +11,12 @@ tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *
     const tw_attention_call call = {q, k, v, out};
     tw_attention_schedule *s;
     TW_TRY(tw_schedule_attention(&call, layout, options, &s));
-    tw_status status = tw_bind_attention(&call);
+    tw_status status = tw_check_attention_memory(&call);
     if (status == TW_OK)
         status = tw_execute(&s->schedule, &call, run);
     tw_release(s);
     return status;
 }
-
-typedef struct {
-    tw_plan plan;
-    tw_tensor q; /* its shape */
-} attention_plan;
 
 tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                             const tw_tensor *layout, const tw_tensor *result,
@@ -29,35 +24,36 @@ tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_ten
     TW_REQUIRE(out);
     tw_attention_schedule *s;
     TW_TRY(tw_schedule_attention(&(tw_attention_call){q, k, v, result}, layout, options, &s));
-    attention_plan *plan = tw_plan_create(sizeof *plan, &s->schedule);
+    tw_plan *plan = tw_plan_create(sizeof *plan, &s->schedule);
     tw_release(s);
-    if (!plan)
-        return TW_ERROR_MEMORY;
-    plan->q = *q;
-    *out = &plan->plan;
-    return TW_OK;
+    if (plan)
+        *out = plan;
+    return plan ? TW_OK : TW_ERROR_MEMORY;
 }
 
 tw_status tw_run_attention(const tw_plan *plan, const tw_tensor *q, const tw_tensor *k,
                            const tw_tensor *v, const tw_tensor *out, const tw_run_options *run) {
     TW_TRY(tw_check_plan(plan, &tw_attention_operation));
     const tw_attention_problem *planned = &((const tw_attention_schedule *)plan->schedule)->problem;
-    const tw_tensor *like = &((const attention_plan *)plan)->q;
     const tw_attention_call call = {q, k, v, out};
     tw_attention_problem problem;
-    TW_TRY(tw_pose_attention(&call, &problem));
+    TW_TRY(tw_check_attention(&call, &problem));
     if (problem.input != planned->input || problem.output != planned->output)
         return TW_FAIL(TW_ERROR_TYPE, "q holds %s and out %s, but the plan is for %s and %s",
                        tw_dtype_name(problem.input), tw_dtype_name(problem.output),
                        tw_dtype_name(planned->input), tw_dtype_name(planned->output));
-    if (!tw_has_shape(q, like->rank, like->shape) || problem.keys != planned->keys ||
+    int64_t shape[TW_MAX_RANK];
+    memcpy(shape, planned->shape, sizeof shape);
+    shape[planned->rank] = planned->queries;
+    shape[planned->rank + 1] = planned->depth;
+    if (!tw_has_shape(q, planned->rank + 2, shape) || problem.keys != planned->keys ||
         problem.value_depth != planned->value_depth)
         return TW_FAIL(TW_ERROR_VALUE,
                        "q has shape %s and v %s, but the plan is for q of %s and %" PRId64
                        " values of depth %" PRId64,
                        tw_show_shape(q->rank, q->shape).text, tw_show_shape(v->rank, v->shape).text,
-                       tw_show_shape(like->rank, like->shape).text, planned->keys,
+                       tw_show_shape(planned->rank + 2, shape).text, planned->keys,
                        planned->value_depth);
-    TW_TRY(tw_bind_attention(&call));
+    TW_TRY(tw_check_attention_memory(&call));
     return tw_execute(plan->schedule, &call, run);
 }

@@ -1,10 +1,9 @@
-#include "ops/attention/problem.h"
-
 #include <float.h>
 #include <string.h>
 
 #include "format/mask.h"
 #include "format/tensor.h"
+#include "ops/attention/attention.h"
 
 tw_status tw_check_scale(double scale) {
     if (!(fabs(scale) <= FLT_MAX))
@@ -38,7 +37,7 @@ static tw_status check_operand(const tw_tensor *x, const char *name) {
     return TW_OK;
 }
 
-tw_status tw_pose_attention(const tw_attention_call *call, tw_attention_problem *problem) {
+tw_status tw_check_attention(const tw_attention_call *call, tw_attention_problem *problem) {
     const tw_tensor *q = call->q, *k = call->k, *v = call->v, *out = call->out;
     TW_TRY(check_operand(q, "q"));
     TW_TRY(check_operand(k, "k"));
@@ -54,13 +53,13 @@ tw_status tw_pose_attention(const tw_attention_call *call, tw_attention_problem 
     const int length = q->rank - 2, depth = q->rank - 1;
     *problem = (tw_attention_problem){
         1,        q->shape[length], k->shape[length], q->shape[depth], v->shape[depth],
-        q->dtype, out->dtype};
+        q->dtype, out->dtype,       .rank = length};
     for (int axis = 0; axis < length; axis++)
-        problem->items *= q->shape[axis];
+        problem->items *= problem->shape[axis] = q->shape[axis];
     return TW_OK;
 }
 
-tw_status tw_bind_attention(const tw_attention_call *call) {
+tw_status tw_check_attention_memory(const tw_attention_call *call) {
     TW_TRY(tw_check_output(call->out, "out"));
     const tw_tensor *inputs[] = {call->q, call->k, call->v};
     static const char *const names[] = {"q", "k", "v"};
@@ -86,26 +85,29 @@ static tw_status infer_block(int64_t length, int64_t blocks, const char *what, i
     return TW_OK;
 }
 
-tw_status tw_settle_attention(const tw_attention_problem *problem, const tw_tensor *q,
-                              const tw_tensor *layout, tw_attention_options *options) {
+tw_status tw_check_attention_layout(const tw_tensor *layout, const tw_attention_options *options,
+                                    tw_attention_problem *p) {
     TW_TRY(tw_check_layout(layout, "the layout"));
-    bool spreads = layout->rank >= 2 && layout->rank <= q->rank;
-    for (int axis = 0; spreads && axis < layout->rank - 2; axis++)
-        spreads = layout->shape[axis] == 1 ||
-                  layout->shape[axis] == q->shape[axis + q->rank - layout->rank];
-    if (!spreads)
+    bool broadcasts = layout->rank >= 2 && layout->rank - 2 <= p->rank;
+    for (int64_t axis = layout->rank - 3, step = 1; broadcasts && axis >= 0; axis--) {
+        const int64_t own = axis + p->rank - (layout->rank - 2), length = layout->shape[axis];
+        broadcasts = length == 1 || length == p->shape[own];
+        p->layout_steps[own] = length > 1 && layout->strides[axis] ? step : 0;
+        step *= p->layout_steps[own] ? length : 1;
+    }
+    if (!broadcasts)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the layout has shape %s: it needs two axes of blocks, and any before them "
                        "must match q's %s or be 1",
                        tw_show_shape(layout->rank, layout->shape).text,
-                       tw_show_shape(q->rank - 2, q->shape).text);
-    TW_TRY(infer_block(problem->queries, layout->shape[layout->rank - 2], "queries",
-                       &options->block_rows));
-    TW_TRY(infer_block(problem->keys, layout->shape[layout->rank - 1], "keys",
-                       &options->block_columns));
-    if (isnan(options->scale))
-        options->scale = problem->depth ? 1 / sqrt((double)problem->depth) : 1;
-    TW_TRY(tw_check_scale(options->scale));
-    return tw_check_mask(layout, "the layout", problem->queries, problem->keys, options->block_rows,
-                         options->block_columns);
+                       tw_show_shape(p->rank, p->shape).text);
+    p->block_rows = options->block_rows;
+    p->block_columns = options->block_columns;
+    p->causal = options->causal != 0;
+    p->scale = isnan(options->scale) ? 1 / sqrt((double)tw_max(p->depth, 1)) : options->scale;
+    TW_TRY(infer_block(p->queries, layout->shape[layout->rank - 2], "queries", &p->block_rows));
+    TW_TRY(infer_block(p->keys, layout->shape[layout->rank - 1], "keys", &p->block_columns));
+    TW_TRY(tw_check_scale(p->scale));
+    return tw_check_mask(layout, "the layout", p->queries, p->keys, p->block_rows,
+                         p->block_columns);
 }

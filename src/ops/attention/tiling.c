@@ -1,62 +1,83 @@
 #include "ops/attention/tiling.h"
 
-static tw_status add_span(tw_tiling *tiling, tw_tile_start *next, tw_key_span span) {
-    const bool tile_has_one = tiling->spans.count > next[-1].first_span;
-    tw_key_span *last =
-        tile_has_one ? (tw_key_span *)tiling->spans.items + tiling->spans.count - 1 : NULL;
-    if (last && last->end_key == span.first_key && last->lanes == span.lanes)
-        last->end_key = span.end_key;
-    else if ((last = tw_array_extend(&tiling->spans, 1, sizeof span)))
-        *last = span;
-    *next = (tw_tile_start){tiling->spans.count, next->keys_before + span.end_key - span.first_key};
-    return last ? TW_OK : TW_ERROR_MEMORY;
+#include <string.h>
+
+#include "base/interrupt.h"
+#include "format/tensor.h"
+
+/* The end of the run of `on` that starts at `i`. Long masks are mostly long runs. */
+static int64_t end_of_run(const char *row, int64_t stride, int64_t i, int64_t length, bool on) {
+    for (uint64_t eight; stride == 1 && i + 8 <= length; i += 8)
+        if (*(uint64_t *)memcpy(&eight, row + i, sizeof eight) != (on ? UINT64_MAX / 255 : 0))
+            break;
+    while (i < length && (row[i * stride] != 0) == on)
+        i++;
+    return i;
 }
 
-/* Merges the block rows that the queries from `first` on lie in. */
-static tw_status add_tile(tw_tiling *tiling, const tw_pattern *layout,
-                          const tw_attention_problem *problem, const tw_attention_options *options,
-                          int64_t first) {
-    tw_tile_start *next = tw_array_extend(&tiling->starts, 1, sizeof *next);
+tw_status tw_encode_runs(const tw_tensor *mask, int64_t block_columns, tw_array *runs) {
+    const int64_t length = mask->shape[mask->rank - 1], stride = mask->strides[mask->rank - 1];
+    int64_t rows = 1;
+    for (int axis = 0; axis < mask->rank - 1; axis++)
+        rows *= mask->shape[axis];
+    for (int64_t r = 0; r < rows; r++) {
+        const char *row = length ? tw_line_at(mask, r) : NULL;
+        TW_TRY(tw_poll());
+        for (int64_t i = 0, edges = 0; i < length || !edges; edges++) {
+            uint32_t *edge = tw_array_extend(runs, 1, sizeof *edge);
+            if (!edge)
+                return TW_ERROR_MEMORY;
+            i = end_of_run(row, stride, i, length, edges % 2);
+            *edge = i < length ? (uint32_t)(i * block_columns) : UINT32_MAX;
+        }
+    }
+    return TW_OK;
+}
+
+/* Merges the runs of the block rows that a tile lies in. `*runs` is at the first of them, and is
+ * left at the next tile's first. */
+static tw_status add_tile(tw_tiling *t, int64_t first, const uint32_t **runs) {
+    const int64_t end = tw_min(first + t->width, t->rows), height = t->block_rows;
+    const int64_t last_column = t->causal ? tw_min(end, t->columns) : t->columns;
+    const uint32_t *edges[64];
+    uint64_t lanes_of[64], lanes = 0;
+    int count = 0;
+    for (int64_t top = first / height * height; top < end; top += height, count++) {
+        edges[count] = *runs;
+        lanes_of[count] =
+            tw_lanes_between(tw_max(top - first, 0), tw_min(top + height, end) - first);
+        while (tw_min(top + height, t->rows) <= end && *(*runs)++ != UINT32_MAX)
+            continue;
+    }
+    tw_tile_start *next = tw_array_extend(&t->starts, 1, sizeof *next);
     if (!next)
         return TW_ERROR_MEMORY;
     *next = next[-1];
-    const int64_t end = tw_min(first + tiling->width, problem->queries),
-                  height = options->block_rows;
-    const int64_t first_row = first / height, rows = (end - 1) / height + 1 - first_row;
-    const int64_t end_key = options->causal ? tw_min(end, problem->keys) : problem->keys;
-    const int64_t *pointers = layout->pointers + first_row;
-    int64_t cursors[TW_MOST_TILE_QUERIES];
-    for (int64_t r = 0; r < rows; r++)
-        cursors[r] = pointers[r];
-    for (;;) {
-        const int64_t column = tw_least_column(layout, first_row, rows, cursors);
-        const int64_t key = column * options->block_columns;
-        if (key >= end_key)
-            return TW_OK;
-        tw_key_span span = {(int32_t)key, (int32_t)tw_min(key + options->block_columns, end_key),
-                            0};
-        for (int64_t r = 0; r < rows; r++) {
-            if (cursors[r] < pointers[r + 1] && layout->indices[cursors[r]] == column) {
-                const int64_t top = (first_row + r) * height;
-                span.lanes |=
-                    tw_lanes_between(tw_max(top, first) - first, tw_min(top + height, end) - first);
-                cursors[r]++;
-            }
+    for (int64_t column = 0, edge; column < last_column; column = edge) {
+        edge = last_column;
+        for (int r = 0; r < count; r++) {
+            lanes ^= *edges[r] == column ? lanes_of[r] : 0;
+            edges[r] += *edges[r] == column;
+            edge = tw_min(edge, *edges[r]);
         }
-        TW_TRY(add_span(tiling, next, span));
+        if (!lanes)
+            continue;
+        tw_column_span *span = tw_array_extend(&t->spans, 1, sizeof *span);
+        if (!span)
+            return TW_ERROR_MEMORY;
+        *span = (tw_column_span){(int32_t)column, (int32_t)edge, lanes};
+        *next = (tw_tile_start){t->spans.count, next->columns_before + edge - column};
     }
+    return tw_poll();
 }
 
-tw_status tw_add_layout(tw_tiling *tiling, const tw_pattern *layout,
-                        const tw_attention_problem *problem, const tw_attention_options *options) {
-    if (!tiling->starts.count) {
-        tw_tile_start *start = tw_array_extend(&tiling->starts, 1, sizeof *start);
-        if (!start)
-            return TW_ERROR_MEMORY;
-        *start = (tw_tile_start){0};
-    }
-    for (int64_t first = 0; first < problem->queries; first += tiling->width)
-        TW_TRY(add_tile(tiling, layout, problem, options, first));
+tw_status tw_tile_runs(tw_tiling *t, const uint32_t *runs, int64_t count) {
+    if (!tw_array_extend(&t->starts, 1, sizeof(tw_tile_start)))
+        return TW_ERROR_MEMORY;
+    *(tw_tile_start *)t->starts.items = (tw_tile_start){0};
+    for (const uint32_t *end = runs + count; runs < end;)
+        for (int64_t first = 0; first < t->rows; first += t->width)
+            TW_TRY(add_tile(t, first, &runs));
     return TW_OK;
 }
 

@@ -1,41 +1,36 @@
-/* A layout as the kernel meets it: for each tile of queries, the *spans* of keys that any of them
- * sees. Tiles need not line up with the blocks, so a span says which of the tile's queries see it.
- */
+/* A layout in the kernel's order: for each tile of rows, the *spans* of columns that any of them
+ * sees. Tiles need not line up with the blocks, so a span has a bit for each row that sees it. */
 #ifndef TW_OPS_ATTENTION_TILING_H
 #define TW_OPS_ATTENTION_TILING_H
 
 #include "base/memory.h"
-#include "format/pattern.h"
-#include "ops/attention/problem.h"
 
-enum { TW_MOST_TILE_QUERIES = 64 };
+/* Appends a checked mask's run-length encoding, as uint32_t: for each block row, the columns at
+ * which it turns on and off, and then UINT32_MAX. */
+tw_status tw_encode_runs(const tw_tensor *mask, int64_t block_columns, tw_array *runs);
 
 typedef struct {
-    int32_t first_key, end_key;
+    int32_t first, end;
     uint64_t lanes;
-} tw_key_span;
+} tw_column_span;
 
 typedef struct {
-    int64_t first_span, keys_before;
+    int64_t first_span, columns_before;
 } tw_tile_start;
 
-/* Start from zeros and a width. Layouts follow one another, and one more start ends the last. */
 typedef struct {
-    int64_t width;
-    tw_array starts, spans;
+    int64_t width, rows, columns, block_rows; /* a tile has `width` rows, at most 64 */
+    bool causal;
+    tw_array starts, spans; /* layouts follow one another, and one more start ends the last */
 } tw_tiling;
 
-tw_status tw_add_layout(tw_tiling *tiling, const tw_pattern *layout,
-                        const tw_attention_problem *problem, const tw_attention_options *options);
+/* Fills the arrays from `count` words of runs. Clear the tiling even after a failure. */
+tw_status tw_tile_runs(tw_tiling *tiling, const uint32_t *runs, int64_t count);
 void tw_clear_tiling(tw_tiling *tiling);
-
-static inline const tw_tile_start *tw_start_at(const tw_tiling *tiling, int64_t tile) {
-    return (const tw_tile_start *)tiling->starts.items + tile;
-}
 
 /* Lanes `first` to `end` - 1, where first < end. */
 static inline uint64_t tw_lanes_between(int64_t first, int64_t end) {
-    return UINT64_MAX >> (TW_MOST_TILE_QUERIES - (end - first)) << first;
+    return UINT64_MAX >> (64 - (end - first)) << first;
 }
 
 #endif

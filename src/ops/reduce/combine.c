@@ -16,13 +16,8 @@ typedef struct {
     problem problem;
 } combine_schedule;
 
-static tw_terms terms_of(int64_t depth) {
-    const tw_folding folding = {depth, depth, 1, 1, false};
-    return (tw_terms){.rank = 1, .folding = folding, .end_unit = tw_units(&folding)};
-}
-
 static int64_t height_for(int64_t depth) {
-    const tw_terms deepest = terms_of(depth);
+    const tw_terms deepest = tw_plain_rows(NULL, TW_F32, &(tw_dimension){.length = depth});
     return tw_fold_height(&deepest);
 }
 
@@ -31,27 +26,25 @@ static const tw_fold_kernel *kernel_of(const tw_kernel_set *set) {
 }
 
 int64_t tw_combine_scratch_bytes(const tw_kernel_set *set, int64_t width, int64_t depth) {
-    return tw_folder_bytes(kernel_of(set), width, height_for(depth));
+    return tw_fold_stack_bytes(kernel_of(set), width, height_for(depth));
 }
 
 static void run(tw_tile *tile, int64_t task) {
     (void)task;
     const problem *p = &((const combine_schedule *)tile->schedule)->problem;
     const tw_combine_call *call = tile->call;
-    tw_folder folder = tw_open_folder(tile, kernel_of(p->set), p->width, height_for(p->depth));
+    tw_fold_stack stack =
+        tw_take_fold_stack(tile, kernel_of(p->set), p->width, height_for(p->depth));
     for (tw_partial_rows rows; call->next(call->context, &rows);) {
-        tw_terms terms = terms_of(rows.count);
-        terms.data = rows.data;
-        terms.dtype = rows.dtype;
-        terms.column_stride = (int64_t)tw_dtype_size(rows.dtype);
-        terms.dimensions = &(tw_dimension){rows.count, rows.stride, 0};
+        const tw_dimension dimension = {rows.count, rows.stride, 0};
+        const tw_terms terms = tw_plain_rows(rows.data, rows.dtype, &dimension);
         if (rows.count)
-            tw_fold(&folder, &terms, rows.columns, folder.tree.top);
+            tw_fold(&stack, &terms, rows.columns, stack.tree.top);
         else
-            memset(folder.tree.top, 0, (size_t)(rows.columns * folder.size));
+            memset(stack.tree.top, 0, (size_t)(rows.columns * stack.size));
         for (int64_t i = 0; tile->audit && i < rows.count; i++)
             tw_note_read(tile, rows.data + i * rows.stride, rows.columns * terms.column_stride);
-        call->store(call->context, folder.tree.top, rows.columns);
+        call->store(call->context, stack.tree.top, rows.columns);
     }
 }
 

@@ -2,7 +2,79 @@
 
 #include <string.h>
 
-#include "kernel/kernel.h"
+#include "kernel/pack/pack.h"
+
+enum {
+    CACHED_ROW_BYTES = 4096,  /* each row of a leaf has its own page, which prefetchers follow */
+    UNCACHED_ROW_BYTES = 128, /* scratchpad tiles are many and small, and need small units */
+    FOLDS_IN_A_RUN = 16,      /* at least, once a long row fills a vector, or halving dominates */
+    MOST_WHOLE_RUN_BYTES = 16384, /* the kernel's order is as accurate as pairwise up to here */
+    SHORTEST_RUN = 48,            /* below it, gathering across columns beats halving for each */
+    FEWEST_COLUMNS = 8,           /* below it, so few lanes work that a pass for each is faster */
+};
+
+tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
+                             const tw_dimension *reduced, const tw_dimension *kept) {
+    const int64_t size = (int64_t)tw_dtype_size(problem->working);
+    const int64_t most_bytes = cached ? CACHED_ROW_BYTES : UNCACHED_ROW_BYTES;
+    tw_folding f = {rows, reduced->length, 1, 1, false};
+    if (rows == 0)
+        return f;
+    if (TW_FOLDS_RUNS(problem->working, problem->op) && problem->input == problem->working &&
+        rows == f.run && reduced->stride == size && rows * size >= TW_LEAST_LEAF_BYTES &&
+        rows * size <= MOST_WHOLE_RUN_BYTES)
+        return (tw_folding){rows, rows, TW_LEAST_LEAF_BYTES / size, 1, true};
+    const bool side_by_side =
+        kept->length <= most_bytes && reduced->stride == kept->length * kept->stride;
+    const bool along =
+        kept->length < FEWEST_COLUMNS || (reduced->stride > 0 && reduced->stride < kept->stride);
+    if (side_by_side)
+        f.period = kept->length;
+    else if (!along || (f.run < SHORTEST_RUN && f.run <= kept->length))
+        return f;
+    for (int64_t bytes = f.period * size; 2 * bytes <= most_bytes; bytes *= 2) {
+        if (2 * f.fold * (bytes < TW_LEAST_LEAF_BYTES ? 1 : FOLDS_IN_A_RUN) > f.run)
+            break;
+        f.fold *= 2;
+    }
+    /* Many short runs are the long rows themselves, and need no padding. */
+    if (f.fold > 1 && f.run * f.period * size <= most_bytes && rows / f.run >= TW_LEAF_ROWS)
+        f.fold = f.run;
+    f.period = f.fold > 1 ? f.period : 1;
+    return f;
+}
+
+/* A long row stays within one run, whose last may be padded. */
+static int64_t long_rows_in_run(const tw_folding *f) {
+    return tw_ceil_div(f->run, f->fold);
+}
+
+int64_t tw_units(const tw_folding *f) {
+    if (f->fold == 1)
+        return tw_ceil_div(f->rows, TW_LEAF_ROWS);
+    if (f->by_runs)
+        return 1;
+    return tw_ceil_div(f->rows / f->run * long_rows_in_run(f), TW_FOLDED_UNIT_ROWS);
+}
+
+int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
+    if (unit >= tw_units(f))
+        return f->rows;
+    if (f->fold == 1)
+        return unit * TW_LEAF_ROWS;
+    const int64_t long_row = unit * TW_FOLDED_UNIT_ROWS, in_run = long_rows_in_run(f);
+    return long_row / in_run * f->run + long_row % in_run * f->fold;
+}
+
+/* Halving starts from a power of two. */
+int64_t tw_fold_width(const tw_folding *f) {
+    return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
+}
+
+tw_terms tw_plain_rows(const char *data, tw_dtype dtype, const tw_dimension *rows) {
+    const tw_folding f = {rows->length, rows->length, 1, 1, false};
+    return (tw_terms){data, dtype, (int64_t)tw_dtype_size(dtype), rows, 1, f, 0, tw_units(&f), 0};
+}
 
 int64_t tw_fold_height(const tw_terms *terms) {
     const int64_t units = tw_tree_height(terms->end_unit - terms->first_unit);
@@ -10,24 +82,20 @@ int64_t tw_fold_height(const tw_terms *terms) {
     return units + (nested ? 1 + tw_tree_height(TW_FOLDED_UNIT_LEAVES) : 0);
 }
 
-int64_t tw_fold_width(const tw_folding *folding, int64_t columns) {
-    return tw_max(columns, tw_halved_width(folding));
-}
-
 static int64_t row_bytes(const tw_fold_kernel *kernel, int64_t width) {
     return tw_scratch_size(width * (int64_t)tw_dtype_size(kernel->dtype)) + TW_SLACK;
 }
 
-int64_t tw_folder_bytes(const tw_fold_kernel *kernel, int64_t width, int64_t height) {
+int64_t tw_fold_stack_bytes(const tw_fold_kernel *kernel, int64_t width, int64_t height) {
     return (1 + TW_LEAF_ROWS + height * kernel->planes) * row_bytes(kernel, width);
 }
 
-tw_folder tw_open_folder(tw_tile *tile, const tw_fold_kernel *kernel, int64_t width,
-                         int64_t height) {
+tw_fold_stack tw_take_fold_stack(tw_tile *tile, const tw_fold_kernel *kernel, int64_t width,
+                                 int64_t height) {
     const int64_t row = row_bytes(kernel, width), size = (int64_t)tw_dtype_size(kernel->dtype);
-    tw_folder f = {.size = size,
-                   .identity = tw_take_scratch(tile, row),
-                   .spare = tw_take_scratch(tile, TW_LEAF_ROWS * row)};
+    tw_fold_stack f = {.size = size,
+                       .identity = tw_take_scratch(tile, row),
+                       .spare = tw_take_scratch(tile, TW_LEAF_ROWS * row)};
     f.tree = (tw_tree){kernel, tw_take_scratch(tile, height * kernel->planes * row),
                        row,    kernel->planes * row,
                        0,      0};
@@ -37,19 +105,18 @@ tw_folder tw_open_folder(tw_tile *tile, const tw_fold_kernel *kernel, int64_t wi
     return f;
 }
 
-/* A leaf in the making. */
 typedef struct {
     const char *rows[TW_LEAF_ROWS];
     int count;
 } leaf;
 
 /* Whether a kernel can read such rows of `bytes` where they lie. */
-static bool is_in_place(const tw_folder *f, const tw_terms *t, int64_t stride, int64_t bytes) {
+static bool is_in_place(const tw_fold_stack *f, const tw_terms *t, int64_t stride, int64_t bytes) {
     return t->dtype == f->tree.kernel->dtype && stride == f->size && bytes >= TW_LEAST_LEAF_BYTES;
 }
 
 /* Adds a row of `count` terms, converted and padded. */
-static void add_spare_row(const tw_folder *f, leaf *l, const tw_tree *tree, const char *from,
+static void add_spare_row(const tw_fold_stack *f, leaf *l, const tw_tree *tree, const char *from,
                           tw_dtype dtype, int64_t stride, int64_t count) {
     char *row = f->spare + l->count * tree->plane;
     tree->kernel->widen(from, dtype, stride, count, row);
@@ -59,7 +126,7 @@ static void add_spare_row(const tw_folder *f, leaf *l, const tw_tree *tree, cons
     l->rows[l->count++] = row;
 }
 
-static inline void push_leaf(const tw_folder *f, leaf *l, tw_tree *tree) {
+static inline void push_leaf(const tw_fold_stack *f, leaf *l, tw_tree *tree) {
     while (l->count < 2 || l->count & (l->count - 1))
         l->rows[l->count++] = f->identity;
     tree->kernel->leaf(l->rows, l->count, tw_max(tree->bytes, TW_LEAST_LEAF_BYTES), tree->top,
@@ -67,11 +134,10 @@ static inline void push_leaf(const tw_folder *f, leaf *l, tw_tree *tree) {
     tw_push(tree);
 }
 
-static void fold_across(tw_folder *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
+static void fold_across(const tw_fold_stack *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
     const int64_t end = tw_min(t->folding.rows, t->end_unit * TW_LEAF_ROWS);
     const bool in_place = is_in_place(f, t, t->column_stride, tree->bytes);
     int64_t row = t->first_unit * TW_LEAF_ROWS;
-    f->terms_read += (end - row) * columns;
     do {
         leaf l;
         for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++) {
@@ -86,7 +152,7 @@ static void fold_across(tw_folder *f, const tw_terms *t, int64_t columns, tw_tre
 }
 
 /* A leaf kernel takes terms, so states of two planes go in one by one. */
-static void fold_states(tw_folder *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
+static void fold_states(const tw_fold_stack *f, const tw_terms *t, int64_t columns, tw_tree *tree) {
     for (int64_t row = 0; row < t->folding.rows; row++) {
         for (int plane = 0; plane < 2; plane++)
             memcpy(tree->top + plane * tree->plane,
@@ -96,13 +162,13 @@ static void fold_states(tw_folder *f, const tw_terms *t, int64_t columns, tw_tre
     }
 }
 
-/* A walk over the long rows of one period's terms. Lengths count elements. */
+/* An iterator over the long rows of one period. Lengths count elements. */
 typedef struct {
     const tw_terms *terms;
     const char *data;
     int64_t runs, length, width, stride; /* a run's length, and a long row's width */
     bool in_place;
-    const char *start; /* of the run at hand */
+    const char *start; /* of the current run */
     int64_t run, at;   /* and the elements before the next row in it */
 } walk;
 
@@ -119,8 +185,8 @@ static void advance(walk *w, int64_t elements) {
         enter_run(w, w->run + 1);
 }
 
-static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
-    const int64_t bytes = tw_halved_width(&t->folding) * f->size;
+static void halve(const tw_fold_stack *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
+    const int64_t bytes = tw_fold_width(&t->folding) * f->size;
     char *state = tw_close(leaves);
     if (bytes > leaves->bytes)
         memcpy(state + leaves->bytes, f->identity, (size_t)(bytes - leaves->bytes));
@@ -129,7 +195,7 @@ static void halve(const tw_folder *f, const tw_terms *t, tw_tree *leaves, int64_
     leaves->kernel->halve(state, bytes, kept, leaves->plane);
 }
 
-static void fold_leaves(tw_folder *f, walk *w, tw_tree *units) {
+static void fold_leaves(const tw_fold_stack *f, walk *w, tw_tree *units) {
     tw_tree leaves = tw_subtree(units, units->top, w->width * f->size);
     while (leaves.count < TW_FOLDED_UNIT_LEAVES && w->run < w->runs) {
         leaf l;
@@ -140,27 +206,25 @@ static void fold_leaves(tw_folder *f, walk *w, tw_tree *units) {
                 l.rows[l.count++] = from;
             else
                 add_spare_row(f, &l, &leaves, from, w->terms->dtype, w->stride, count);
-            f->terms_read += count;
         }
         push_leaf(f, &l, &leaves);
     }
     halve(f, w->terms, &leaves, units->bytes);
 }
 
-/* A unit of evenly spaced long rows, each read through to one result. From the last cache, that one
- * stream is faster than a leaf's eight. */
-static void fold_each_row(tw_folder *f, const walk *w, int64_t rows, int64_t apart,
+/* A unit of evenly spaced long rows, each reduced to one result. From L3, that single stream is
+ * faster than a leaf's eight. */
+static void fold_each_row(const tw_fold_stack *f, const walk *w, int64_t rows, int64_t apart,
                           tw_tree *units) {
     units->kernel->runs(w->start + w->at * w->stride, apart, rows, w->width * f->size, f->identity,
                         units->top);
     memcpy(units->top + rows * f->size, f->identity,
            (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
     units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
-    f->terms_read += rows * w->width;
 }
 
 /* The results of the period that lies `offset` bytes after the walk's. */
-static void fold_along(tw_folder *f, walk w, int64_t offset, tw_tree *units) {
+static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *units) {
     w.data += offset;
     w.start += offset;
     const tw_terms *t = w.terms;
@@ -184,7 +248,7 @@ static void fold_along(tw_folder *f, walk w, int64_t offset, tw_tree *units) {
 }
 
 /* At the first unit of the first period. */
-static walk begin_walk(const tw_folder *f, const tw_terms *t) {
+static walk begin_walk(const tw_fold_stack *f, const tw_terms *t) {
     const tw_folding *folding = &t->folding;
     const int64_t period = folding->period, row = tw_rows_before(folding, t->first_unit);
     walk w = {.terms = t,
@@ -200,11 +264,10 @@ static walk begin_walk(const tw_folder *f, const tw_terms *t) {
     return w;
 }
 
-void tw_fold(tw_folder *f, const tw_terms *t, int64_t columns, char *to) {
+void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *to) {
     if (t->folding.by_runs) {
         f->tree.kernel->runs(t->data, t->column_stride, columns, t->folding.run * f->size,
                              f->identity, to);
-        f->terms_read += columns * t->folding.run;
         return;
     }
     if (t->folding.fold == 1) {

@@ -3,7 +3,7 @@
 #include "format/element.h"
 #include "format/tensor.h"
 
-/* The cell at hand along one axis, where x's blocks and out's cut it together. */
+/* The current cell along one axis. Cells are the intersections of x's blocks with out's. */
 typedef struct {
     int64_t cuts, out_cuts; /* along the axis: one fewer than the blocks */
     int64_t block, out_block, begin, end;
@@ -28,8 +28,7 @@ static void enter_cell(cursor *c, int64_t length, int64_t begin) {
                     tw_share(length, c->out_cuts + 1, c->out_block + 1));
 }
 
-/* Steps through the cells of the reduced axes, or of the kept ones. False once back at the first.
- */
+/* Steps through the cells of the reduced axes, or of the kept ones. False after the last. */
 static bool next_cell(builder *b, bool reduced) {
     for (int axis = b->rank - 1; axis >= 0; axis--) {
         cursor *c = &b->at[axis];
@@ -43,7 +42,7 @@ static bool next_cell(builder *b, bool reduced) {
     return false;
 }
 
-static tw_status tile_at_hand(const builder *b, bool of_output, int *tile) {
+static tw_status tile_of_cell(const builder *b, bool of_output, int *tile) {
     const tw_tensor *tiles = of_output ? b->out_placement : b->placement;
     *tile = TW_ANYWHERE;
     if (!tiles)
@@ -115,8 +114,8 @@ static tw_status keep_dimensions(tw_job *job, const tw_dimension *list, int rank
 }
 
 /* Tasks run along the last kept dimension. If that is short and few terms lie beside it, the
- * longest takes its place: some passes over the memory cost less than a start for every few
- * elements. */
+ * longest takes its place: a few passes over the memory cost less than a kernel call for
+ * every few elements. */
 static void choose_last(const builder *b, tw_dimension *kept, int rank) {
     enum { FEW_COLUMNS = 16, FEW_ELEMENTS = 256 };
     tw_dimension *last = &kept[rank - 1], *longest = last;
@@ -140,7 +139,7 @@ static tw_status add_source(builder *b, const tw_dimension *last_kept) {
                            .rank = rank,
                            .folding = tw_choose_folding(b->problem, tw_has_caches(b->target),
                                                         origin.length, &list[rank - 1], last_kept)};
-    TW_TRY(tile_at_hand(b, false, &source->tile));
+    TW_TRY(tile_of_cell(b, false, &source->tile));
     return keep_dimensions(b->job, list, rank, &source->first_dimension);
 }
 
@@ -165,7 +164,7 @@ static tw_status add_region(builder *b) {
                           .columns = origin.length,
                           .rank = rank,
                           .first_source = job->sources.count};
-    TW_TRY(tile_at_hand(b, true, &region->destination));
+    TW_TRY(tile_of_cell(b, true, &region->destination));
     TW_TRY(keep_dimensions(job, kept, rank, &region->first_dimension));
     do {
         TW_TRY(add_source(b, &kept[rank - 1]));
@@ -219,7 +218,7 @@ tw_status tw_add_reduction(tw_job *job, const tw_reduction *r, const tw_target *
     tw_reduce_problem *problem = tw_array_extend(&job->problems, 1, sizeof *problem);
     if (!problem)
         return TW_ERROR_MEMORY;
-    TW_TRY(tw_pose_reduction(r, problem));
+    TW_TRY(tw_check_reduction(r, problem));
     TW_TRY(tw_check_target_type(target, problem->input));
     TW_TRY(tw_check_target_type(target, problem->working));
     TW_TRY(tw_check_target_type(target, problem->output));
@@ -237,9 +236,14 @@ tw_status tw_add_reduction(tw_job *job, const tw_reduction *r, const tw_target *
     return TW_OK;
 }
 
-void tw_clear_job(tw_job *job) {
+static void clear_job(void *self) {
+    tw_job *job = self;
     free(job->problems.items);
     free(job->regions.items);
     free(job->sources.items);
     free(job->dimensions.items);
+}
+
+tw_job *tw_job_create(void) {
+    return tw_object_create(sizeof(tw_job), clear_job);
 }

@@ -2,14 +2,14 @@
  *
  * A *region* is a box of one reduction's outputs that all have their terms on the same tiles, and
  * one destination. A *source* is one box of those terms. Without placements a reduction is one
- * region with one source. Dimensions are in the order in which memory holds them, turned to run
- * forwards, and merged where they can be. */
+ * region with one source. Dimensions are in the order in which memory holds them, flipped to
+ * positive strides, and merged where they can be. */
 #ifndef TW_OPS_REDUCE_JOB_H
 #define TW_OPS_REDUCE_JOB_H
 
 #include "base/memory.h"
-#include "ops/reduce/problem.h"
-#include "ops/reduce/terms.h"
+#include "base/object.h"
+#include "ops/reduce/fold.h"
 #include "target/target.h"
 
 enum { TW_ANYWHERE = -1 };
@@ -29,14 +29,14 @@ typedef struct {
     int64_t first_source, sources; /* in order of tile */
 } tw_region;
 
-/* Start from zeros. */
+/* The candidates of one search share it. */
 typedef struct {
+    tw_object object;
     tw_array problems, regions, sources, dimensions;
 } tw_job;
 
-/* Clear the job whether or not this fails. */
+tw_job *tw_job_create(void); /* NULL when memory runs out */
 tw_status tw_add_reduction(tw_job *job, const tw_reduction *reduction, const tw_target *target);
-void tw_clear_job(tw_job *job);
 
 static inline const tw_reduce_problem *tw_problem_at(const tw_job *job, int64_t i) {
     return (const tw_reduce_problem *)job->problems.items + i;

@@ -22,14 +22,14 @@ tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input) {
     return op == TW_MEAN || op == TW_LOGSUMEXP ? TW_F64 : TW_I64;
 }
 
-tw_reduce_op tw_first_op(const tw_reduce_problem *problem) {
+tw_reduce_op tw_local_op(const tw_reduce_problem *problem) {
     if (problem->working == TW_BOOL)
         return problem->op == TW_MIN || problem->op == TW_ALL ? TW_ALL : TW_ANY;
     return problem->op == TW_MEAN ? TW_SUM : problem->op;
 }
 
-tw_reduce_op tw_later_op(const tw_reduce_problem *problem) {
-    return problem->op == TW_SUM_SQUARES ? TW_SUM : tw_first_op(problem);
+tw_reduce_op tw_combine_op(const tw_reduce_problem *problem) {
+    return problem->op == TW_SUM_SQUARES ? TW_SUM : tw_local_op(problem);
 }
 
 int tw_out_axis(const tw_reduce_problem *problem, int axis) {
@@ -47,7 +47,7 @@ tw_status tw_reduction_at(const tw_reduction *reductions, int64_t i, tw_reductio
                            "reductions");
 }
 
-static tw_status settle_types(tw_dtype asked, tw_reduce_problem *p) {
+static tw_status choose_types(tw_dtype asked, tw_reduce_problem *p) {
     const tw_dtype natural = tw_reduce_dtype(p->op, p->input);
     const char *op = tw_reduce_op_name(p->op), *input = tw_dtype_name(p->input);
     if ((tw_is_integer(p->output) && !tw_is_integer(natural)) ||
@@ -71,7 +71,7 @@ static tw_status settle_types(tw_dtype asked, tw_reduce_problem *p) {
     return TW_OK;
 }
 
-static tw_status settle_scale(double scale, tw_reduce_problem *p) {
+static tw_status check_scale(double scale, tw_reduce_problem *p) {
     const bool unbounded = p->terms == 0 && (p->op == TW_MIN || p->op == TW_MAX);
     p->scale = !isnan(scale) && !unbounded ? scale : p->op != TW_LOGSUMEXP;
     if (p->scale != 1 && p->output == TW_BOOL)
@@ -84,7 +84,7 @@ static tw_status settle_scale(double scale, tw_reduce_problem *p) {
     return TW_OK;
 }
 
-static tw_status settle_axes(const tw_tensor *x, const tw_tensor *out, tw_reduce_problem *p) {
+static tw_status check_axes(const tw_tensor *x, const tw_tensor *out, tw_reduce_problem *p) {
     if (x->rank < TW_MAX_RANK && p->axes >> x->rank)
         return TW_FAIL(TW_ERROR_VALUE, "axis %d is out of range for a tensor of rank %d",
                        63 - __builtin_clzll(p->axes), x->rank);
@@ -110,7 +110,7 @@ static tw_status settle_axes(const tw_tensor *x, const tw_tensor *out, tw_reduce
     return TW_OK;
 }
 
-tw_status tw_pose_reduction(const tw_reduction *r, tw_reduce_problem *p) {
+tw_status tw_check_reduction(const tw_reduction *r, tw_reduce_problem *p) {
     TW_TRY(tw_check_reduce_op(r->op));
     TW_TRY(tw_check_layout(r->x, "x"));
     TW_TRY(tw_check_layout(r->out, "the output"));
@@ -121,15 +121,15 @@ tw_status tw_pose_reduction(const tw_reduction *r, tw_reduce_problem *p) {
     p->rank = r->x->rank;
     p->out_rank = r->out->rank;
     p->axes = r->axes;
-    TW_TRY(settle_axes(r->x, r->out, p));
-    TW_TRY(settle_types(r->partials, p));
-    return settle_scale(r->scale, p);
+    TW_TRY(check_axes(r->x, r->out, p));
+    TW_TRY(choose_types(r->partials, p));
+    return check_scale(r->scale, p);
 }
 
 tw_status tw_check_same_layout(const tw_reduce_problem *problem, const tw_tensor *x,
                                const tw_tensor *out) {
     tw_reduce_problem given;
-    TW_TRY(tw_pose_reduction(
+    TW_TRY(tw_check_reduction(
         &(tw_reduction){.op = problem->op, .axes = problem->axes, .x = x, .out = out, .scale = NAN},
         &given));
     if (given.input != problem->input || given.output != problem->output)

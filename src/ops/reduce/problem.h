@@ -1,10 +1,7 @@
-/* One reduction, checked, with its types settled. */
+/* One reduction, validated and with its types chosen, and its epilogue. */
 #ifndef TW_OPS_REDUCE_PROBLEM_H
 #define TW_OPS_REDUCE_PROBLEM_H
 
-#include <stdbool.h>
-
-#include "base/status.h"
 #include "kernel/reduce/reduce.h"
 
 /* With any placements, all that a plan depends on. It has no padding. */
@@ -34,18 +31,23 @@ static inline bool tw_is_reduced(const tw_reduce_problem *problem, int axis) {
 /* Where one of x's axes is among out's, or -1. */
 int tw_out_axis(const tw_reduce_problem *problem, int axis);
 
-/* The i-th of a caller's array, whose structs may be older, and shorter, than ours. */
+/* The i-th of a caller's array, whose structs state their own size. */
 tw_status tw_reduction_at(const tw_reduction *reductions, int64_t i, tw_reduction *reduction);
 
 tw_status tw_check_reduce_op(tw_reduce_op op);
-tw_status tw_pose_reduction(const tw_reduction *reduction, tw_reduce_problem *problem);
+tw_status tw_check_reduction(const tw_reduction *reduction, tw_reduce_problem *problem);
 
 /* Refuses tensors whose types, shapes or strides are not the problem's. */
 tw_status tw_check_same_layout(const tw_reduce_problem *problem, const tw_tensor *x,
                                const tw_tensor *out);
 
 /* The kernels' operation on the input, and on partial results. */
-tw_reduce_op tw_first_op(const tw_reduce_problem *problem);
-tw_reduce_op tw_later_op(const tw_reduce_problem *problem);
+tw_reduce_op tw_local_op(const tw_reduce_problem *problem);
+tw_reduce_op tw_combine_op(const tw_reduce_problem *problem);
+
+/* From a row of states to the output: the mean's division or the logarithm, then scale, update and
+ * the conversion. */
+void tw_reduce_epilogue(const tw_reduce_problem *problem, const char *state, int64_t plane,
+                        int64_t count, char *out, int64_t stride);
 
 #endif

@@ -1,9 +1,7 @@
 /* The public calls for reductions. */
-
-#include "format/element.h"
 #include "format/overlap.h"
 #include "format/tensor.h"
-#include "ops/reduce/planner.h"
+#include "ops/reduce/schedule.h"
 #include "plan/executor.h"
 #include "plan/reduction_cost.h"
 
@@ -15,8 +13,8 @@ typedef struct {
     const tw_tensor *x, *out;
 } tensors;
 
-static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operands *operands,
-                      tw_access *accesses) {
+static tw_status check_operands(const tw_job *job, const tensors *given,
+                                tw_reduce_operands *operands, tw_access *accesses) {
     for (int64_t i = 0; i < job->problems.count; i++) {
         tw_reduction r;
         if (given->reductions) {
@@ -36,14 +34,14 @@ static tw_status bind(const tw_job *job, const tensors *given, tw_reduce_operand
 
 static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
                          const tw_run_options *run) {
-    const tw_job *job = &s->shared->job;
+    const tw_job *job = s->job;
     const bool few = job->problems.count <= FEW;
     tw_reduce_operands few_operands[FEW],
         *operands = few ? few_operands : tw_allocate(job->problems.count, sizeof *operands);
     tw_access few_accesses[2 * FEW],
         *accesses = few ? few_accesses : tw_allocate(2 * job->problems.count, sizeof *accesses);
     tw_status status =
-        operands && accesses ? bind(job, given, operands, accesses) : TW_ERROR_MEMORY;
+        operands && accesses ? check_operands(job, given, operands, accesses) : TW_ERROR_MEMORY;
     if (status == TW_OK)
         status = tw_execute(&s->schedule, operands, run);
     if (!few) {
@@ -53,12 +51,7 @@ static tw_status execute(const tw_reduce_schedule *s, const tensors *given,
     return status;
 }
 
-static tw_status check_count(int64_t count) {
-    return count < 0 ? TW_FAIL(TW_ERROR_VALUE, "count is %" PRId64 ", below 0", count) : TW_OK;
-}
-
 tw_status tw_reduce(const tw_reduction *reductions, int64_t count, const tw_run_options *run) {
-    TW_TRY(check_count(count));
     tw_reduce_schedule *s;
     TW_TRY(
         tw_schedule_reductions(reductions, count, &(tw_reduce_options)TW_REDUCE_OPTIONS_INIT, &s));
@@ -70,7 +63,6 @@ tw_status tw_reduce(const tw_reduction *reductions, int64_t count, const tw_run_
 tw_status tw_plan_reduce(const tw_reduction *reductions, int64_t count,
                          const tw_reduce_options *options, tw_plan **out) {
     TW_REQUIRE(out);
-    TW_TRY(check_count(count));
     tw_reduce_options given = TW_REDUCE_OPTIONS_INIT;
     TW_TRY(tw_take_options(&given, options, "options"));
     tw_reduce_schedule *s;
@@ -86,7 +78,7 @@ tw_status tw_run_reduce(const tw_plan *plan, const tw_tensor *x, const tw_tensor
                         const tw_run_options *run) {
     TW_TRY(tw_check_plan(plan, &tw_reduce_operation));
     const tw_reduce_schedule *s = (const tw_reduce_schedule *)plan->schedule;
-    if (s->shared->job.problems.count > 0) {
+    if (s->job->problems.count > 0) {
         TW_REQUIRE(x);
         TW_REQUIRE(out);
     }

@@ -4,17 +4,15 @@
 #include "format/element.h"
 #include "format/sparse.h"
 #include "kernel/kernel.h"
-#include "ops/attention/problem.h"
+#include "ops/attention/attention.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
 
-/* In entries: what a row costs besides its own. And in FMAs: an entry's share of a vector's work.
- */
+/* A row's overhead, in entries, and an entry's cost, in FMAs. */
 enum { ROW_WEIGHT = 48, FMAS_AN_ENTRY = 3 };
 
 typedef struct {
     tw_schedule schedule;
-
     int64_t longest_row;
 } softmax_schedule;
 
@@ -104,8 +102,8 @@ static tw_status execute(tw_pattern *pattern, const softmax_call *call,
     return status;
 }
 
-static tw_status by_rows(const tw_sparse *x, const tw_csr *gradient, double scale,
-                         const tw_run_options *options, tw_sparse **out) {
+static tw_status run_by_rows(const tw_sparse *x, const tw_csr *gradient, double scale,
+                             const tw_run_options *options, tw_sparse **out) {
     TW_REQUIRE(out);
     TW_TRY(tw_check_scale(scale));
     tw_pattern *pattern = tw_pattern_by_rows(x, false);
@@ -124,7 +122,7 @@ static tw_status by_rows(const tw_sparse *x, const tw_csr *gradient, double scal
 tw_status tw_softmax(const tw_sparse *scores, double scale, const tw_run_options *options,
                      tw_sparse **out) {
     TW_REQUIRE(scores);
-    return by_rows(scores, NULL, scale, options, out);
+    return run_by_rows(scores, NULL, scale, options, out);
 }
 
 tw_status tw_softmax_gradient(const tw_sparse *weights, const tw_sparse *gradient, double scale,
@@ -136,5 +134,5 @@ tw_status tw_softmax_gradient(const tw_sparse *weights, const tw_sparse *gradien
         return TW_FAIL(TW_ERROR_VALUE,
                        "the gradient does not share the weights' pattern: make it from them with "
                        "with_values or sddmm");
-    return by_rows(weights, gradient->csr, scale, options, out);
+    return run_by_rows(weights, gradient->csr, scale, options, out);
 }

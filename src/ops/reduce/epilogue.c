@@ -1,7 +1,6 @@
-#include "ops/reduce/finish.h"
-
 #include "base/sizes.h"
 #include "format/element.h"
+#include "ops/reduce/problem.h"
 
 static double log_add(double a, double b) {
     return a == b ? a + M_LN2 : isnan(a) || isnan(b) ? NAN : fmax(a, b) + log1p(exp(-fabs(a - b)));
@@ -30,8 +29,8 @@ static int64_t update_integer(tw_reduce_op op, int64_t old, int64_t x) {
     }
 }
 
-static void finish_integers(const tw_reduce_problem *p, const char *state, int64_t count, char *out,
-                            int64_t stride) {
+static void store_integers(const tw_reduce_problem *p, const char *state, int64_t count, char *out,
+                           int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     for (int64_t i = 0; i < count; i++, state += size) {
         int64_t x = tw_get_integer(state, p->working);
@@ -46,8 +45,8 @@ static void finish_integers(const tw_reduce_problem *p, const char *state, int64
 
 enum { CHUNK = 256 };
 
-static void finish_reals(const tw_reduce_problem *p, const char *state, int64_t plane,
-                         int64_t count, char *out, int64_t stride) {
+static void store_reals(const tw_reduce_problem *p, const char *state, int64_t plane, int64_t count,
+                        char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     const double terms = (double)p->terms, scale = p->scale;
     double x[CHUNK], other[CHUNK];
@@ -71,18 +70,18 @@ static void finish_reals(const tw_reduce_problem *p, const char *state, int64_t 
     tw_set_numbers(out, p->output, stride, count, x);
 }
 
-void tw_finish_reduction(const tw_reduce_problem *p, const char *state, int64_t plane,
-                         int64_t count, char *out, int64_t stride) {
+void tw_reduce_epilogue(const tw_reduce_problem *p, const char *state, int64_t plane, int64_t count,
+                        char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
-    const bool as_it_is =
+    const bool unchanged =
         p->op != TW_MEAN && p->op != TW_LOGSUMEXP && p->scale == 1 && !p->update && p->terms > 0;
-    if (as_it_is && p->output == p->working && p->output != TW_BOOL &&
+    if (unchanged && p->output == p->working && p->output != TW_BOOL &&
         (stride == size || count == 1))
         memcpy(out, state, (size_t)(count * size));
     else if (tw_is_integer(p->output))
-        finish_integers(p, state, count, out, stride);
+        store_integers(p, state, count, out, stride);
     else
         for (int64_t i = 0; i < count; i += CHUNK)
-            finish_reals(p, state + i * size, plane, tw_min(CHUNK, count - i), out + i * stride,
-                         stride);
+            store_reals(p, state + i * size, plane, tw_min(CHUNK, count - i), out + i * stride,
+                        stride);
 }

@@ -1,0 +1,58 @@
+/* Block-sparse attention: out = softmax(scale * Q K^T where the layout allows) V, for each item of
+ * the leading axes. A *unit* is one tile of queries of one item, and a task is a run of units. */
+#ifndef TW_OPS_ATTENTION_ATTENTION_H
+#define TW_OPS_ATTENTION_ATTENTION_H
+
+#include "kernel/kernel.h"
+#include "ops/attention/tiling.h"
+#include "plan/schedule.h"
+
+typedef struct {
+    const tw_tensor *q, *k, *v, *out;
+} tw_attention_call;
+
+/* With the layout's runs, all that a plan depends on. It has no padding. */
+typedef struct {
+    int64_t items, queries, keys, depth, value_depth;
+    tw_dtype input, output;
+    int32_t rank, causal; /* the rank of the leading axes */
+    int64_t block_rows, block_columns;
+    double scale;
+    int64_t shape[TW_MAX_RANK], layout_steps[TW_MAX_RANK]; /* of the leading axes */
+} tw_attention_problem;
+
+/* Of a query and its result. */
+static inline int64_t tw_attention_row_bytes(const tw_attention_problem *p) {
+    return p->depth * (int64_t)tw_dtype_size(p->input) +
+           p->value_depth * (int64_t)tw_dtype_size(p->output);
+}
+
+/* These check the operands' types and shapes, their memory, and the layout with its options. */
+tw_status tw_check_attention(const tw_attention_call *call, tw_attention_problem *problem);
+tw_status tw_check_attention_memory(const tw_attention_call *call);
+tw_status tw_check_attention_layout(const tw_tensor *layout, const tw_attention_options *options,
+                                    tw_attention_problem *problem);
+
+/* Of the scores of a softmax. */
+tw_status tw_check_scale(double scale);
+
+typedef struct {
+    tw_schedule schedule;
+    tw_attention_problem problem;
+    const tw_kernel_set *set;
+    tw_tiling tiling;
+    int64_t *first_units; /* of each task, and one more */
+} tw_attention_schedule;
+
+extern const tw_operation tw_attention_operation;
+
+tw_status tw_schedule_attention(const tw_attention_call *call, const tw_tensor *layout,
+                                const tw_attention_options *options, tw_attention_schedule **out);
+
+const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_tiling *tiling,
+                                      int64_t unit);
+int64_t tw_attention_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set,
+                                   int64_t width);
+void tw_run_attention_task(tw_tile *tile, int64_t task);
+
+#endif

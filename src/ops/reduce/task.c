@@ -1,0 +1,128 @@
+/* A task takes its columns a *segment* at a time: a run along the region's last dimension, short
+ * enough that its states stay in L1. */
+#include "format/element.h"
+#include "ops/reduce/schedule.h"
+
+enum { SEGMENT_BYTES = 4096 };
+
+typedef struct {
+    const tw_job *job;
+    const tw_reduce_task *task;
+    const tw_region *region;
+    const tw_reduce_problem *problem;
+    const tw_dimension *kept, *last;
+    const tw_fold_kernel *kernel;
+    tw_dimension partial_rows;
+    int64_t segment, width, height;
+} context;
+
+/* Without `data`. */
+static tw_terms terms_of(const context *c, int64_t i) {
+    const tw_reduce_task *task = c->task;
+    if (!task->sources) {
+        tw_terms rows = tw_plain_rows(NULL, c->problem->partials, &c->partial_rows);
+        rows.second_plane = c->kernel->planes > 1 ? task->from.plane : 0;
+        return rows;
+    }
+    const tw_reduce_source *source = tw_source_at(c->job, task->first_source + i);
+    return (tw_terms){.dtype = c->problem->input,
+                      .column_stride = c->last->stride,
+                      .dimensions = tw_dimension_at(c->job, source->first_dimension),
+                      .rank = source->rank,
+                      .folding = source->folding,
+                      .first_unit = task->first_unit,
+                      .end_unit = tw_min(task->end_unit, tw_units(&source->folding))};
+}
+
+static context context_of(const tw_reduce_schedule *s, const tw_reduce_task *task) {
+    const tw_job *job = s->job;
+    context c = {.job = job, .task = task, .region = tw_region_at(job, task->region)};
+    c.problem = tw_problem_at(job, c.region->problem);
+    c.kept = tw_dimension_at(job, c.region->first_dimension);
+    c.last = &c.kept[c.region->rank - 1];
+    c.kernel =
+        tw_find_fold_kernel(s->isa, c.problem->working,
+                            task->sources ? tw_local_op(c.problem) : tw_combine_op(c.problem));
+    c.partial_rows =
+        (tw_dimension){task->from.rows, task->from.plane * tw_planes_of(c.problem->op), 0};
+    c.width = c.segment = tw_min(tw_min(task->columns, c.last->length),
+                                 SEGMENT_BYTES / (int64_t)tw_dtype_size(c.problem->working));
+    for (int64_t i = 0; i < tw_max(task->sources, 1); i++) {
+        const tw_terms terms = terms_of(&c, i);
+        c.width = tw_max(c.width, tw_fold_width(&terms.folding));
+        c.height = tw_max(c.height, tw_fold_height(&terms));
+    }
+    c.height += tw_tree_height(task->sources) - 1;
+    return c;
+}
+
+int64_t tw_reduce_scratch_bytes(const tw_reduce_schedule *s, const tw_reduce_task *task) {
+    const context c = context_of(s, task);
+    return tw_fold_stack_bytes(c.kernel, c.width, c.height);
+}
+
+static char *partials_at(const tw_tile *tile, const context *c, const tw_partials *partials,
+                         int64_t plane, int64_t column) {
+    return tile->shared + partials->offset + plane * partials->plane +
+           column * (int64_t)tw_dtype_size(c->problem->partials);
+}
+
+static void fold_segment(const tw_tile *tile, const context *c, tw_fold_stack *stack,
+                         int64_t offset, int64_t column, int64_t count) {
+    const tw_reduce_task *task = c->task;
+    const char *x = ((const tw_reduce_operands *)tile->call)[c->region->problem].x;
+    tw_tree sources = tw_subtree(&stack->tree, stack->tree.top, count * stack->size);
+    for (int64_t i = 0; i < tw_max(task->sources, 1); i++) {
+        tw_terms terms = terms_of(c, i);
+        if (!task->sources)
+            terms.data = partials_at(tile, c, &task->from, 0, column);
+        else if (terms.folding.rows)
+            terms.data = x + offset + tw_source_at(c->job, task->first_source + i)->offset;
+        tw_fold(stack, &terms, count, sources.top);
+        tw_push(&sources);
+        if (tile->audit && task->sources && !tw_has_caches(&tile->schedule->target))
+            tw_note_held(tile, count * (int64_t)tw_dtype_size(terms.dtype) *
+                                   (tw_rows_before(&terms.folding, terms.end_unit) -
+                                    tw_rows_before(&terms.folding, terms.first_unit)));
+    }
+    tw_close(&sources);
+    for (int64_t plane = 0; tile->audit && plane < task->from.rows * c->kernel->planes; plane++)
+        tw_note_read(tile, partials_at(tile, c, &task->from, plane, column),
+                     count * (int64_t)tw_dtype_size(c->problem->partials));
+}
+
+static void store_partials(const tw_tile *tile, const context *c, const tw_tree *state,
+                           int64_t column, int64_t count) {
+    const tw_dtype dtype = c->problem->partials;
+    const int64_t size = (int64_t)tw_dtype_size(dtype);
+    for (int plane = 0; plane < c->kernel->planes; plane++) {
+        char *to = partials_at(tile, c, &c->task->to, plane, column);
+        if (dtype == c->problem->working)
+            memcpy(to, state->top + plane * state->plane, (size_t)(count * size));
+        for (int64_t i = 0; dtype != c->problem->working && i < count; i++)
+            tw_set_real(to, dtype, i, tw_get_real(state->top, TW_F32, i));
+        tw_note_written(tile, to, count * size);
+    }
+}
+
+void tw_run_reduce_task(tw_tile *tile, int64_t number) {
+    const tw_reduce_schedule *s = (const tw_reduce_schedule *)tile->schedule;
+    const tw_reduce_task *task = (const tw_reduce_task *)s->tasks.items + number;
+    const context c = context_of(s, task);
+    char *out =
+        ((const tw_reduce_operands *)tile->call)[c.region->problem].out + c.region->out_offset;
+    tw_fold_stack stack = tw_take_fold_stack(tile, c.kernel, c.width, c.height);
+    const int64_t end = task->first_column + task->columns;
+    for (int64_t column = task->first_column, count; column < end; column += count) {
+        count = tw_min(tw_min(c.segment, end - column), c.last->length - column % c.last->length);
+        const tw_dimension at = tw_locate(c.kept, c.region->rank, column);
+        fold_segment(tile, &c, &stack, c.region->offset + at.stride, column, count);
+        if (task->to.rows) {
+            store_partials(tile, &c, &stack.tree, column, count);
+        } else {
+            tw_reduce_epilogue(c.problem, stack.tree.top, stack.tree.plane, count,
+                               out + at.out_stride, c.last->out_stride);
+            tw_note_held(tile, count * (int64_t)tw_dtype_size(c.problem->output));
+        }
+    }
+}
