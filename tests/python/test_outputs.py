@@ -4,6 +4,7 @@ import io
 import os
 import pty
 import resource
+import signal
 import socket
 import stat
 import subprocess
@@ -118,6 +119,19 @@ def test_a_failed_write_leaves_a_linked_file_whole():
 
     tilewise(*PRODUCT, "c.npy", status=1, preexec_fn=cap)
     assert contents() == before
+
+
+def test_an_interrupt_waits_for_the_copy_into_a_linked_file():
+    np.save("column.npy", np.ones((3000, 1)))
+    np.save("row.npy", np.ones((1, 3000)))
+    Path("old").touch()
+    os.link("old", "c.npy")
+    words = ["mul", "column.npy", "row.npy", "-t", "2", "-o", "c.npy"]
+    with subprocess.Popen([BUILD / "tilewise", *words]) as command:
+        while not os.path.getsize("old") and command.poll() is None:
+            pass
+        command.terminate()
+    assert command.returncode in (0, -signal.SIGTERM) and np.load("old").sum() == 9e6
 
 
 def test_a_dangling_link_is_refused_as_by_cp():
