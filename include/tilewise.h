@@ -395,16 +395,46 @@ TW_API tw_status tw_partition_read(const char *path, tw_tensor *out);
  * tw_sparse_transpose or tw_tensor_transpose of it; neither moves data. */
 typedef enum { TW_LEFT = 1, TW_RIGHT } tw_side;
 
-/* C = clamp(alpha * product + beta * C + bias, min, max). ReLU is min = 0; NaN passes the clamp.
- * With beta = 0, C is written everywhere and never read. */
+typedef enum { TW_NO_ACTIVATION = 0, TW_GELU, TW_GELU_TANH, TW_SILU } tw_activation;
+
+/* Layer norm: (x - mean) / sqrt(variance + epsilon) * weight + bias. RMS norm takes 0 for the mean.
+ */
+typedef struct {
+    size_t size;
+    int rms;
+    double epsilon;
+    const tw_tensor *weight, *bias; /* rank 1, in x's type; NULL: ones, and zeros */
+} tw_norm;
+#define TW_NORM_INIT                                                                               \
+    { sizeof(tw_norm), 0, 1e-5, NULL, NULL }
+
+/* Normalises x along its last axis into y, which has its shape and float type, and may be x. */
+TW_API tw_status tw_normalize(const tw_tensor *x, const tw_tensor *y, const tw_norm *norm,
+                              const tw_run_options *run);
+
+/* What is done to a product before it leaves the cache, in this order:
+ *
+ *     x = alpha * scale * product + bias + beta * C + residual
+ *     C = norm(clamp(activation(x), min, max) * gate)
+ *
+ * The bias, the scale and the norm run along the dimension of C that the sparse operand gives. The
+ * residual and the gate have C's shape. All have C's type, and NULL leaves one out. A folded batch
+ * norm is a scale and a bias. ReLU is min = 0; NaN passes the clamp. With beta = 0, C is written
+ * everywhere and never read. */
 typedef struct {
     size_t size;
     double alpha, beta;
-    const tw_tensor *bias; /* rank 1, along the dimension of C that the sparse operand gives */
+    const tw_tensor *bias;
     double min, max;
+    const tw_tensor *scale, *residual, *gate;
+    const tw_norm *norm;
+    tw_activation activation;
 } tw_epilogue;
 #define TW_EPILOGUE_INIT                                                                           \
-    { sizeof(tw_epilogue), 1, 0, NULL, -INFINITY, INFINITY }
+    {                                                                                              \
+        sizeof(tw_epilogue), 1, 0, NULL, -INFINITY, INFINITY, NULL, NULL, NULL, NULL,              \
+            TW_NO_ACTIVATION                                                                       \
+    }
 
 /* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both vectors, or both
  * matrices with the same leading axes, if any, for a batch. Each has any float type. The product is

@@ -110,8 +110,9 @@ TW_API tw_status tw_mpi_plan_matmul(const tw_mpi_matrix *a, int transposed, cons
                                     const tw_tensor *c, const tw_mpi_options *options,
                                     tw_mpi_plan **out);
 
-/* A bias has an element for each row of `c`. `run` is given to each host plan. If one of those
- * fails, as when memory for its scratch runs out, C is left unfinished. */
+/* The epilogue has only alpha, beta, a clamp, and a bias for each row of `c`. `run` is given to
+ * each host plan. If one of those fails, as when memory for its scratch runs out, C is left
+ * unfinished. */
 TW_API tw_status tw_mpi_run_matmul(tw_mpi_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                    const tw_epilogue *epilogue, const tw_run_options *run);
 

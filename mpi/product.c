@@ -198,6 +198,9 @@ static tw_status check_call(const tw_mpi_product *p, const tw_epilogue *epilogue
                        tw_show_shape(b->rank, b->shape).text,
                        tw_show_shape(p->b.rank, p->b.shape).text);
     TW_TRY(tw_bind_spmm(&problem, epilogue, &bound));
+    if (bound.normalises || tw_needs_store_kernel(&bound.epilogue))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "across ranks an epilogue has only alpha, beta, a bias and a clamp");
     call->h = &p->hops[p->hop_count - 1].in;
     return tw_take_options(&call->epilogue, epilogue, "epilogue");
 }

@@ -19,6 +19,7 @@
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 #define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
+extern PyMethodDef epilogue_methods[];
 extern PyMethodDef array_methods[], sparse_methods[], file_methods[], plan_methods[],
     matmul_methods[], reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[],
     cholesky_methods[];
@@ -96,6 +97,17 @@ PyObject *scalar_or_array(PyObject *array);
 
 /* Also gives the module BFLOAT16, the dtype that stands for bf16. */
 int import_numpy(PyObject *module);
+
+/* An epilogue, with the views that it points to. */
+typedef struct {
+    tw_epilogue epilogue;
+    tw_norm norm;
+    tw_tensor bias, scale, residual, gate, norm_weight, norm_bias;
+} epilogue_arrays;
+
+/* From None, or the tuple of _epilogue.py. False, perhaps with no exception, unless its operands
+ * are plain arrays. */
+bool view_epilogue(PyObject *tuple, epilogue_arrays *epilogue);
 
 /* A checked run's counts from an int64 array of three, or none from None. */
 int take_run_options(PyObject *counts, void *options);

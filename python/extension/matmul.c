@@ -28,16 +28,10 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
                                 PyObject *steps) {
     if (steps == Py_None)
         return run(by, b, c, NULL);
-    tw_epilogue epilogue = TW_EPILOGUE_INIT;
-    PyObject *array;
-    if (!PyArg_ParseTuple(steps, "ddOdd", &epilogue.alpha, &epilogue.beta, &array, &epilogue.min,
-                          &epilogue.max))
-        return NULL;
-    tw_tensor bias;
-    if (array != Py_None && !view_array(array, false, &bias))
-        Py_RETURN_FALSE;
-    epilogue.bias = array == Py_None ? NULL : &bias;
-    return run(by, b, c, &epilogue);
+    epilogue_arrays e;
+    if (view_epilogue(steps, &e))
+        return run(by, b, c, &e.epilogue);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
 }
 
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {

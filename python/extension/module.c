@@ -30,6 +30,9 @@ static const struct {
                  {"BSR", TW_BSR},
                  {"LEFT", TW_LEFT},
                  {"RIGHT", TW_RIGHT},
+                 {"GELU", TW_GELU},
+                 {"GELU_TANH", TW_GELU_TANH},
+                 {"SILU", TW_SILU},
                  {"TEXT", TW_TEXT},
                  {"JSON", TW_JSON},
                  {"SVG", TW_SVG},
@@ -45,9 +48,10 @@ static const struct {
 static int fill(PyObject *module) {
     if (import_numpy(module) != 0 || add_exceptions(module) != 0)
         return -1;
-    PyMethodDef *const tables[] = {
-        array_methods,  sparse_methods, file_methods,      plan_methods,      matmul_methods,
-        reduce_methods, sddmm_methods,  attention_methods, partition_methods, cholesky_methods};
+    PyMethodDef *const tables[] = {array_methods,     sparse_methods,  file_methods,
+                                   plan_methods,      matmul_methods,  epilogue_methods,
+                                   reduce_methods,    sddmm_methods,   attention_methods,
+                                   partition_methods, cholesky_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

@@ -20,6 +20,7 @@ from ._cholesky import (
     solve_triangular,
 )
 from ._core import LinAlgError
+from ._epilogue import Norm
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._partition import PartitionScore, partition, score_partition, write_hypergraph
 from ._plan import (
@@ -52,6 +53,7 @@ __all__ = [
     "CholeskyPlan",
     "LinAlgError",
     "MatmulPlan",
+    "Norm",
     "PartitionScore",
     "Plan",
     "ReducePlan",

@@ -26,6 +26,9 @@ COO: int
 BSR: int
 LEFT: int
 RIGHT: int
+GELU: int
+GELU_TANH: int
+SILU: int
 TEXT: int
 JSON: int
 SVG: int
@@ -77,12 +80,15 @@ def describe_plan(plan: Plan, notation: int, /) -> str: ...
 
 # False, with nothing written, unless the operands are plain arrays that need no copy, and
 # their types are vetted or need no cast.
+def normalize(
+    x: _Array, y: _Array, kind: int, eps: float, weight: _Array | None, bias: _Array | None, /
+) -> None: ...
 def multiply(
     by: Sparse | Plan,
     side: int,
     b: object,
     c: object,
-    epilogue: tuple[float, float, object, float, float] | None,
+    epilogue: tuple[object, ...] | None,
     counts: _Array | None,
     vetted: bool,
     /,

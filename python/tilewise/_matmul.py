@@ -19,9 +19,10 @@ from ._dense import (
     is_sparse,
     is_tensor,
 )
+from ._epilogue import Activation, Epilogue, Norm, epilogue_of
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
-from ._product import Activation, Epilogue, Multiplier, convert_and_multiply, epilogue_of, multiply
+from ._product import Multiplier, convert_and_multiply, multiply
 from ._sparse import SparseMatrix, as_matrix, is_batch, refuse_two_sparse
 
 _ONE, _ZERO = 1.0, 0.0  # known by identity, which is quick, and which no tensor passes
@@ -36,14 +37,21 @@ def matmul(
     beta: float = _ZERO,
     bias: Any = None,
     activation: Activation = None,
+    scale: Any = None,
+    residual: Any = None,
+    gate: Any = None,
+    norm: Norm | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
-    """activation(alpha * a @ b + beta * out + bias), where one of a and b is sparse.
+    """norm(activation(alpha * scale * a @ b + bias + beta * out + residual) * gate), where one of a
+    and b is sparse.
 
     The dense operand is a NumPy array or a PyTorch tensor with any strides, and the result is of
-    the same kind. Axes before its last two are a batch. `bias` runs along the dimension that the
-    sparse operand gives. `activation` is "relu", or a pair (min, max) to clamp to, where None is no
-    limit. `out_dtype` rounds or widens the result, and is then the type of `out` and `bias` too.
+    the same kind. Axes before its last two are a batch. `bias`, `scale` and `norm`, a `Norm`, run
+    along the dimension that the sparse operand gives. `residual` and `gate` have the result's
+    shape. `activation` is "relu", "gelu", "gelu_tanh", "silu", or a pair (min, max) to clamp to,
+    where None is no limit. `out_dtype` rounds or widens the result, and is then the type of `out`
+    and of the epilogue's operands too.
 
     A SparseMatrix keeps its plans. A SciPy or PyTorch matrix is converted and planned every time.
     A list of SparseMatrix gives each item of the dense operand's first axis a matrix of its own.
@@ -61,12 +69,18 @@ def matmul(
         result = None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
         each = [by._replace(result=result) for by in each]
         return _multiply_each(
-            each, b if is_batch(a) else a, out, epilogue_of(alpha, beta, bias, activation)
+            each,
+            b if is_batch(a) else a,
+            out,
+            epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm),
         )
     else:
         raise TypeError("neither operand is sparse: make one a SparseMatrix")
     plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
-    epilogue = None if plain else epilogue_of(alpha, beta, bias, activation)
+    plain = plain and scale is None and residual is None and gate is None and norm is None
+    epilogue = (
+        None if plain else epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm)
+    )
     if out_dtype is not None:
         by = by._replace(result=float_dtype(out_dtype, "out_dtype"))
     elif _core.multiply(by.handle, by.side, dense, out, epilogue, None, False):  # saves a call
@@ -81,16 +95,19 @@ def _multiply_each(each: list[Multiplier], dense: Any, out: Any, epilogue: Epilo
     if len({(by.shape, by.dtype) for by in each}) > 1:
         raise ValueError("the matrices of a batch must have one shape and type")
     c = None if out is None else as_output(out)
-    for name, x in ("the dense operand", b), ("out", b if c is None else c):
+    own = {"residual": epilogue.residual, "gate": epilogue.gate}  # an item takes its part of these
+    own = {name: as_input(x, name) for name, x in own.items() if x is not None}
+    for name, x in ("the dense operand", b), ("out", b if c is None else c), *own.items():
         if x.ndim < 3 or len(x) != len(each):
             raise ValueError(f"{name} has shape {x.shape}, but must be a batch of {len(each)}")
     if c is not None and np.may_share_memory(b, c):
         b = b.copy()
-    if c is not None and epilogue[2] is not None:
-        epilogue = (*epilogue[:2], as_input(epilogue[2], "bias").copy(), *epilogue[3:])
+    if c is not None:
+        epilogue = epilogue.map(lambda x, name: as_input(x, name).copy())
     for i, by in enumerate(each):
         item = as_tensor(b[i]) if is_tensor(dense) else b[i]
-        product = multiply(by, item, None if c is None else c[i], epilogue)
+        steps = epilogue._replace(**{name: getattr(epilogue, name)[i] for name in own})
+        product = multiply(by, item, None if c is None else c[i], steps)
         if c is None:
             first = as_input(product, "the product")
             c = empty((len(each), *first.shape), first.dtype, dense)
@@ -115,9 +132,18 @@ class MatmulPlan(Plan):
         beta: float = 0.0,
         bias: Any = None,
         activation: Activation = None,
+        scale: Any = None,
+        residual: Any = None,
+        gate: Any = None,
+        norm: Norm | None = None,
     ) -> Any:
         """As `matmul`."""
-        return multiply(self._by, dense, out, epilogue_of(alpha, beta, bias, activation))
+        return multiply(
+            self._by,
+            dense,
+            out,
+            epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm),
+        )
 
     def check(self, dense: Any, *, tile_bytes: int | None = None) -> tuple[Any, dict[str, int]]:
         """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.

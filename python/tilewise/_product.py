@@ -1,7 +1,6 @@
 """From what callers pass to what the library multiplies: types and overlaps."""
 
-import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from ._dense import (
     Array,
     DType,
     as_input,
-    as_number,
     as_output,
     empty,
     for_numpy,
@@ -22,22 +20,7 @@ from ._dense import (
     name_of,
     promote,
 )
-
-Activation: TypeAlias = str | tuple[float | None, float | None] | None
-Epilogue: TypeAlias = tuple[float, float, Any, float, float]  # alpha, beta, bias, min, max
-
-
-def epilogue_of(alpha: float, beta: float, bias: Any, activation: Activation) -> Epilogue:
-    alpha, beta = as_number(alpha, "alpha"), as_number(beta, "beta")
-    if activation is None:
-        return alpha, beta, bias, -math.inf, math.inf
-    if isinstance(activation, tuple | list) and len(activation) == 2:
-        low, high = activation
-        low, high = -math.inf if low is None else low, math.inf if high is None else high
-        return alpha, beta, bias, low, high
-    if isinstance(activation, str) and activation == "relu":
-        return alpha, beta, bias, 0.0, math.inf
-    raise ValueError(f'activation must be None, "relu" or a pair (min, max), not {activation!r}')
+from ._epilogue import Epilogue
 
 
 class Multiplier(NamedTuple):
@@ -86,26 +69,22 @@ def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) ->
     if out is not None:
         if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts, False):
             return out
-    elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue[1]):
+    elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue.beta):
         c = empty(product_shape(by.shape, by.side == _core.RIGHT, dense.shape), by.dtype)
         if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts, False):
             return c
     return convert_and_multiply(by, dense, out, epilogue)
 
 
-def _converted(x: Array, dtype: DType, copy: bool) -> Array:
+def _converted(x: Array, dtype: DType, copy: bool, name: str = "") -> Array:
     if dtype == BF16 and x.dtype != BF16:
-        raise TypeError(f"bias holds {x.dtype}, but the result is in bfloat16")
+        raise TypeError(f"{name} holds {x.dtype}, but the result is in bfloat16")
     return (x if dtype == BF16 else for_numpy(x)).astype(dtype, copy=copy)
 
 
 def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bool) -> bool:
-    if epilogue and epilogue[2] is not None:
-        epilogue = (
-            *epilogue[:2],
-            _converted(as_input(epilogue[2], "bias"), c.dtype, copy),
-            *epilogue[3:],
-        )
+    if epilogue:
+        epilogue = epilogue.map(lambda x, name: _converted(as_input(x, name), c.dtype, copy, name))
     return _core.multiply(
         by.handle, by.side, b.copy("K") if copy else b, c, epilogue, by.counts, True
     )
@@ -115,11 +94,11 @@ def convert_and_multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogu
     b = as_input(dense, "the dense operand")
     shape = product_shape(by.shape, by.side == _core.RIGHT, b.shape)
     operands = [("the dense operand", dense, b)]
-    if epilogue and epilogue[2] is not None:
-        operands.append(("bias", epilogue[2], as_input(epilogue[2], "bias")))
+    if epilogue:
+        operands += [(name, x, as_input(x, name)) for name, x in epilogue.operands().items()]
     if out is not None:
         operands.append(("out", out, c := as_output(out)))
-    elif epilogue and epilogue[1]:
+    elif epilogue and epilogue.beta:
         raise ValueError("beta scales what out holds, so it needs out")
     dtype = _product_dtype(by, operands if by.result is None else operands[:1])
     result = dtype if by.result is None else by.result

@@ -29,10 +29,10 @@ from ._dense import (
     promote,
     result_in,
 )
+from ._epilogue import Activation, epilogue_of
 from ._options import Options, translate
 from ._partition import as_partition
 from ._plan import Plan, TargetLike, count_of, open_target, pin
-from ._product import Activation, epilogue_of
 from ._reduce import ending_code
 from ._reduction import Axis, Bound, Reduction, bind, bind_layouts, reduced_input, result_of
 from ._sparse import SparseMatrix, as_matrix, wrap
@@ -277,7 +277,9 @@ class MatmulPlan(_RanksPlan):
     ) -> Any:
         """As `tilewise.matmul`. `bias` has an element for each of this rank's rows of C."""
         with agreement(self._comm):
-            alpha, beta, _, low, high = epilogue_of(alpha, beta, bias, activation)
+            alpha, beta, _, low, high, function, *_ = epilogue_of(alpha, beta, bias, activation)
+            if function:
+                raise ValueError(f"across ranks the activation must be a clamp, not {activation}")
             if beta and out is None:
                 raise ValueError("beta scales what out holds, so it needs out")
             b = _operand(dense, "the dense operand", self._dtype)

@@ -23,6 +23,7 @@ struct tw_kernel_set {
     tw_pack_kernel *pack;
     tw_finite_kernel *all_finite;
     tw_store_kernel *store;
+    tw_norm_kernel *norm;
     tw_axpy_kernel *axpy;
 };
 

@@ -9,6 +9,7 @@ extern const tw_triangle_kernel TW_SYMBOL(tw_triangle);
 tw_pack_kernel TW_SYMBOL(tw_pack);
 tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
+tw_norm_kernel TW_SYMBOL(tw_norm);
 tw_axpy_kernel TW_SYMBOL(tw_axpy);
 
 const tw_kernel_set TW_SYMBOL(tw_set) = {
@@ -22,5 +23,6 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .pack = TW_SYMBOL(tw_pack),
     .all_finite = TW_SYMBOL(tw_all_finite),
     .store = TW_SYMBOL(tw_store),
+    .norm = TW_SYMBOL(tw_norm),
     .axpy = TW_SYMBOL(tw_axpy),
 };

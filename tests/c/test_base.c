@@ -74,7 +74,8 @@ TEST(a_cache_forgets_the_least_recently_used) {
 }
 
 TEST(an_older_callers_options_keep_the_newer_defaults) {
-    tw_epilogue options = TW_EPILOGUE_INIT, older = {offsetof(tw_epilogue, min), 2, 3, NULL, 7, 7};
+    tw_epilogue options = TW_EPILOGUE_INIT,
+                older = {offsetof(tw_epilogue, min), 2, 3, NULL, 7, .max = 7};
     OK(tw_take_options(&options, &older, "epilogue"));
     assert_true(options.beta == 3 && options.min == -INFINITY);
     older.size = 0;

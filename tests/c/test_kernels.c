@@ -26,7 +26,7 @@ static void check_shape(const tw_kernel *kernel, tw_matmul_options options, cons
     matrix c = random_matrix(dtype, tw_sparse_rows(a), n, how);
     matrix bias = random_matrix(dtype, tw_sparse_rows(a), 1, BY_ROWS);
     const tw_tensor vector = tw_tensor_view(bias.tensor.data, dtype, 1, bias.tensor.shape);
-    const tw_epilogue all = {sizeof all, 1.5, -0.5, &vector, -1, 2};
+    const tw_epilogue all = {sizeof all, 1.5, -0.5, &vector, -1, .max = 2};
     assert_true(check_product(a, TW_LEFT, &b.tensor, &c.tensor, finished ? &all : NULL, &options));
     free_matrix(&b);
     free_matrix(&c);

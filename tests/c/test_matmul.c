@@ -78,7 +78,7 @@ TEST(random_problems) {
                                random_below(2) ? 0 : random_real(),
                                random_below(2) ? NULL : &vector,
                                random_below(2) ? -INFINITY : 0,
-                               random_below(4) ? INFINITY : 0.5};
+                               .max = random_below(4) ? INFINITY : 0.5};
         tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
         options.kernel = kernels[random_below(5)];
         options.n_split = maybe_pinned(tw_min(n, 4));
@@ -232,7 +232,7 @@ TEST(bad_operands_are_refused) {
     bad = vector_of(x + 16, 2);
     e.bias = &bad;
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, &e, NULL), TW_ERROR_VALUE, "bias has shape (2,)");
-    e = (tw_epilogue){sizeof e, 1, 0, NULL, 1, 0};
+    e = (tw_epilogue){sizeof e, 1, 0, NULL, 1, .max = 0};
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, &e, NULL), TW_ERROR_VALUE, "clamp");
     tw_run_options run = {sizeof run, 0, x + 16, 8, NULL};
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, NULL, &run), TW_ERROR_VALUE, "workspace");

@@ -160,6 +160,12 @@ static void products(void) {
     tw_sparse *a = example();
     RETRIED(tw_matmul(a, TW_LEFT, &b, &c, NULL, NULL));
     take_result();
+    tw_epilogue epilogue = TW_EPILOGUE_INIT;
+    epilogue.residual = &x;
+    epilogue.norm = &(tw_norm)TW_NORM_INIT;
+    RETRIED(tw_matmul(a, TW_RIGHT, &x, &y, &epilogue, NULL));
+    RETRIED(tw_normalize(&x, &y, NULL, NULL));
+    take_result();
     RETRIED(tw_sparse_expect_any_width(a));
     RETRIED(tw_matmul(a, TW_RIGHT, &x, &y, NULL, NULL));
     take_result();

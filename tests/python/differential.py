@@ -18,7 +18,16 @@ import scipy.sparse as sp
 import torch
 
 import tilewise as tw
-from support import KINDS, OPS, VIEWS, random_mask, random_options, random_view, reference
+from support import (
+    ACTIVATIONS,
+    KINDS,
+    OPS,
+    VIEWS,
+    random_mask,
+    random_options,
+    random_view,
+    reference,
+)
 
 EPS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 SMALLEST_F16 = 2.0**-24
@@ -101,6 +110,46 @@ def matmul(p):
         b, old, out = b.mT, old.mT, out.mT
     expected = np.maximum(alpha * a @ b + beta * old + added[:, None], low)
     p.compare(out, expected, (k + 3) * (abs(a) @ abs(b) + abs(beta * old) + abs(added[:, None])))
+
+
+def random_epilogue(p, product, error):
+    """For a product with its outputs along the last axis: the options, the result and its error."""
+    m, options = product.shape[-1], {}
+
+    def operand(name, otherwise, *shape):
+        options[name], x = p.random(*shape) if p.pick(0, 1) else (None, otherwise)
+        return x
+
+    scale, bias = operand("scale", 1, m), operand("bias", 0, m)
+    residual, gate = operand("residual", 0, *product.shape), operand("gate", 1, *product.shape)
+    options["activation"] = p.pick(None, *ACTIVATIONS)
+    x = scale * product + bias + residual
+    error = abs(scale) * error + 8 * (abs(scale * product) + abs(bias) + abs(residual))
+    x, error = ACTIVATIONS.get(options["activation"], np.positive)(x) * gate, 2 * error * abs(gate)
+    if m and p.pick(0, 1):
+        (weight, w), (shift, s), rms = p.random(m), p.random(m), p.pick(False, True)
+        options["norm"] = tw.Norm(weight, shift, 0.25, rms)
+        error = (error + (m + p.rounding / p.eps) * abs(x)).max(-1, keepdims=True)
+        x = x - (not rms) * x.mean(-1, keepdims=True)
+        x = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 0.25)
+        x, error = x * w + s, 4 * error * (1 + abs(x)) * abs(w) + 2 * abs(s)
+    return options, x, error
+
+
+def epilogue(p):
+    (m, k, n), batch = p.sizes(3, p.pick(50, 300)), p.pick((), (), (2,), (2, 3))
+    (w, a, _), (given, b) = p.sparse(m, k), p.random(*batch, n, k)
+    options, expected, error = random_epilogue(p, b @ a.T, k * abs(b) @ abs(a).T)
+    out = p.random(*batch, n, m)[0]
+    if p.target:
+        planning = p.options(k, n, ["sparse", "dense", "direct"])
+        tw.plan_matmul(w.T, n, side="right", batch=batch, **planning)(given, out=out, **options)
+    elif p.pick(0, 1):
+        tw.matmul(given, w.T, out=out, **options)
+    else:
+        turned = {key: x.mT for key in ("residual", "gate") if (x := options[key]) is not None}
+        tw.matmul(w, given.mT, out=out.mT, **options | turned)
+    p.compare(out, expected, error)
 
 
 def sddmm(p):
@@ -203,7 +252,9 @@ def solve(p):
     compare_in_norm(p, x, np.linalg.solve(t.mT, b.mT).mT if right else np.linalg.solve(t, b), n)
 
 
-OPERATIONS = [matmul] * 6 + [sddmm, reduce, cholesky] * 2 + [softmax, attention, solve]
+OPERATIONS = (
+    [matmul] * 6 + [epilogue] * 2 + [sddmm, reduce, cholesky] * 2 + [softmax, attention, solve]
+)
 
 
 def write_targets(folder):

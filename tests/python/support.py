@@ -39,6 +39,14 @@ VIEWS = [
 ]
 
 
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * scipy.special.ndtr(x),
+    "gelu_tanh": lambda x: x * scipy.special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "silu": lambda x: x * scipy.special.expit(x),
+}
+
+
 KINDS = ["uniform", "banded", "power-law", "empty", "blocks"]
 
 

@@ -5,7 +5,6 @@ With S = X Y sampled, the sparse gradient G at S gives G Y^T at X and X^T G at Y
 A's shape.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 from .. import _core
 from .. import _sddmm as sampled
 from .._dense import view_tensor
+from .._epilogue import Epilogue
 from .._product import product_shape
 from .._sparse import SparseMatrix
 from ._operator import define
@@ -31,7 +31,7 @@ def multiply(a: SparseMatrix, x: Tensor, bias: Tensor | None, right: bool) -> Te
     if b.dtype is not by.dtype or (shift is not None and shift.dtype is not by.dtype):
         return None
     y = x.new_empty(product_shape(by.shape, right, b.shape))
-    epilogue = None if shift is None else (1.0, 0.0, shift, -math.inf, math.inf)
+    epilogue = None if shift is None else Epilogue(bias=shift)
     done = _core.multiply(by.handle, by.side, b, view_tensor(y), epilogue, None, True)
     return y if done else None
 

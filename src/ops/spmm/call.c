@@ -1,6 +1,7 @@
 #include "ops/spmm/call.h"
 
 #include "format/tensor.h"
+#include "ops/norm/norm.h"
 
 static tw_status check_types(const tw_tensor *b, const tw_tensor *c) {
     TW_TRY(tw_check_layout(b, "b"));
@@ -34,22 +35,44 @@ static tw_status check_shapes(int64_t rows, int64_t columns, bool left, int summ
     return TW_OK;
 }
 
-/* Takes an axis into the call's columns, if it goes on where they end. */
+/* Whether an axis goes on where the call's columns end. */
+static bool continues_columns(const tw_spmm_call *call, const tw_tensor *x, int axis) {
+    int64_t end;
+    return !x || (tw_multiply(call->product.n, x->strides[call->column_axis], &end) &&
+                  end == x->strides[axis]);
+}
+
+/* Takes an axis into the call's columns, if it continues them in every operand. */
 static bool merge_axis(tw_spmm_call *call, int axis) {
-    const int64_t length = call->product.b->shape[axis];
-    const int64_t b_stride = call->product.b->strides[axis], c_stride = call->c->strides[axis];
-    int64_t b_end, c_end;
-    if (length > 1 && call->product.n == 1) {
-        call->product.b_column = b_stride;
-        call->c_column = c_stride;
-    } else if (length > 1 &&
-               !(tw_multiply(call->product.n, call->product.b_column, &b_end) &&
-                 b_end == b_stride && tw_multiply(call->product.n, call->c_column, &c_end) &&
-                 c_end == c_stride)) {
+    const tw_tensor *b = call->product.b;
+    if (b->shape[axis] > 1 && call->product.n == 1) {
+        call->column_axis = axis;
+        call->product.b_column = b->strides[axis];
+        call->c_column = call->c->strides[axis];
+    } else if (b->shape[axis] > 1 && call->product.n > 1 &&
+               !(continues_columns(call, b, axis) && continues_columns(call, call->c, axis) &&
+                 continues_columns(call, call->residual, axis) &&
+                 continues_columns(call, call->gate, axis))) {
         return false;
     }
-    call->product.n *= length;
+    call->product.n *= b->shape[axis];
     return true;
+}
+
+static void merge_columns(tw_spmm_call *call) {
+    tw_product_call *product = &call->product;
+    const int rank = product->b->rank;
+    product->n = product->batch = 1;
+    product->batch_rank = rank > 1 ? rank - 2 : 0;
+    product->b_column = (int64_t)tw_dtype_size(product->b->dtype);
+    call->c_column = (int64_t)tw_dtype_size(call->c->dtype);
+    call->column_axis = 0;
+    if (rank > 1)
+        merge_axis(call, call->row_axis == rank - 1 ? rank - 2 : rank - 1);
+    while (product->batch_rank > 0 && merge_axis(call, product->batch_rank - 1))
+        product->batch_rank--;
+    for (int axis = 0; axis < product->batch_rank; axis++)
+        product->batch *= product->b->shape[axis];
 }
 
 tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
@@ -64,21 +87,11 @@ tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, cons
     const int64_t m = c->shape[summed], k = b->shape[summed];
     const int64_t in = (int64_t)tw_dtype_size(b->dtype), out = (int64_t)tw_dtype_size(c->dtype);
 
-    *call = (tw_spmm_call){.product = {.n = 1,
-                                       .batch = 1,
-                                       .b = b,
-                                       .batch_rank = matrix ? b->rank - 2 : 0,
-                                       .b_row = k > 1 ? b->strides[summed] : in,
-                                       .b_column = in},
+    *call = (tw_spmm_call){.product = {.b = b, .b_row = k > 1 ? b->strides[summed] : in},
                            .c = c,
                            .c_row = m > 1 ? c->strides[summed] : out,
-                           .c_column = out};
-    if (matrix)
-        merge_axis(call, left ? summed + 1 : summed - 1);
-    while (call->product.batch_rank > 0 && merge_axis(call, call->product.batch_rank - 1))
-        call->product.batch_rank--;
-    for (int axis = 0; axis < call->product.batch_rank; axis++)
-        call->product.batch *= b->shape[axis];
+                           .row_axis = summed};
+    merge_columns(call);
     *problem = (tw_product_problem){
         .m = m,
         .k = k,
@@ -93,17 +106,24 @@ tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, cons
     return TW_OK;
 }
 
-static tw_status check_bias(const tw_product_problem *problem, const tw_tensor *bias,
-                            const tw_tensor *c) {
-    TW_TRY(tw_check_input(bias, "bias"));
-    if (bias->dtype != problem->output)
-        return TW_FAIL(TW_ERROR_TYPE, "bias holds %s, but the product is in %s",
-                       tw_dtype_name(bias->dtype), tw_dtype_name(problem->output));
-    if (bias->rank != 1 || bias->shape[0] != problem->m)
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "bias has shape %s, but the sparse operand gives %" PRId64 " outputs",
-                       tw_show_shape(bias->rank, bias->shape).text, problem->m);
-    return tw_check_apart(c, "the output", bias, "bias");
+/* A residual or a gate. */
+static tw_status check_like_c(const tw_tensor *x, const char *name, const tw_tensor *c) {
+    TW_TRY(tw_check_input(x, name));
+    if (x->dtype != c->dtype)
+        return TW_FAIL(TW_ERROR_TYPE, "%s holds %s, but the product is in %s", name,
+                       tw_dtype_name(x->dtype), tw_dtype_name(c->dtype));
+    if (!tw_has_shape(x, c->rank, c->shape))
+        return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s, but the product has %s", name,
+                       tw_show_shape(x->rank, x->shape).text,
+                       tw_show_shape(c->rank, c->shape).text);
+    return tw_check_apart(c, "the output", x, name);
+}
+
+static tw_epilogue_operand operand_of(const tw_tensor *x, const tw_spmm_call *call) {
+    if (!x)
+        return (tw_epilogue_operand){0};
+    return (tw_epilogue_operand){x->data, x->strides[call->row_axis],
+                                 x->strides[call->column_axis]};
 }
 
 tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epilogue,
@@ -117,12 +137,42 @@ tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epi
     if (!(e.min <= e.max))
         return TW_FAIL(TW_ERROR_VALUE, "cannot clamp to [%g, %g]: it holds no number", e.min,
                        e.max);
-    call->epilogue = (tw_epilogue_args){e.alpha, e.beta, e.min, e.max, NULL, 0};
-    if (e.bias) {
-        TW_TRY(check_bias(problem, e.bias, c));
-        call->epilogue.bias = e.bias->data;
-        call->epilogue.bias_stride = problem->m > 1 ? e.bias->strides[0] : 0;
-    }
-    call->plain = e.alpha == 1 && e.beta == 0 && !e.bias && e.min == -INFINITY && e.max == INFINITY;
+    if ((unsigned)e.activation > TW_SILU)
+        return TW_FAIL(TW_ERROR_VALUE, "activation: %d is no tw_activation", (int)e.activation);
+    tw_epilogue_operand bias, scale;
+    TW_TRY(tw_take_vector(e.bias, "bias", problem->m, c, &bias));
+    TW_TRY(tw_take_vector(e.scale, "scale", problem->m, c, &scale));
+    if ((call->residual = e.residual))
+        TW_TRY(check_like_c(e.residual, "residual", c));
+    if ((call->gate = e.gate))
+        TW_TRY(check_like_c(e.gate, "gate", c));
+    if (e.residual || e.gate)
+        merge_columns(call);
+    if ((call->normalises = e.norm))
+        TW_TRY(tw_take_norm(e.norm, problem->m, c, &call->norm));
+    call->epilogue = (tw_epilogue_args){e.alpha,
+                                        e.beta,
+                                        e.min,
+                                        e.max,
+                                        bias.data,
+                                        bias.row,
+                                        scale,
+                                        operand_of(e.residual, call),
+                                        operand_of(e.gate, call),
+                                        e.activation};
+    call->plain = e.alpha == 1 && e.beta == 0 && !e.bias && e.min == -INFINITY &&
+                  e.max == INFINITY && !tw_needs_store_kernel(&call->epilogue);
     return TW_OK;
+}
+
+tw_status tw_normalise_result(const tw_spmm_call *call, const tw_run_options *run) {
+    if (!call->normalises)
+        return TW_OK;
+    tw_tensor c = *call->c;
+    const int last = c.rank - 1;
+    c.shape[call->row_axis] = c.shape[last];
+    c.strides[call->row_axis] = c.strides[last];
+    c.shape[last] = call->c->shape[call->row_axis];
+    c.strides[last] = call->c->strides[call->row_axis];
+    return tw_run_norm(&c, &c, &call->norm, run);
 }

@@ -8,8 +8,12 @@ typedef struct {
     tw_product_call product;
     const tw_tensor *c;
     int64_t c_row, c_column;
+    int row_axis, column_axis; /* whose strides those are */
+    const tw_tensor *residual, *gate;
     tw_epilogue_args epilogue;
-    bool plain;         /* the epilogue changes nothing */
+    tw_norm_args norm; /* if it `normalises`, but for X and Y */
+    bool normalises;
+    bool plain;         /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
 } tw_spmm_call;
 
@@ -18,9 +22,24 @@ typedef struct {
 tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
                                const tw_tensor *c, tw_product_problem *problem, tw_spmm_call *call);
 
-/* Then checks the operands' memory, and fills in the call's epilogue. */
+/* Then checks the operands' memory, and fills in the call's epilogue. A residual or a gate may
+ * leave the call fewer columns, and a longer batch, than the problem has. */
 tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epilogue,
                        tw_spmm_call *call);
+
+/* The epilogue for the part of C that begins at (row, column) of an item of the batch. */
+static inline tw_epilogue_args tw_epilogue_for(const tw_spmm_call *call, int64_t item, int64_t row,
+                                               int64_t column) {
+    tw_epilogue_args e = tw_epilogue_at(&call->epilogue, row, column);
+    if (e.residual.data)
+        e.residual.data += tw_item_offset(&call->product, call->residual, item);
+    if (e.gate.data)
+        e.gate.data += tw_item_offset(&call->product, call->gate, item);
+    return e;
+}
+
+/* Applies the epilogue's norm, if it has one, to the whole of a C that has been stored. */
+tw_status tw_normalise_result(const tw_spmm_call *call, const tw_run_options *run);
 
 /* The length of one matrix of a checked B along the dimension that is not summed. */
 static inline int64_t tw_free_length(const tw_tensor *b, tw_side side) {

@@ -21,11 +21,6 @@ static tw_status make_plan(const tw_csr *csr, const tw_pattern *pattern, tw_sche
     return *out ? TW_OK : TW_ERROR_MEMORY;
 }
 
-static tw_status execute(const tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
-    call->values = plan->values;
-    return tw_run_product(tw_as_product(plan->schedule), &call->product, run);
-}
-
 /* A matrix that expects any width has a plan for each of a few classes: part of a vector, one
  * vector, one panel, and panels enough to share out. */
 static const int64_t class_widths[] = {4, 16, 64, 128};
@@ -93,7 +88,7 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
         return TW_ERROR_MEMORY;
     matmul_plan *plan;
     TW_TRY(packed_plan(a->csr, pattern, problem, run, &plan));
-    tw_status status = execute(&plan->plan, &call, run);
+    tw_status status = tw_run_spmm(&plan->plan, &call, run);
     tw_release(plan);
     return status;
 }
@@ -145,5 +140,5 @@ tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor
                        "the dense operand has shape %s, but the plan is for n = %" PRId64,
                        tw_show_shape(b->rank, b->shape).text, free_length);
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
-    return execute(plan, &call, run);
+    return tw_run_spmm(plan, &call, run);
 }

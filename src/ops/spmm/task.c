@@ -16,7 +16,7 @@ static char *c_at(const tw_loop *p, int64_t row) {
 /* Stores accumulators through the epilogue, to the panel's columns of C from `row` on. */
 static void store_rows(const tw_loop *p, const char *accumulators, int64_t row, int64_t rows) {
     const tw_spmm_call *call = p->tile->call;
-    const tw_epilogue_args epilogue = tw_epilogue_at(&call->epilogue, row);
+    const tw_epilogue_args epilogue = tw_epilogue_for(call, p->panel.item, row, p->panel.column);
     p->layout->config.kernel->set->store(&(tw_store_args){
         accumulators, accumulator_row(p), rows, p->panel.columns, c_at(p, row), call->c->dtype,
         call->c_row, call->c_column, call->plain ? NULL : &epilogue});
@@ -59,6 +59,21 @@ static void reference_entry(void *context, int64_t place, int64_t row, int64_t b
                       p->accumulators + row * accumulator_row(p));
 }
 
+static bool holds_whole_columns(const tw_layout *layout) {
+    return layout->config.parts == 1 && layout->parts[1].first_block == 1 &&
+           !layout->config.split_rows;
+}
+
+static void normalise_panel(const tw_loop *p) {
+    const tw_spmm_call *call = p->tile->call;
+    tw_norm_args norm = call->norm;
+    norm.y = c_at(p, 0);
+    norm.x =
+        (tw_epilogue_operand){norm.y, norm.y_row = call->c_row, norm.y_column = call->c_column};
+    norm.columns = p->panel.columns;
+    p->layout->config.kernel->set->norm(&norm);
+}
+
 static void multiply_block(tw_loop *p, const tw_block *block) {
     const tw_spmm_call *call = p->tile->call;
     const tw_config *config = &p->layout->config;
@@ -66,11 +81,12 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
     const int64_t *listed = tw_destinations_of(p->layout, block),
                   row = listed ? 0 : block->first_piece;
     const int64_t rows = block[1].first_piece - block->first_piece, pitch = accumulator_row(p);
-    const tw_epilogue_args epilogue = tw_epilogue_at(&call->epilogue, row);
+    const tw_epilogue_args epilogue = tw_epilogue_for(call, p->panel.item, row, p->panel.column);
     const bool bare = call->plain && (p->panel.columns & (kernel->unit - 1)) == 0;
     const bool kernel_can_store = !p->layout->split_k.slots && call->c->dtype == kernel->types.c &&
                                   call->c_column == (int64_t)tw_dtype_size(kernel->types.c) &&
-                                  ((bare && !listed) || !kernel->narrow);
+                                  ((bare && !listed) || !kernel->narrow) &&
+                                  !tw_needs_store_kernel(&epilogue);
 
     bool stored = false;
     for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
@@ -97,6 +113,8 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
         store_listed(p, listed, rows);
     else if (!stored)
         store_rows(p, p->accumulators, row, rows);
+    if (call->normalises && holds_whole_columns(p->layout))
+        normalise_panel(p);
 }
 
 /* What a checked run does not see move: a scratchpad's values and its rows of results. */
@@ -151,4 +169,12 @@ void tw_run_spmm_task(tw_tile *tile, int64_t task) {
                        split->sums + split->combiners[p.part_number + 1].first_sum};
     if (first < rows.end && tw_next_panel(&p))
         tw_combine(tile, &(tw_combine_call){next_split_row, store_split_row, &rows});
+}
+
+/* A tile that holds whole columns of C normalises them itself, while they are in its cache. */
+tw_status tw_run_spmm(const tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
+    const tw_product_schedule *s = tw_as_product(plan->schedule);
+    call->values = plan->values;
+    TW_TRY(tw_run_product(s, &call->product, run));
+    return holds_whole_columns(&s->layout) ? TW_OK : tw_normalise_result(call, run);
 }

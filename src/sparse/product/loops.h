@@ -51,10 +51,7 @@ void tw_note_footprint(const tw_loop *p, int64_t scratchpad_bytes);
 /* Of the panel at hand, in a tensor with B's batch axes. */
 static inline int64_t tw_panel_offset(const tw_loop *p, const tw_tensor *tensor,
                                       int64_t column_stride) {
-    int64_t offset = p->panel.column * column_stride, item = p->panel.item;
-    for (int axis = p->call->batch_rank - 1; item > 0; item /= tensor->shape[axis--])
-        offset += item % tensor->shape[axis] * tensor->strides[axis];
-    return offset;
+    return tw_item_offset(p->call, tensor, p->panel.item) + p->panel.column * column_stride;
 }
 
 static inline int64_t tw_partial_bytes(const tw_loop *p) {

@@ -42,6 +42,15 @@ typedef struct {
     int64_t first, columns; /* the range of the batch's columns that this run takes */
 } tw_product_call;
 
+/* Of an item, in a tensor with B's batch axes. */
+static inline int64_t tw_item_offset(const tw_product_call *call, const tw_tensor *tensor,
+                                     int64_t item) {
+    int64_t offset = 0;
+    for (int axis = call->batch_rank - 1; item > 0; item /= tensor->shape[axis--])
+        offset += item % tensor->shape[axis] * tensor->strides[axis];
+    return offset;
+}
+
 static inline int64_t tw_batch_columns(int64_t grain, int64_t n, int64_t batch) {
     return batch == 1 ? n : batch * tw_round_up(n, grain);
 }
