@@ -112,6 +112,14 @@ def test_a_compact_checkpoint_is_small_and_appears_whole(folder):
     assert [path.read_bytes() for path in folder.iterdir()] == [saved]
 
 
+def test_saving_keeps_a_files_links(folder):
+    twt.save(SparseLinear(torch.eye(2)), "a.pt")
+    (folder / "hard.pt").hardlink_to("a.pt")
+    (folder / "soft.pt").symlink_to("a.pt")
+    twt.save(SparseLinear(3 * torch.eye(2)), "soft.pt")
+    assert (folder / "soft.pt").is_symlink() and torch.load("hard.pt")["values"].tolist() == [3, 3]
+
+
 def reloaded(state):
     torch.save(state, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()))

@@ -81,6 +81,10 @@ def save(model: nn.Module, file: File) -> None:
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
         torch.save(state, draft := os.path.join(folder, "checkpoint"))
         if os.path.exists(path):
+            old, new = os.stat(path), os.stat(draft)
+            if (old.st_nlink, old.st_uid, old.st_gid) != (1, new.st_uid, new.st_gid):
+                shutil.copyfile(draft, path)  # a rename would lose its other links, or its owner
+                return
             shutil.copymode(path, draft)
         os.replace(draft, path)
 
