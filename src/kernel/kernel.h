@@ -7,7 +7,7 @@
 #define TW_KERNEL_KERNEL_H
 
 #include "kernel/attention/attention.h"
-#include "kernel/dense/triangle.h"
+#include "kernel/dense/dense.h"
 #include "kernel/pack/pack.h"
 #include "kernel/reduce/reduce.h"
 #include "kernel/sddmm/sddmm.h"
@@ -19,7 +19,7 @@ struct tw_kernel_set {
     const tw_kernel *const *spmm, *const *sddmm; /* lists end with NULL */
     const tw_fold_kernel *const *folds;
     const tw_attention_kernel *attention;
-    const tw_triangle_kernel *triangle;
+    const tw_dense_kernels *dense;
     tw_pack_kernel *pack;
     tw_finite_kernel *all_finite;
     tw_store_kernel *store;

@@ -5,7 +5,7 @@
 extern const tw_kernel *const TW_SYMBOL(tw_spmm)[], *const TW_SYMBOL(tw_sddmm)[];
 extern const tw_fold_kernel *const TW_SYMBOL(tw_folds)[];
 extern const tw_attention_kernel TW_SYMBOL(tw_attention);
-extern const tw_triangle_kernel TW_SYMBOL(tw_triangle);
+extern const tw_dense_kernels TW_SYMBOL(tw_dense);
 tw_pack_kernel TW_SYMBOL(tw_pack);
 tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
@@ -19,7 +19,7 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .sddmm = TW_SYMBOL(tw_sddmm),
     .folds = TW_SYMBOL(tw_folds),
     .attention = &TW_SYMBOL(tw_attention),
-    .triangle = &TW_SYMBOL(tw_triangle),
+    .dense = &TW_SYMBOL(tw_dense),
     .pack = TW_SYMBOL(tw_pack),
     .all_finite = TW_SYMBOL(tw_all_finite),
     .store = TW_SYMBOL(tw_store),

@@ -33,7 +33,7 @@ static double solution_at(int64_t item, int64_t i, int64_t side) {
     return (double)((item + i + 2 * side) % 5 - 2);
 }
 
-static void pose(const stack *a, const stack *b, bool upper) {
+static void fill(const stack *a, const stack *b, bool upper) {
     const int64_t items = a->tensor.shape[0], n = a->tensor.shape[1], sides = b->tensor.shape[2];
     for (int64_t row = 0; row < items * n; row++) {
         const int64_t item = row / n, i = row % n;
@@ -51,12 +51,14 @@ static void pose(const stack *a, const stack *b, bool upper) {
     }
 }
 
-static void assert_holds(const stack *x, double (*wanted)(int64_t, int64_t, int64_t), bool turned) {
+static void assert_holds(const stack *x, double (*wanted)(int64_t, int64_t, int64_t),
+                         bool transposed) {
     const int64_t n = x->tensor.shape[1];
     for (int64_t row = 0; row < x->flat.tensor.shape[0]; row++)
         for (int64_t j = 0; j < x->tensor.shape[2]; j++) {
             const double got = get(&x->flat.tensor, row, j);
-            const double right = wanted(row / n, turned ? j : row % n, turned ? row % n : j);
+            const double right =
+                wanted(row / n, transposed ? j : row % n, transposed ? row % n : j);
             if (!(fabs(got - right) <= (x->tensor.dtype == TW_F64 ? 1e-13 : 1e-5)))
                 fail_msg("row %d, column %d is %g, not %g", (int)row, (int)j, got, right);
         }
@@ -67,7 +69,7 @@ static void check_stack(tw_strategy strategy, int64_t items, int64_t n, int64_t 
     const bool upper = random_below(2);
     stack a = random_stack(dtype, items, n, n), l = random_stack(dtype, items, n, n),
           b = random_stack(dtype, items, n, sides), x = random_stack(dtype, items, n, sides);
-    pose(&a, &b, upper);
+    fill(&a, &b, upper);
     const tw_factoring f = {.size = sizeof f,
                             .triangle = upper ? TW_UPPER : TW_LOWER,
                             .a = &a.tensor,
@@ -116,7 +118,7 @@ TEST(a_bad_pivot_is_named) {
         int32_t info[3];
         const tw_tensor infos = {info, TW_I32, 1, {3}, {sizeof *info}};
         tw_factoring f = {.size = sizeof f, .triangle = TW_LOWER, .a = &a.tensor, .info = &infos};
-        pose(&a, &b, false);
+        fill(&a, &b, false);
         put(&a.flat.tensor, n + 3, 3, -1);
         OK(tw_cholesky(&f, NULL));
         assert_memory_equal(info, ((int32_t[]){0, 4, 0}), sizeof info);

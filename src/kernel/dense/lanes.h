@@ -1,16 +1,17 @@
-/* One matrix in each lane. See kernel/triangle.h for the layout. */
+/* Packing, POTRF and TRSM with a matrix in each lane. See dense.h for the layout. */
 #ifndef TW_KERNEL_DENSE_LANES_H
 #define TW_KERNEL_DENSE_LANES_H
 
-#include "kernel/dense/chunks.h"
+#include "kernel/dense/transpose.h"
 
-/* A block of sums, a column of each factor and a spare fill the registers. */
+/* A block of accumulators, a column of each operand and a temporary fill the registers. */
 enum { LANE_BLOCK = VECTOR_REGISTERS >= 32 ? 4 : 3 };
 
 /* From or to the layout that tw_create_cholesky_input gives. */
-TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk *chunks, int64_t count,
-                            vec *packed, bool inward) {
-    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk_table *table, vec *packed,
+                            bool inward) {
+    for (const tw_chunk *chunk = table->chunks, *last = chunk + table->count; chunk < last;
+         chunk++) {
         char *element = lanes.data + chunk->at;
         for (int64_t j = 0, end = chunk->count; j < end; j++, element += lanes.step) {
             __builtin_prefetch(element + lanes.ahead, 0, 3);
@@ -22,22 +23,23 @@ TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk *chunks, int64_
     }
 }
 
-static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, char *packed) {
-    if (lies_in_vectors(from)) {
-        copy_vectors(*from, chunks, count, (vec *)packed, true);
+static void pack_lanes(const tw_lanes *from, const tw_chunk_table *table, char *packed) {
+    if (is_packed(from)) {
+        copy_vectors(*from, table, (vec *)packed, true);
         return;
     }
-    const bool turns = turns_in_registers(from);
+    const bool contiguous = has_contiguous_lanes(from);
     const char *rows[LANES];
     point_at_lanes(from, rows);
-    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+    for (const tw_chunk *chunk = table->chunks, *last = chunk + table->count; chunk < last;
+         chunk++) {
         vec t[LANES] = {0}, staged[LANES];
-        if (turns && chunk->count == LANES) {
-            turn_in(rows, chunk->at, from->ahead, t);
+        if (contiguous && chunk->count == LANES) {
+            load_transposed(rows, chunk->at, from->ahead, t);
             TW_UNROLLED_FOR (j, LANES)
                 ((vec *)packed)[chunk->vectors[j]] = t[j];
-        } else if (turns) {
-            turn_part_in(rows, chunk->at, from->ahead, chunk->count, t);
+        } else if (contiguous) {
+            load_part_transposed(rows, chunk->at, from->ahead, chunk->count, t);
             TW_UNROLLED_FOR (j, LANES)
                 ((vec *)packed)[chunk->vectors[j]] = t[j];
         } else {
@@ -48,15 +50,16 @@ static void gather(const tw_lanes *from, const tw_chunk *chunks, int64_t count, 
     }
 }
 
-static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, const char *packed) {
-    if (lies_in_vectors(to)) {
-        copy_vectors(*to, chunks, count, (vec *)packed, false);
+static void unpack_lanes(const tw_lanes *to, const tw_chunk_table *table, const char *packed) {
+    if (is_packed(to)) {
+        copy_vectors(*to, table, (vec *)packed, false);
         return;
     }
-    const bool turns = turns_in_registers(to);
-    for (const tw_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+    const bool contiguous = has_contiguous_lanes(to);
+    for (const tw_chunk *chunk = table->chunks, *last = chunk + table->count; chunk < last;
+         chunk++) {
         const char *vectors[LANES];
-        if (turns && chunk->count == LANES && chunk->blank) {
+        if (contiguous && chunk->count == LANES && chunk->blank) {
             store_zeros(to, chunk->at);
             continue;
         }
@@ -65,10 +68,10 @@ static void scatter(const tw_lanes *to, const tw_chunk *chunks, int64_t count, c
             TW_SETTLE(vector); /* or GCC makes the addresses in a vector, and then picks them out */
             vectors[j] = packed + vector * VECTOR_BYTES;
         }
-        if (turns && chunk->count == LANES)
-            turn_out(to, chunk->at, LANES, vectors);
-        else if (turns)
-            turn_out(to, chunk->at, chunk->count % LANES, vectors);
+        if (contiguous && chunk->count == LANES)
+            store_transposed(to, chunk->at, LANES, vectors);
+        else if (contiguous)
+            store_transposed(to, chunk->at, chunk->count % LANES, vectors);
         else
             store_chunk(to, chunk->at, chunk->count, vectors);
     }
@@ -86,13 +89,13 @@ TW_INLINE bool any_lane(vec_bits mask) {
     return any;
 }
 
-/* sums[r][c] = rows[r][j + c] less the product of that row and pivots[c] before column j. */
-TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, int width, int64_t j,
-                            bool diagonal, vec sums[LANE_BLOCK][LANE_BLOCK]) {
+/* acc[r][c] = rows[r][j + c] less the product of that row and pivots[c] before column j. */
+TW_INLINE void update_block(vec *const *rows, int height, vec *const *pivots, int width, int64_t j,
+                            bool diagonal, vec acc[LANE_BLOCK][LANE_BLOCK]) {
     TW_UNROLLED_FOR (r, height)
         TW_UNROLLED_FOR (c, width)
             if (!diagonal || c <= r)
-                sums[r][c] = rows[r][j + c];
+                acc[r][c] = rows[r][j + c];
     for (int64_t k = 0; TW_HOT(k < j); k++) {
         vec of_pivots[LANE_BLOCK];
         TW_UNROLLED_FOR (c, width)
@@ -101,48 +104,48 @@ TW_INLINE void reduce_block(vec *const *rows, int height, vec *const *pivots, in
             const vec of_row = diagonal ? of_pivots[r] : vec_keep(rows[r][k]);
             TW_UNROLLED_FOR (c, width)
                 if (!diagonal || c <= r)
-                    sums[r][c] = vec_fms(of_row, of_pivots[c], sums[r][c]);
+                    acc[r][c] = vec_fms(of_row, of_pivots[c], acc[r][c]);
         }
     }
 }
 
-/* Finishes columns j to j + width, below which there are whole blocks of rows. */
+/* Factors columns j to j + width, below which there are whole blocks of rows. */
 TW_INLINE void factor_columns(char *packed, int64_t order, int64_t j, int width) {
     vec *pivots[LANE_BLOCK] = {0}, *rows[LANE_BLOCK];
-    vec sums[LANE_BLOCK][LANE_BLOCK], inverses[LANE_BLOCK];
+    vec acc[LANE_BLOCK][LANE_BLOCK], inverses[LANE_BLOCK];
     TW_UNROLLED_FOR (c, width)
         pivots[c] = lane_row(packed, j + c);
-    reduce_block(pivots, width, pivots, width, j, true, sums);
+    update_block(pivots, width, pivots, width, j, true, acc);
     TW_UNROLLED_FOR (c, width) {
-        const vec_bits bad = (vec_bits)(sums[c][c] <= vec_zero());
-        pivots[c][j + c] = vec_sqrt((vec)((vec_bits)sums[c][c] | bad));
+        const vec_bits bad = (vec_bits)(acc[c][c] <= vec_zero());
+        pivots[c][j + c] = vec_sqrt((vec)((vec_bits)acc[c][c] | bad));
         inverses[c] = vec_splat(1) / pivots[c][j + c];
         TW_UNROLLED_FOR (r, width)
             if (r > c) {
-                pivots[r][j + c] = sums[r][c] *= inverses[c];
+                pivots[r][j + c] = acc[r][c] *= inverses[c];
                 TW_UNROLLED_FOR (later, r + 1)
                     if (later > c)
-                        sums[r][later] = vec_fms(sums[r][c], sums[later][c], sums[r][later]);
+                        acc[r][later] = vec_fms(acc[r][c], acc[later][c], acc[r][later]);
             }
     }
     for (int64_t i = j + width; i < order; i += LANE_BLOCK) {
         TW_UNROLLED_FOR (r, LANE_BLOCK)
             rows[r] = lane_row(packed, i + r);
-        reduce_block(rows, LANE_BLOCK, pivots, width, j, false, sums);
+        update_block(rows, LANE_BLOCK, pivots, width, j, false, acc);
         TW_UNROLLED_FOR (c, width) {
             TW_UNROLLED_FOR (earlier, c) {
                 const vec pivot = pivots[c][j + earlier];
                 TW_UNROLLED_FOR (r, LANE_BLOCK)
-                    sums[r][c] = vec_fms(sums[r][earlier], pivot, sums[r][c]);
+                    acc[r][c] = vec_fms(acc[r][earlier], pivot, acc[r][c]);
             }
             TW_UNROLLED_FOR (r, LANE_BLOCK)
-                rows[r][j + c] = sums[r][c] *= inverses[c];
+                rows[r][j + c] = acc[r][c] *= inverses[c];
         }
     }
 }
 
-/* The ragged block comes first, where it has no products to make. */
-static bool factor_lanes(char *packed, int64_t order) {
+/* The ragged block comes first, where it needs no update. */
+static bool potrf_lanes(char *packed, int64_t order) {
     int64_t j = order % LANE_BLOCK;
     TW_UNROLLED_FOR (width, LANE_BLOCK)
         if (width && j == width)
@@ -154,14 +157,14 @@ static bool factor_lanes(char *packed, int64_t order) {
 }
 
 /* Both directions read L by rows. */
-static bool solve_lanes(const char *packed, int64_t order, tw_direction direction, bool unit,
-                        char *sides, int64_t count) {
+static bool trsm_lanes(const char *packed, int64_t order, tw_direction direction, bool unit,
+                       char *rhs, int64_t nrhs) {
     vec_bits singular = {0};
     for (int64_t step = 0; step < order; step++) {
         const int64_t i = direction == TW_FORWARD ? step : order - 1 - step;
         const vec *row = lane_row(packed, i), pivot = unit ? vec_splat(1) : row[i];
         singular |= (vec_bits)(pivot == vec_zero());
-        for (vec *x = (vec *)sides, *end = x + count * order; x < end; x += order) {
+        for (vec *x = (vec *)rhs, *end = x + nrhs * order; x < end; x += order) {
             vec sum = x[i];
             for (int64_t k = 0; direction == TW_FORWARD && k < i; k++)
                 sum = vec_fms(row[k], x[k], sum);

@@ -1,21 +1,22 @@
-/* One matrix in slabs. See kernel/triangle.h for the layout. A slab is at once the packed form of
- * either operand of a product, so a factorisation packs nothing after its first load. */
+/* Packing, GEMM, TRSM and POTRF on one matrix in slabs. See dense.h for the layout. A slab is the
+ * packed form of either operand of GEMM, so a factorisation packs each element once. */
 #ifndef TW_KERNEL_DENSE_SLABS_H
 #define TW_KERNEL_DENSE_SLABS_H
 
-#include "kernel/dense/chunks.h"
 #include "kernel/dense/tiles.h"
+#include "kernel/dense/transpose.h"
 
 enum { SLAB_COLUMNS = LANES < TILE_ROWS(TW_SLABS_AT_ONCE) ? LANES : TILE_ROWS(TW_SLABS_AT_ONCE) };
 
-static void load_slab(const tw_lanes *from, int64_t columns, char *slab) {
+static void pack_slab(const tw_lanes *from, int64_t columns, char *slab) {
     vec *to = (vec *)slab;
     const char *rows[LANES];
     int64_t j = 0;
     point_at_lanes(from, rows);
-    for (const bool turns = turns_in_registers(from); turns && j + LANES <= columns; j += LANES) {
+    for (const bool contiguous = has_contiguous_lanes(from); contiguous && j + LANES <= columns;
+         j += LANES) {
         vec t[LANES];
-        turn_in(rows, j * REAL_BYTES, from->ahead, t);
+        load_transposed(rows, j * REAL_BYTES, from->ahead, t);
         TW_UNROLLED_FOR (i, LANES)
             to[j + i] = t[i];
     }
@@ -23,16 +24,16 @@ static void load_slab(const tw_lanes *from, int64_t columns, char *slab) {
         load_chunk(from, j * from->step, columns - j < LANES ? columns - j : LANES, to + j);
 }
 
-static void store_slab(const tw_lanes *to, int64_t columns, const char *slab) {
+static void unpack_slab(const tw_lanes *to, int64_t columns, const char *slab) {
     static const vec zeros[LANES];
-    const bool turns = turns_in_registers(to);
+    const bool contiguous = has_contiguous_lanes(to);
     for (int64_t j = 0; j < columns; j += LANES) {
         const char *vectors[LANES];
         point_at_vectors(slab ? (const vec *)slab + j : zeros, vectors);
-        if (!turns || j + LANES > columns)
+        if (!contiguous || j + LANES > columns)
             store_chunk(to, j * to->step, columns - j < LANES ? columns - j : LANES, vectors);
         else if (slab)
-            turn_out(to, j * REAL_BYTES, LANES, vectors);
+            store_transposed(to, j * REAL_BYTES, LANES, vectors);
         else
             store_zeros(to, j * REAL_BYTES);
     }
@@ -47,33 +48,33 @@ TW_INLINE char *next_slab(tw_slabs *slabs) {
     return slab;
 }
 
-/* Sums start from zero, so the columns that they go to have the whole loop to arrive. The loop is
- * not unrolled: the tile fills the registers, and GCC would then spill a sum. */
-TW_INLINE void update_tile(char *const *slabs, int height, int64_t to, int64_t from, int64_t depth,
-                           const char *pivots) {
+/* Accumulators start from zero, so the prefetch of C has the whole loop to complete. The loop is
+ * not unrolled: the tile fills the registers, and GCC would then spill. */
+TW_INLINE void gemm_slab_tile(char *const *slabs, int height, int64_t to, int64_t from,
+                              int64_t depth, const char *other) {
     const char *lefts[SLAB_COLUMNS];
-    tile_sums sums;
-    tile_load(NULL, SLAB_COLUMNS, height, sums);
+    tile_acc acc;
+    tile_load(NULL, SLAB_COLUMNS, height, acc);
     TW_UNROLLED_FOR (s, height)
         TW_UNROLLED_FOR (line, (SLAB_COLUMNS * VECTOR_BYTES + 63) / 64)
             __builtin_prefetch(slabs[s] + to * VECTOR_BYTES + line * 64, 1, 3);
-    for (int64_t k = from; k < from + depth; k++, pivots += VECTOR_BYTES) {
+    for (int64_t k = from; k < from + depth; k++, other += VECTOR_BYTES) {
         vec of_slabs[TW_SLABS_AT_ONCE];
-        TW_SETTLE(pivots);
+        TW_SETTLE(other);
         TW_UNROLLED_FOR (c, SLAB_COLUMNS)
-            lefts[c] = pivots + c * REAL_BYTES;
+            lefts[c] = other + c * REAL_BYTES;
         TW_UNROLLED_FOR (s, height)
             of_slabs[s] = vec_keep(vec_load(slabs[s] + k * VECTOR_BYTES));
-        tile_add(lefts, 0, of_slabs, SLAB_COLUMNS, height, sums);
+        tile_add(lefts, 0, of_slabs, SLAB_COLUMNS, height, acc);
     }
     TW_UNROLLED_FOR (s, height)
         TW_UNROLLED_FOR (c, SLAB_COLUMNS)
-            ((vec *)slabs[s])[to + c] -= sums[c][s];
+            ((vec *)slabs[s])[to + c] -= acc[c][s];
 }
 
 /* Four slabs go as two and two, since one alone has a load for every FMA. */
-static void update_slabs(const tw_slabs *given, int64_t to, int64_t width, int64_t from,
-                         int64_t depth, const char *pivots) {
+static void gemm_slabs(const tw_slabs *given, int64_t to, int64_t width, int64_t from,
+                       int64_t depth, const char *other) {
     for (tw_slabs rest = *given; depth && rest.count;) {
         const int64_t height = rest.count == 4                 ? 2
                                : rest.count < TW_SLABS_AT_ONCE ? rest.count
@@ -84,8 +85,8 @@ static void update_slabs(const tw_slabs *given, int64_t to, int64_t width, int64
         for (int64_t c = 0; c < width; c += SLAB_COLUMNS)
             TW_UNROLLED_FOR (less, TW_SLABS_AT_ONCE)
                 if (height == TW_SLABS_AT_ONCE - less)
-                    update_tile(slabs, TW_SLABS_AT_ONCE - less, to + c, from, depth,
-                                pivots + c * REAL_BYTES);
+                    gemm_slab_tile(slabs, TW_SLABS_AT_ONCE - less, to + c, from, depth,
+                                   other + c * REAL_BYTES);
     }
 }
 
@@ -110,7 +111,7 @@ TW_INLINE void substitute_in(tw_slabs slabs, int64_t to, int64_t width, const re
     }
 }
 
-static void substitute(const tw_slabs *slabs, int64_t to, int64_t width, const char *square,
+static void trsm_slabs(const tw_slabs *slabs, int64_t to, int64_t width, const char *square,
                        tw_direction direction, bool unit) {
     const real *elements = (const real *)square;
     real inverses[LANES];
@@ -122,8 +123,8 @@ static void substitute(const tw_slabs *slabs, int64_t to, int64_t width, const c
         substitute_in(*slabs, to, width, elements, inverses, false);
 }
 
-/* Leaves zeros above the diagonal. */
-static void factor_square(char *square, int64_t width) {
+/* POTF2, in registers. It leaves zeros above the diagonal. */
+static void potrf_square(char *square, int64_t width) {
     vec *columns = (vec *)square, x[LANES], places = vec_zero();
     TW_UNROLLED_FOR (c, LANES) {
         x[c] = columns[c];

@@ -1,10 +1,10 @@
 /* The public calls for Cholesky factors and triangular solves. */
-
-#include "format/element.h"
 #include "format/tensor.h"
 #include "ops/cholesky/pivots.h"
-#include "ops/cholesky/planner.h"
+#include "ops/cholesky/schedule.h"
 #include "plan/executor.h"
+
+enum { BOTH_DIRECTIONS = TW_FORWARD | TW_BACKWARD };
 
 static tw_status name_failure(const tw_tensor *a, bool factored, int64_t failure) {
     const int rank = a->rank - 2;
@@ -21,40 +21,67 @@ static tw_status name_failure(const tw_tensor *a, bool factored, int64_t failure
                    factored ? "not a positive number" : "zero");
 }
 
-static tw_status execute(const tw_schedule *schedule, const tw_factoring *f, tw_cholesky_call *call,
-                         const tw_run_options *run) {
-    _Atomic int64_t failure = INT64_MAX;
-    call->failure = &failure;
-    const tw_status status = tw_execute(schedule, call, run);
-    call->failure = NULL;
-    return status != TW_OK || f->info || failure == INT64_MAX
-               ? status
-               : name_failure(f->a, call->problem.factors, failure);
+static tw_status check_against_plan(const tw_cholesky_problem *p, const tw_tensor *a,
+                                    const tw_plan *plan) {
+    const tw_cholesky_problem *planned = &((const tw_cholesky_schedule *)plan->schedule)->problem;
+    if (p->stored != planned->stored || p->dtype != planned->dtype)
+        return TW_FAIL(TW_ERROR_TYPE,
+                       "a holds %s and the work is in %s, but the plan is for %s and %s",
+                       tw_dtype_name(p->stored), tw_dtype_name(p->dtype),
+                       tw_dtype_name(planned->stored), tw_dtype_name(planned->dtype));
+    if (p->order != planned->order || p->items != planned->items)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "a has shape %s, but the plan is for %" PRId64 " matrices of order %" PRId64,
+                       tw_show_shape(a->rank, a->shape).text, planned->items, planned->order);
+    if (p->nrhs && p->nrhs != planned->nrhs)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "b has %" PRId64
+                       " right-hand sides for each matrix, but the plan is for %" PRId64,
+                       p->nrhs, planned->nrhs);
+    return TW_OK;
 }
 
-static tw_status plan_and_run(const tw_factoring *f, const tw_solving *solving,
-                              const tw_run_options *run) {
-
+/* With the caller's plan, or with the planner's if that is NULL. */
+static tw_status run_call(const tw_cholesky_args *args, const tw_plan *plan,
+                          const tw_run_options *run) {
     tw_cholesky_call call;
-    TW_TRY(tw_pose_cholesky(f, solving, &call));
-    TW_TRY(tw_bind_cholesky(f, solving ? "l" : "a"));
-    tw_cholesky_schedule *s;
-    TW_TRY(tw_schedule_cholesky(&call.problem, NULL, &s));
-    const tw_status status = execute(&s->schedule, f, &call, run);
-    tw_release(s);
-    return status;
+    _Atomic int64_t failure = INT64_MAX;
+    tw_schedule *cached = NULL;
+    call.failure = &failure;
+    TW_TRY(tw_check_cholesky_shapes(args, &call));
+    TW_TRY(tw_check_cholesky_memory(args));
+    TW_TRY(plan ? check_against_plan(&call.problem, args->tensors[TW_A], plan)
+                : tw_schedule_cholesky(&call.problem, NULL, &cached));
+    const tw_status status = tw_execute(plan ? plan->schedule : cached, &call, run);
+    tw_release(cached);
+    return status != TW_OK || args->tensors[TW_INFO] || failure == INT64_MAX
+               ? status
+               : name_failure(args->tensors[TW_A], args->factors, failure);
 }
 
-static tw_status take_factoring(const tw_factoring *factoring, tw_factoring *f) {
+static tw_status take_factoring(const tw_factoring *factoring, tw_cholesky_args *args) {
+    tw_factoring f = TW_FACTORING_INIT;
     TW_REQUIRE(factoring);
-    *f = (tw_factoring)TW_FACTORING_INIT;
-    return tw_take_options(f, factoring, "factoring");
+    TW_TRY(tw_take_options(&f, factoring, "factoring"));
+    *args = (tw_cholesky_args){{f.a, f.b, f.factor, f.x, f.info, f.logdet},
+                               f.triangle,
+                               .factors = true,
+                               .directions = BOTH_DIRECTIONS};
+    return TW_OK;
 }
 
 tw_status tw_cholesky(const tw_factoring *factoring, const tw_run_options *run) {
-    tw_factoring f;
-    TW_TRY(take_factoring(factoring, &f));
-    return plan_and_run(&f, NULL, run);
+    tw_cholesky_args args;
+    TW_TRY(take_factoring(factoring, &args));
+    return run_call(&args, NULL, run);
+}
+
+tw_status tw_run_cholesky(const tw_plan *plan, const tw_factoring *factoring,
+                          const tw_run_options *run) {
+    tw_cholesky_args args;
+    TW_TRY(tw_check_plan(plan, &tw_cholesky_operation));
+    TW_TRY(take_factoring(factoring, &args));
+    return run_call(&args, plan, run);
 }
 
 typedef struct {
@@ -64,13 +91,11 @@ typedef struct {
 
 /* What fills a vector is contiguous: the batch, or a column of L. A pitch of an odd number of cache
  * lines spreads the vectors over a cache's sets. */
-static tw_tensor own_layout(const tw_factoring *f, bool in_lanes) {
-    tw_tensor a = *f->a;
+static tw_tensor own_layout(tw_tensor a, bool upper, bool in_lanes) {
     const int rank = a.rank - 2;
     const int64_t size = (int64_t)tw_dtype_size(a.dtype), order = a.shape[rank];
     const int64_t inner = in_lanes ? tw_tensor_elements(&a) / tw_max(1, order * order) : order;
     const int64_t pitch = (tw_ceil_div(inner * size, TW_CACHE_LINE) | 1) * TW_CACHE_LINE;
-    const bool upper = f->triangle == TW_UPPER;
     a.strides[rank + upper] = in_lanes ? order * pitch : size;
     a.strides[rank + !upper] = pitch;
     for (int64_t axis = rank - 1, stride = in_lanes ? size : order * pitch; axis >= 0; axis--) {
@@ -78,22 +103,22 @@ static tw_tensor own_layout(const tw_factoring *f, bool in_lanes) {
         if (!tw_multiply(stride, a.shape[axis], &stride))
             stride = INT64_MAX;
     }
-    a.data = NULL;
     return a;
 }
 
 tw_status tw_plan_cholesky(const tw_factoring *factoring, const tw_cholesky_options *options,
                            tw_plan **out) {
-    TW_REQUIRE(out);
-    tw_factoring f;
+    tw_cholesky_args args;
     tw_cholesky_call call;
-    tw_cholesky_schedule *s;
-    TW_TRY(take_factoring(factoring, &f));
-    TW_TRY(tw_pose_cholesky(&f, NULL, &call));
+    tw_schedule *s;
+    TW_REQUIRE(out);
+    TW_TRY(take_factoring(factoring, &args));
+    TW_TRY(tw_check_cholesky_shapes(&args, &call));
     TW_TRY(tw_schedule_cholesky(&call.problem, options, &s));
-    cholesky_plan *plan = tw_plan_create(sizeof *plan, &s->schedule);
+    cholesky_plan *plan = tw_plan_create(sizeof *plan, s);
     if (plan) {
-        plan->a = own_layout(&f, s->choice.strategy == TW_IN_LANES);
+        plan->a = own_layout(*args.tensors[TW_A], args.triangle == TW_UPPER,
+                             ((tw_cholesky_schedule *)s)->config.strategy == TW_IN_LANES);
         *out = &plan->plan;
     }
     tw_release(s);
@@ -112,40 +137,6 @@ tw_status tw_create_cholesky_input(const tw_plan *plan, tw_tensor *out) {
     return TW_OK;
 }
 
-tw_status tw_run_cholesky(const tw_plan *plan, const tw_factoring *factoring,
-                          const tw_run_options *run) {
-    TW_TRY(tw_check_plan(plan, &tw_cholesky_operation));
-    tw_factoring f;
-    tw_cholesky_call call;
-    TW_TRY(take_factoring(factoring, &f));
-    TW_TRY(tw_pose_cholesky(&f, NULL, &call));
-    const tw_cholesky_problem *planned = &((const tw_cholesky_schedule *)plan->schedule)->problem,
-                              *p = &call.problem;
-    if (p->stored != planned->stored || p->dtype != planned->dtype)
-        return TW_FAIL(TW_ERROR_TYPE,
-                       "a holds %s and the work is in %s, but the plan is for %s and %s",
-                       tw_dtype_name(p->stored), tw_dtype_name(p->dtype),
-                       tw_dtype_name(planned->stored), tw_dtype_name(planned->dtype));
-    if (p->order != planned->order || p->items != planned->items)
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "a has shape %s, but the plan is for %" PRId64 " matrices of order %" PRId64,
-                       tw_show_shape(f.a->rank, f.a->shape).text, planned->items, planned->order);
-    if (p->sides && p->sides != planned->sides)
-        return TW_FAIL(TW_ERROR_VALUE,
-                       "b has %" PRId64
-                       " right-hand sides for each matrix, but the plan is for %" PRId64,
-                       p->sides, planned->sides);
-    TW_TRY(tw_bind_cholesky(&f, "a"));
-    return execute(plan->schedule, &f, &call, run);
-}
-
-static tw_status solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
-                       const tw_tensor *x, tw_solving solving, const tw_run_options *run) {
-    TW_REQUIRE(b);
-    return plan_and_run(&(tw_factoring){.triangle = triangle, .a = l, .b = b, .x = x}, &solving,
-                        run);
-}
-
 tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
                               const tw_tensor *x, const tw_solve_options *options,
                               const tw_run_options *run) {
@@ -153,28 +144,38 @@ tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, const tw
     TW_TRY(tw_take_options(&o, options, "options"));
     if (o.side != TW_LEFT && o.side != TW_RIGHT)
         return TW_FAIL(TW_ERROR_VALUE, "side is %d: use TW_LEFT or TW_RIGHT", (int)o.side);
-    const bool backward = (triangle == TW_UPPER) ^ (o.transpose != 0) ^ (o.side == TW_RIGHT);
-    return solve(l, triangle, b, x,
-                 (tw_solving){o.side, backward ? TW_BACKWARD : TW_FORWARD, o.unit_diagonal}, run);
+    TW_REQUIRE(b);
+    const bool right = o.side == TW_RIGHT,
+               backward = (triangle == TW_UPPER) ^ !!o.transpose ^ right;
+    const tw_cholesky_args args = {{l, b, [TW_X] = x},
+                                   triangle,
+                                   false,
+                                   right,
+                                   o.unit_diagonal,
+                                   backward ? TW_BACKWARD : TW_FORWARD};
+    return run_call(&args, NULL, run);
 }
 
 tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
                        const tw_tensor *x, const tw_run_options *run) {
-    return solve(l, triangle, b, x, (tw_solving){TW_LEFT, TW_FORWARD | TW_BACKWARD, false}, run);
+    TW_REQUIRE(b);
+    const tw_cholesky_args args = {{l, b, [TW_X] = x}, triangle, .directions = BOTH_DIRECTIONS};
+    return run_call(&args, NULL, run);
 }
 
 tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet, const tw_run_options *run) {
-    const tw_factoring f = {.triangle = TW_LOWER, .a = l, .logdet = logdet};
+    const tw_cholesky_args args = {{l, [TW_LOGDET] = logdet}, .triangle = TW_LOWER};
     tw_cholesky_call call;
     TW_REQUIRE(logdet);
     TW_TRY(tw_take_options(&(tw_run_options)TW_RUN_OPTIONS_INIT, run, "run"));
-    TW_TRY(tw_pose_cholesky(&f, &(tw_solving){0}, &call));
-    TW_TRY(tw_bind_cholesky(&f, "l"));
-    const tw_operand *m = &call.operands[TW_A];
+    TW_TRY(tw_check_cholesky_shapes(&args, &call));
+    TW_TRY(tw_check_cholesky_memory(&args));
+    const tw_strided *m = &call.operands[TW_A];
     const tw_lines lines = tw_lines_of(logdet);
     for (int64_t item = 0; item < lines.count * lines.length; item++) {
-        const tw_pivots pivots =
-            tw_read_pivots(tw_item_at(l, item), m->dtype, m->row + m->column, call.problem.order);
+        tw_pivots pivots = TW_NO_PIVOTS;
+        tw_take_pivots(&pivots, tw_item_at(l, item), m->dtype, m->row + m->column,
+                       call.problem.order, false);
         tw_set_real(tw_line_at(logdet, item / lines.length) + item % lines.length * lines.stride,
                     logdet->dtype, 0, tw_logdet_of(&pivots));
     }

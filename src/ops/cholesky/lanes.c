@@ -1,157 +1,141 @@
-#include "ops/cholesky/lanes.h"
-
-#include "format/element.h"
+/* A matrix in each lane, as in MKL's compact layout. Chunk tables map the caller's elements to
+ * packed vectors, so one kernel serves either triangle and any strides. */
+#include "ops/cholesky/algorithms.h"
 #include "ops/cholesky/pivots.h"
 
-/* The packed vectors: one that takes what is not wanted, one of zeros, L, and right-hand sides. */
-enum { RUBBISH, ZEROS, TRIANGLE };
+/* The packed vectors: a sink for unread elements, zeros, L, and then the right-hand sides. */
+enum { SINK, ZEROS, TRIANGLE };
+_Static_assert(TRIANGLE + TW_MOST_LANE_ORDER * (TW_MOST_LANE_ORDER + TW_MOST_LANE_RHS) <=
+                   UINT16_MAX,
+               "chunks number vectors in 16 bits");
 
-enum { MOST_GROUP_VECTORS = 8 };
+static bool is_rhs(int operand) {
+    return operand == TW_B || operand == TW_X;
+}
 
-static const int moved[] = {TW_A, TW_FACTOR, TW_B, TW_X};
-
-static int64_t packed_bytes(const tw_cholesky_schedule *s) {
+int64_t tw_lanes_packed_bytes(const tw_cholesky_schedule *s) {
     const tw_cholesky_problem *p = &s->problem;
-    return (TRIANGLE + tw_triangle_of(p->order) + p->order * p->sides) * s->vector_bytes;
+    return (TRIANGLE + tw_triangular(p->order) + p->order * p->nrhs) * s->vector_bytes;
 }
 
 static int64_t table_bytes(const tw_cholesky_schedule *s, int operand) {
-    const int64_t rows = s->problem.order, columns = operand < TW_B ? rows : s->problem.sides;
+    const int64_t rows = s->problem.order, columns = is_rhs(operand) ? s->problem.nrhs : rows;
     return tw_max(rows * tw_ceil_div(columns, s->lanes), columns * tw_ceil_div(rows, s->lanes)) *
            (int64_t)sizeof(tw_chunk);
 }
 
-/* A small factor is one chain of square roots and divisions. A core overlaps it with the next only
- * if no move stands between them. */
-int64_t tw_group_vectors_for(const tw_cholesky_schedule *s) {
-    const tw_target *target = &s->schedule.target;
-    const int64_t fit = tw_has_caches(target) * target->level[0].bytes / 8 / packed_bytes(s);
-    const int64_t each = s->problem.items / s->lanes / target->tiles;
-    return tw_max(1, tw_min(tw_min(fit, each / MOST_GROUP_VECTORS), MOST_GROUP_VECTORS));
-}
-
-int64_t tw_lane_scratch_bytes(const tw_cholesky_schedule *s) {
-    int64_t bytes = tw_scratch_size(s->group_vectors * packed_bytes(s));
-    for (int i = 0; i < TW_COUNT_OF(moved); i++)
-        bytes += tw_scratch_size(table_bytes(s, moved[i]));
-    return bytes;
+int64_t tw_lanes_scratch_bytes(const tw_cholesky_schedule *s) {
+    return tw_scratch_size(s->group_vectors * tw_lanes_packed_bytes(s)) +
+           2 * (tw_scratch_size(table_bytes(s, TW_A)) + tw_scratch_size(table_bytes(s, TW_B)));
 }
 
 static int64_t vector_of(int operand, int64_t order, int64_t row, int64_t column) {
-    if (operand >= TW_B)
-        return TRIANGLE + tw_triangle_of(order) + column * order + row;
-    return column <= row     ? TRIANGLE + tw_triangle_of(row) + column
-           : operand == TW_A ? RUBBISH
-                             : ZEROS;
+    if (is_rhs(operand))
+        return TRIANGLE + tw_triangular(order) + column * order + row;
+    return column <= row ? TRIANGLE + tw_triangular(row) + column : operand == TW_A ? SINK : ZEROS;
 }
 
-/* Chunks run along the nearer stride, and on from line to line where those follow each other. A
- * ragged one steps back to be whole, if there is room. */
-static void list_chunks(const tw_lane_work *work, int operand, struct tw_chunks *table) {
-    const tw_operand *m = &work->call->operands[operand];
-    const tw_axis *run = &work->call->sides.axes[0];
+/* Chunks run along the smaller stride, and across lines where those are contiguous. A ragged chunk
+ * overlaps the one before, to be whole. */
+static void list_chunks(const tw_cholesky_work *work, int operand, tw_chunk_table *table) {
+    const tw_strided *m = &work->call->operands[operand];
+    const tw_loop *rhs = work->call->rhs.loops;
     const int64_t rows = work->s->problem.order, lanes = work->s->lanes;
-    const int64_t columns = operand < TW_B ? rows : run->length;
-    const int64_t across = operand < TW_B ? m->column : run->strides[operand];
+    const int64_t columns = is_rhs(operand) ? rhs->length : rows, all = rows * columns;
+    const int64_t across = is_rhs(operand) ? rhs->strides[operand] : m->column;
     const bool down = columns == 1 || (rows > 1 && llabs(m->row) < llabs(across));
     const int64_t length = down ? rows : columns, pitch = down ? across : m->row;
-    const int64_t all = rows * columns;
     table->step = all == 1 ? (int64_t)tw_dtype_size(m->dtype) : down ? m->row : across;
     const int64_t span = pitch == length * table->step ? all : length;
-    uint16_t vectors[TW_MOST_LANE_ORDER * TW_MOST_LANE_ORDER];
-    for (int64_t line = 0, i = 0; i < all; line++)
-        for (int64_t place = 0; place < length; place++)
-            vectors[i++] =
-                (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
     for (int64_t start = 0, at = 0; start < all; start += span, at += pitch)
         for (int64_t next = 0; next < span; next += lanes) {
             const int64_t first = tw_max(0, tw_min(next, span - lanes));
-            tw_chunk *chunk = &table->list[table->count];
+            tw_chunk *chunk = &table->chunks[table->count];
             *chunk = (tw_chunk){at + first * table->step, (int32_t)tw_min(lanes, span), true, {0}};
-            unsigned any = 0;
-            for (int j = 0; j < chunk->count; j++)
-                /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): span divides all */
-                any |= chunk->vectors[j] = vectors[start + first + j];
-            chunk->blank = any < TRIANGLE;
+            int64_t line = (start + first) / length, place = (start + first) % length;
+            for (int j = 0; j < chunk->count; j++) {
+                chunk->vectors[j] =
+                    (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
+                chunk->blank &= chunk->vectors[j] < TRIANGLE;
+                place = place + 1 < length ? place + 1 : 0;
+                line += !place;
+            }
             table->count += !chunk->blank || operand != TW_A;
         }
 }
 
-void tw_begin_lanes(tw_tile *tile, tw_lane_work *work) {
-    const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)tile->schedule;
-    const int64_t pitch = packed_bytes(s);
-    *work = (tw_lane_work){
-        s, tile->call, tw_take_scratch(tile, s->group_vectors * pitch), pitch, {{0}}};
+void tw_begin_lanes(tw_tile *tile, tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    work->pitch = tw_lanes_packed_bytes(s);
+    work->packed = tw_take_scratch(tile, s->group_vectors * work->pitch);
     for (int64_t i = 0; i < s->group_vectors; i++)
-        memset(work->packed + i * pitch, 0, (size_t)(TRIANGLE * s->vector_bytes));
-    for (int i = 0; i < TW_COUNT_OF(moved); i++) {
-        struct tw_chunks *table = &work->tables[moved[i]];
-        table->list = (tw_chunk *)tw_take_scratch(tile, table_bytes(s, moved[i]));
-        if (work->call->operands[moved[i]].data && (moved[i] < TW_B || work->call->problem.sides))
-            list_chunks(work, moved[i], table);
+        memset(work->packed + i * work->pitch, 0, (size_t)(TRIANGLE * s->vector_bytes));
+    for (int i = 0; i < TW_COUNT_OF(work->tables); i++) {
+        work->tables[i].chunks = (tw_chunk *)tw_take_scratch(tile, table_bytes(s, i));
+        if (work->call->operands[i].data && (!is_rhs(i) || work->call->problem.nrhs))
+            list_chunks(work, i, &work->tables[i]);
     }
 }
 
-static inline void move(const tw_lane_work *work, int operand, const tw_item_group *group,
-                        int64_t further) {
-    const tw_operand *m = &work->call->operands[operand];
-    const struct tw_chunks *table = &work->tables[operand];
-    const int64_t stride = work->call->items.axes[0].strides[operand];
-    const int64_t width = work->s->lanes;
-    const tw_triangle_kernel *kernel = work->s->set->triangle;
+/* Packs an input, or unpacks an output, `offset` bytes into each matrix of the group. */
+static inline void move(const tw_cholesky_work *work, int operand, int64_t offset) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_strided *m = &work->call->operands[operand];
+    const tw_chunk_table *table = &work->tables[operand];
+    const int64_t stride = work->call->items.loops[0].strides[operand];
     char *packed = work->packed;
-    for (int64_t first = 0; table->count && first < group->count;
-         first += width, packed += work->pitch) {
-        const tw_lanes lanes = {m->data + group->at[operand] + further + first * stride,
+    for (int64_t first = 0; table->count && first < work->item.count;
+         first += s->lanes, packed += work->pitch) {
+        const tw_lanes lanes = {m->data + work->item.at[operand] + offset + first * stride,
                                 m->dtype,
-                                tw_min(width, group->count - first),
+                                tw_min(s->lanes, work->item.count - first),
                                 stride,
                                 table->step,
-                                stride * width * work->s->group_vectors};
-        if (operand == TW_A || operand == TW_B)
-            kernel->gather(&lanes, table->list, table->count, packed);
+                                stride * s->lanes * s->group_vectors};
+        if (operand < TW_FACTOR)
+            s->kernels->pack_lanes(&lanes, table, packed);
         else
-            kernel->scatter(&lanes, table->list, table->count, packed);
+            s->kernels->unpack_lanes(&lanes, table, packed);
     }
 }
 
-static void record_pivots(const tw_lane_work *work, const tw_item_group *group, bool sound) {
-    const tw_cholesky_call *call = work->call;
-    const tw_cholesky_problem *p = &call->problem;
-    const bool looks = !sound || call->operands[TW_LOGDET].data;
-    const int64_t lanes = work->s->lanes;
-    for (int64_t member = 0; (looks || call->operands[TW_INFO].data) && member < group->count;
-         member++) {
-        tw_pivots pivots = TW_NO_PIVOTS;
-        for (int64_t i = 0; looks && i < p->order; i++)
-            tw_take_pivot(&pivots,
-                          tw_get_real(work->packed + member / lanes * work->pitch, p->dtype,
-                                      vector_of(TW_A, p->order, i, i) * lanes + member % lanes),
-                          p->factors);
-        tw_record_pivots(call, group, member, &pivots);
-    }
-}
-
-void tw_run_lanes(const tw_lane_work *work, const tw_item_group *group) {
+static void record_pivots(const tw_cholesky_work *work, bool all_good) {
+    const tw_cholesky_schedule *s = work->s;
     const tw_cholesky_problem *p = &work->call->problem;
-    const tw_triangle_kernel *kernel = work->s->set->triangle;
-    const tw_walk *walk = &work->call->sides;
-    char *const first = work->packed + TRIANGLE * work->s->vector_bytes;
-    const int64_t end = tw_ceil_div(group->count, work->s->lanes) * work->pitch;
-    const int64_t sides = tw_triangle_of(p->order) * work->s->vector_bytes;
-    bool sound = true;
-    move(work, TW_A, group, 0);
-    for (int64_t at = 0; p->factors && p->order && at < end; at += work->pitch)
-        sound &= kernel->factor_lanes(first + at, p->order);
-    move(work, TW_FACTOR, group, 0);
-    for (int64_t run = 0; p->sides && run < walk->runs; run++) {
-        const tw_item_group some = tw_group_at(walk, walk->axes[0].length, run);
-        move(work, TW_B, group, some.at[TW_B]);
-        for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
-            for (int64_t at = 0; p->directions & direction && at < end; at += work->pitch)
-                sound &= kernel->solve_lanes(first + at, p->order, (tw_direction)direction,
-                                             work->call->unit, first + at + sides, some.count);
-        move(work, TW_X, group, some.at[TW_X]);
+    const bool reads = !all_good || work->call->operands[TW_LOGDET].data;
+    for (int64_t i = 0; (reads || work->call->operands[TW_INFO].data) && i < work->item.count;
+         i++) {
+        const char *lane =
+            work->packed + i / s->lanes * work->pitch + i % s->lanes * (s->vector_bytes / s->lanes);
+        tw_pivots pivots = TW_NO_PIVOTS;
+        for (int64_t j = 0; reads && j < p->order; j++)
+            tw_take_pivots(&pivots, lane + vector_of(TW_A, p->order, j, j) * s->vector_bytes,
+                           p->dtype, 0, 1, p->factors);
+        tw_record_pivots(work->call, &work->item, i, &pivots);
     }
-    record_pivots(work, group, sound);
+}
+
+void tw_run_lanes(const tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_cholesky_problem *p = &work->call->problem;
+    const tw_nest *rhs = &work->call->rhs;
+    char *const first = work->packed + TRIANGLE * s->vector_bytes;
+    char *const end = first + tw_ceil_div(work->item.count, s->lanes) * work->pitch;
+    const int64_t triangle_bytes = tw_triangular(p->order) * s->vector_bytes;
+    bool all_good = true;
+    move(work, TW_A, 0);
+    for (char *l = first; p->factors && p->order && l < end; l += work->pitch)
+        all_good &= s->kernels->potrf_lanes(l, p->order);
+    move(work, TW_FACTOR, 0);
+    for (int64_t outer = 0; p->nrhs && outer < rhs->outer_count; outer++) {
+        const tw_nest_group some = tw_group_at(rhs, rhs->loops[0].length, outer);
+        move(work, TW_B, some.at[TW_B]);
+        for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
+            for (char *l = first; p->directions & direction && l < end; l += work->pitch)
+                all_good &=
+                    s->kernels->trsm_lanes(l, p->order, (tw_direction)direction, work->call->unit,
+                                           l + triangle_bytes, some.count);
+        move(work, TW_X, some.at[TW_X]);
+    }
+    record_pivots(work, all_good);
 }

@@ -1,51 +1,47 @@
-/* A factorisation, a solve or both, in one form: L is lower, and right-hand sides are columns. An
- * upper triangle, or a solve from the right, is the same with two strides exchanged. */
+/* POTRF, TRSM or both in one canonical form: L is lower, and right-hand sides are columns. An upper
+ * triangle, or a solve from the right, is the same with two strides exchanged. */
 #ifndef TW_OPS_CHOLESKY_PROBLEM_H
 #define TW_OPS_CHOLESKY_PROBLEM_H
 
 #include <stdatomic.h>
 
-#include "kernel/dense/triangle.h"
-#include "ops/cholesky/walk.h"
+#include "format/nest.h"
+#include "kernel/dense/dense.h"
+
+/* The inputs, then the outputs that may replace them, then the other outputs. TW_INDEX has no
+ * memory: it numbers the matrices in row-major order. */
+enum { TW_A, TW_B, TW_FACTOR, TW_X, TW_INFO, TW_LOGDET, TW_INDEX };
+_Static_assert((int)TW_INDEX < (int)TW_NEST_OPERANDS, "a loop has a stride for each operand");
+
+/* What a public call asks for. */
+typedef struct {
+    const tw_tensor *tensors[TW_INDEX]; /* NULL: absent */
+    tw_triangle triangle;
+    bool factors; /* or else A is L already */
+    bool right, unit;
+    int directions; /* of the solves, as bits */
+} tw_cholesky_args;
 
 /* All that a schedule depends on. It has no padding, so that it can be part of a key. */
 typedef struct {
-    int64_t order, items;
-    int64_t sides;          /* right-hand sides for each matrix */
-    tw_dtype stored, dtype; /* a's, and the arithmetic's */
-    int32_t factors;        /* 0: `a` is L already */
-    int32_t directions;     /* of the solves, as bits */
+    int64_t order, items, nrhs; /* nrhs: for each matrix */
+    tw_dtype stored, dtype;     /* A's, and the arithmetic's */
+    int32_t factors, directions;
 } tw_cholesky_problem;
-
-/* `data` is NULL for one that the call lacks. */
-typedef struct {
-    char *data;
-    tw_dtype dtype;
-    int64_t row, column;
-} tw_operand;
 
 typedef struct {
     tw_cholesky_problem problem;
     bool unit;
-    tw_operand operands[TW_OPERANDS];
-    /* Over the matrices, and over the right-hand sides of one: its columns, and the axes of the
-     * batch that share it. */
-    tw_walk items, sides;
+    tw_strided operands[TW_INDEX]; /* `data` is NULL for an absent one */
+    /* Loops over the matrices, and over one matrix's right-hand sides: B's columns, and the batch
+     * axes along which A is broadcast. */
+    tw_nest items, rhs;
     _Atomic int64_t *failure; /* the least index * (order + 1) + info so far */
 } tw_cholesky_call;
 
-/* A solve with a triangle that is given. */
-typedef struct {
-    tw_side side;
-    int directions;
-    bool unit;
-} tw_solving;
+/* Checks types and shapes, and makes the canonical form. */
+tw_status tw_check_cholesky_shapes(const tw_cholesky_args *args, tw_cholesky_call *call);
 
-/* Checks types and shapes. Without `solving`, f->a is to be factored. */
-tw_status tw_pose_cholesky(const tw_factoring *f, const tw_solving *solving,
-                           tw_cholesky_call *call);
-
-/* Checks the memory. */
-tw_status tw_bind_cholesky(const tw_factoring *f, const char *name);
+tw_status tw_check_cholesky_memory(const tw_cholesky_args *args);
 
 #endif

@@ -1,4 +1,5 @@
-#include "ops/cholesky/report.h"
+/* The report's keys for Cholesky. */
+#include "ops/cholesky/schedule.h"
 
 const char *tw_strategy_name(tw_strategy strategy) {
     static const char *const names[] = {NULL, "lanes", "whole", "dealt"};
@@ -6,12 +7,7 @@ const char *tw_strategy_name(tw_strategy strategy) {
 }
 
 static int64_t block_size_of(const tw_cholesky_schedule *s) {
-    return tw_min(s->choice.block * s->lanes, s->problem.order);
-}
-
-static json_t *describe_choice(const tw_cholesky_schedule *s) {
-    return json_pack("{ss sI sI}", "strategy", tw_strategy_name(s->choice.strategy), "block_size",
-                     (json_int_t)block_size_of(s), "teams", (json_int_t)s->choice.teams);
+    return tw_min(s->config.block * s->lanes, s->problem.order);
 }
 
 static void add_product(json_t **list, const char *role, int64_t count, int64_t m, int64_t n,
@@ -35,28 +31,30 @@ static json_t *describe_products(const tw_cholesky_schedule *s) {
     add_product(&list, "panel", whole, edge, b, b);
     add_product(&list, "diagonal", p->order ? whole : 0, b, b, b);
     add_product(&list, "diagonal", 1, edge, edge, edge);
-    add_product(&list, "solve", 2, p->sides, p->order, p->order);
+    add_product(&list, "solve", 2, p->nrhs, p->order, p->order);
     return list;
 }
 
 json_t *tw_describe_cholesky(const tw_schedule *schedule) {
     const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)schedule;
     const tw_cholesky_problem *p = &s->problem;
-    const char *isa = tw_isa_name(s->set->isa);
-    json_t *report =
-        json_pack("{sI sI sI ss}", "order", (json_int_t)p->order, "items", (json_int_t)p->items,
-                  "right_hand_sides", (json_int_t)p->sides, "dtype", tw_dtype_name(p->stored));
-    tw_merge(&report, describe_choice(s));
+    const char *isa = tw_isa_name(schedule->target.isa);
     /* clang-format off */
-    tw_merge(&report, json_pack("{so si sI sI so}",
-        "kernel", s->choice.strategy == TW_IN_LANES
+    return json_pack("{sI sI sI ss ss sI sI so si sI sI so}",
+        "order", (json_int_t)p->order,
+        "items", (json_int_t)p->items,
+        "right_hand_sides", (json_int_t)p->nrhs,
+        "dtype", tw_dtype_name(p->stored),
+        "strategy", tw_strategy_name(s->config.strategy),
+        "block_size", (json_int_t)block_size_of(s),
+        "teams", (json_int_t)s->config.teams,
+        "kernel", s->config.strategy == TW_IN_LANES
             ? json_sprintf("lanes-%d-%s", (int)s->lanes, isa)
-            : json_sprintf("dense-%dx%d-%s", s->set->triangle->columns_at_once,
+            : json_sprintf("dense-%dx%d-%s", s->kernels->slab_columns,
                            TW_SLABS_AT_ONCE * (int)s->lanes, isa),
         "n_split", 1,
         "bands", (json_int_t)tw_max(s->blocks, 1),
         "passes", (json_int_t)schedule->rounds,
-        "products", describe_products(s)));
+        "products", describe_products(s));
     /* clang-format on */
-    return report;
 }

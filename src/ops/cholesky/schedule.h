@@ -1,5 +1,4 @@
-/* A schedule for Cholesky factors and triangular solves, and the sizes that follow from its choice.
- */
+/* A schedule for POTRF and TRSM, the sizes that follow from its config, and its costs. */
 #ifndef TW_OPS_CHOLESKY_SCHEDULE_H
 #define TW_OPS_CHOLESKY_SCHEDULE_H
 
@@ -7,51 +6,67 @@
 #include "ops/cholesky/problem.h"
 #include "plan/schedule.h"
 
-/* The limits of a matrix in each lane: beyond them slabs are faster in any case. */
-enum { TW_MOST_LANE_ORDER = 64, TW_MOST_LANE_SIDES = 32 };
+/* The limits of a matrix in each lane, past which slabs are always faster. */
+enum { TW_MOST_LANE_ORDER = 64, TW_MOST_LANE_RHS = 32 };
 
 typedef struct {
     tw_strategy strategy;
-    int64_t block; /* the side, in slabs */
-    int64_t teams; /* dealt: the matrices that are worked on at once */
-} tw_cholesky_choice;
+    int64_t block; /* nb, in slabs */
+    int64_t teams; /* block-cyclic: the matrices that are factored at once */
+} tw_cholesky_config;
 
 typedef struct {
     tw_schedule schedule;
     tw_cholesky_problem problem;
-    tw_cholesky_choice choice;
-    const tw_kernel_set *set;
-    int64_t lanes, vector_bytes;
+    tw_cholesky_config config;
+    const tw_dense_kernels *kernels;
+    int64_t lanes, vector_bytes, square_bytes;
     int64_t slabs, blocks; /* down a matrix */
-    int64_t side_slabs;    /* of right-hand sides, solved together */
-    int64_t group_vectors; /* in lanes: how many vectors of matrices go together */
+    int64_t rhs_width;     /* the right-hand sides that are solved together: whole slabs */
+    int64_t group_vectors; /* in lanes: the vectors of matrices that are packed together */
     int64_t team_tiles;
-    int64_t grain; /* the groups in a unit that a thread claims */
-
+    int64_t grain; /* the pieces in a unit of work stealing */
 } tw_cholesky_schedule;
 
 extern const tw_operation tw_cholesky_operation;
 
-static inline int64_t tw_triangle_of(int64_t side) {
-    return side * (side + 1) / 2;
+tw_status tw_schedule_cholesky(const tw_cholesky_problem *problem,
+                               const tw_cholesky_options *options, tw_schedule **out);
+tw_status tw_build_cholesky(tw_cholesky_schedule *s); /* from its problem and config */
+json_t *tw_describe_cholesky(const tw_schedule *schedule);
+void tw_run_cholesky_task(tw_tile *tile, int64_t task);
+
+/* The cycles for a vector of matrices with their right-hand sides, for one matrix's POTRF on one
+ * tile, and for one group's TRSM. */
+tw_cycles tw_lanes_cycles(const tw_cholesky_schedule *s);
+tw_cycles tw_potrf_cycles(const tw_cholesky_schedule *s);
+tw_cycles tw_trsm_cycles(const tw_cholesky_schedule *s);
+
+/* In lanes: one vector's matrices, packed, and all that a task takes. */
+int64_t tw_lanes_packed_bytes(const tw_cholesky_schedule *s);
+int64_t tw_lanes_scratch_bytes(const tw_cholesky_schedule *s);
+
+static inline int64_t tw_triangular(int64_t n) {
+    return n * (n + 1) / 2;
 }
 
-/* Of a matrix in slabs: where a slab begins, or, given their number, the size of all. */
+/* Where a slab of a packed triangle begins; for their number, the triangle's size. */
 static inline int64_t tw_slab_offset(const tw_cholesky_schedule *s, int64_t slab) {
-    return tw_triangle_of(slab) * s->lanes * s->vector_bytes;
+    return tw_triangular(slab) * s->square_bytes;
 }
 
-/* What a target's tile holds for a whole matrix, receives of one, and holds for a block. */
+/* A group's slabs of right-hand sides, and one slab of L. */
+static inline int64_t tw_trsm_scratch_bytes(const tw_cholesky_schedule *s) {
+    return s->problem.nrhs ? (s->rhs_width / s->lanes + 1) * s->slabs * s->square_bytes : 0;
+}
+
+/* What a tile holds for a whole matrix, and receives of one. */
 static inline int64_t tw_matrix_bytes(const tw_cholesky_problem *p) {
-    return p->order * (p->order + p->sides) * (int64_t)tw_dtype_size(p->stored);
+    return p->order * (p->order + p->nrhs) * (int64_t)tw_dtype_size(p->stored);
 }
 
-static inline int64_t tw_input_bytes(const tw_cholesky_problem *p, int64_t sides) {
-    return (tw_triangle_of(p->order) + p->order * sides) * (int64_t)tw_dtype_size(p->stored);
-}
-
-static inline int64_t tw_block_bytes(const tw_cholesky_schedule *s) {
-    return s->choice.block * s->choice.block * s->lanes * s->vector_bytes;
+static inline int64_t tw_input_bytes(const tw_cholesky_problem *p, int64_t nrhs) {
+    return (tw_triangular(p->order) + p->order * nrhs) * (int64_t)tw_dtype_size(p->stored);
 }
 
 #endif

@@ -1,123 +1,92 @@
-/* Tasks take their shares from the call's own walks, so a schedule serves any strides. */
-#include "ops/cholesky/task.h"
+/* Tasks take their shares from the call's own loop nests, so a schedule serves any strides. */
+#include "ops/cholesky/algorithms.h"
+#include "ops/cholesky/cyclic.h"
 
-#include "ops/cholesky/deal.h"
-#include "ops/cholesky/lanes.h"
-#include "ops/cholesky/solve.h"
-
-/* A task's part of some pieces, which it claims a grain at a time. */
-typedef struct {
-    int64_t first, end, unit, next, stop;
-} share;
-
-static share share_of(const tw_tile *tile, int64_t task, int64_t pieces) {
-    const int64_t tasks = tile->schedule->tasks.count;
-    return (share){tw_share(pieces, tasks, task), tw_share(pieces, tasks, task + 1), -1, 0, 0};
+static int64_t rhs_groups(const tw_cholesky_work *work) {
+    return work->call->problem.nrhs ? tw_count_groups(&work->call->rhs, work->s->rhs_width) : 0;
 }
 
-static bool take_piece(const tw_tile *tile, share *part, int64_t *piece) {
-    if (part->next == part->stop) {
-        const int64_t grain = ((const tw_cholesky_schedule *)tile->schedule)->grain;
-        part->unit = tw_next_unit(tile, part->unit);
-        part->next = part->first + part->unit * grain;
-        part->stop = tw_min(part->next + grain, part->end);
-    }
-    *piece = part->next++;
-    return *piece < part->end;
+/* Right-looking. Returns the right-hand sides that it solved for. */
+static int64_t factor_and_solve(const tw_cholesky_work *work, char *scratch) {
+    const int64_t blocks = work->s->blocks;
+    int64_t nrhs = 0;
+    for (int64_t step = 0; step < blocks; step++)
+        for (int64_t column = step; column < blocks; column++)
+            for (int64_t row = column; row < blocks; row++)
+                tw_potrf_block(work, step, row, column);
+    for (int64_t group = 0; group < rhs_groups(work); group++)
+        nrhs += tw_trsm_group(work, group, scratch);
+    return nrhs;
 }
 
-static void note_matrices(const tw_tile *tile, int64_t count, int64_t sides) {
-    const tw_cholesky_problem *p = &((const tw_cholesky_call *)tile->call)->problem;
-    tw_note_held(tile, count * tw_matrix_bytes(p));
-    tw_note_exchange(tile, count * tw_input_bytes(p, sides));
-}
-
-static void run_lanes(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s,
-                      const tw_cholesky_call *call) {
-    const int64_t width = s->group_vectors * s->lanes;
-    share part = share_of(tile, task, tw_groups_in(&call->items, width));
-    tw_lane_work work = {0};
-    for (int64_t piece; take_piece(tile, &part, &piece);) {
-        const tw_item_group group = tw_group_at(&call->items, width, piece);
-        if (!work.packed)
-            tw_begin_lanes(tile, &work);
-        tw_run_lanes(&work, &group);
-        note_matrices(tile, group.count, call->problem.sides);
-    }
-}
-
-static int64_t groups_of_sides(const tw_cholesky_schedule *s, const tw_cholesky_call *call) {
-    return call->problem.sides ? tw_groups_in(&call->sides, tw_sides_at_once(s)) : 0;
-}
-
-/* A piece is a matrix with all its right-hand sides or, where L is given, with one group. */
-static void run_whole(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s,
-                      const tw_cholesky_call *call) {
-    const bool factors = call->problem.factors;
-    const int64_t groups = groups_of_sides(s, call);
-    tw_slab_work work = {.s = s, .call = call};
-    if (factors)
-        work.packed = tw_take_scratch(tile, tw_slab_offset(s, s->slabs));
-    char *scratch = tw_take_scratch(tile, tw_solve_scratch_bytes(s));
-    const int64_t pieces_each = factors ? 1 : groups;
-    if (!pieces_each)
-        return;
-    share part = share_of(tile, task, call->problem.items * pieces_each);
-    for (int64_t piece; take_piece(tile, &part, &piece);) {
-        int64_t sides = 0;
-        work.item = tw_group_at(&call->items, 1, piece / pieces_each);
-        if (factors)
-            tw_factor_in_blocks(&work);
-        for (int64_t i = 0; i < (factors ? groups : 1); i++)
-            sides += tw_solve_in_slabs(&work, factors ? i : piece % pieces_each, scratch);
-        note_matrices(tile, 1, sides);
-    }
-}
-
-static void step_numbered_block(const tw_slab_work *work, const tw_dealt_stage *stage,
-                                int64_t number) {
-    const int64_t last = work->s->blocks - 1;
-    const int64_t back = (int64_t)((sqrt((double)(8 * number + 1)) - 1) / 2);
-    const int64_t column = last - back, row = last - (number - tw_triangle_of(back));
-    tw_step_block(work, stage->step, row, column);
-    if (row == stage->step + 1 && column == row)
-        tw_step_block(work, column, row, column);
-}
-
-static void run_dealt(tw_tile *tile, int64_t task, const tw_cholesky_schedule *s,
-                      const tw_cholesky_call *call) {
-    const int64_t place = tw_task_at(&s->schedule, task)->tile;
-    const int64_t team = place / s->team_tiles, member = place % s->team_tiles;
-    const int64_t item = tile->round * s->choice.teams + team;
-    if (item >= call->problem.items)
-        return;
-    const tw_slab_work work = {s, call, tw_group_at(&call->items, 1, item),
-                               tile->shared + team * tw_slab_offset(s, s->slabs)};
-    const tw_dealt_stage stage = tw_dealt_stage_at(s, tile->stage, groups_of_sides(s, call));
-    const bool solves = stage.phase == TW_SOLVES;
-    const int64_t highest = member + (tw_owned_below(s, member, stage.end) - 1) * s->team_tiles;
-    char *scratch = tw_take_scratch(tile, solves ? tw_solve_scratch_bytes(s)
-                                                 : tw_fetched_scratch_bytes(s, stage.phase));
-    tw_note_held(tile, tw_dealt_held_bytes(s, member));
-    for (int64_t unit = tw_next_unit(tile, -1); highest - unit * s->team_tiles >= stage.first;
+/* A task's share of the pieces that build.c counts, a grain at a time. */
+static void run_pieces(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_cholesky_problem *p = &work->call->problem;
+    const bool in_lanes = s->config.strategy == TW_IN_LANES;
+    const int64_t width = in_lanes ? s->group_vectors * s->lanes : 1;
+    const int64_t each = in_lanes || p->factors ? 1 : rhs_groups(work);
+    const int64_t count = tw_count_groups(&work->call->items, width) * each;
+    const int64_t first = tw_share(count, s->schedule.tasks.count, task);
+    const int64_t end = tw_share(count, s->schedule.tasks.count, task + 1);
+    char *scratch = in_lanes ? NULL : tw_take_scratch(tile, tw_trsm_scratch_bytes(s));
+    if (!in_lanes && p->factors)
+        work->packed = tw_take_scratch(tile, tw_slab_offset(s, s->slabs));
+    for (int64_t unit = tw_next_unit(tile, -1); unit < tw_ceil_div(end - first, s->grain);
          unit = tw_next_unit(tile, unit)) {
-        const int64_t number = highest - unit * s->team_tiles;
-        if (solves) {
-            const int64_t sides = tw_solve_in_slabs(&work, number, scratch);
-            tw_note_exchange(tile, tw_input_bytes(&call->problem, sides));
-        } else {
-            step_numbered_block(&work, &stage, number);
-            tw_note_exchange(tile, tw_fetched_bytes(s, stage.phase));
+        if (in_lanes && !work->packed)
+            tw_begin_lanes(tile, work);
+        const int64_t start = first + unit * s->grain;
+        for (int64_t piece = start; piece < tw_min(start + s->grain, end); piece++) {
+            int64_t nrhs = p->nrhs;
+            work->item = tw_group_at(&work->call->items, width, each > 1 ? piece / each : piece);
+            if (in_lanes)
+                tw_run_lanes(work);
+            else
+                nrhs = p->factors ? factor_and_solve(work, scratch)
+                                  : tw_trsm_group(work, each > 1 ? piece % each : 0, scratch);
+            tw_note_held(tile, work->item.count * tw_matrix_bytes(p));
+            tw_note_exchange(tile, work->item.count * tw_input_bytes(p, nrhs));
         }
     }
 }
 
+/* The block of that number in cyclic.h's order, with the look-ahead. */
+static void run_block(const tw_cholesky_work *work, int64_t step, int64_t number) {
+    const int64_t last = work->s->blocks - 1;
+    const int64_t back = (int64_t)((sqrt((double)(8 * number + 1)) - 1) / 2);
+    const int64_t column = last - back, row = last - (number - tw_triangular(back));
+    tw_potrf_block(work, step, row, column);
+    if (row == step + 1 && column == row)
+        tw_potrf_block(work, column, row, column);
+}
+
+static void run_cyclic(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_cholesky_problem *p = &work->call->problem;
+    const int64_t place = tw_task_at(&s->schedule, task)->tile;
+    const int64_t team = place / s->team_tiles, member = place % s->team_tiles;
+    const int64_t item = tile->round * s->config.teams + team;
+    if (item >= p->items)
+        return;
+    work->item = tw_group_at(&work->call->items, 1, item);
+    work->packed = tile->shared + team * tw_slab_offset(s, s->slabs);
+    const tw_cyclic_stage stage = tw_cyclic_stage_at(s, tile->stage, rhs_groups(work));
+    const int64_t highest = member + (tw_owned_below(s, member, stage.end) - 1) * s->team_tiles;
+    char *scratch = tw_take_scratch(tile, tw_cyclic_scratch_bytes(s, &stage));
+    tw_note_held(tile, tw_cyclic_held_bytes(s, member));
+    for (int64_t unit = tw_next_unit(tile, -1); highest - unit * s->team_tiles >= stage.first;
+         unit = tw_next_unit(tile, unit)) {
+        const int64_t number = highest - unit * s->team_tiles;
+        if (stage.phase == TW_SOLVES)
+            tw_note_exchange(tile, tw_input_bytes(p, tw_trsm_group(work, number, scratch)));
+        else
+            run_block(work, stage.step, number);
+        tw_note_exchange(tile, stage.fetched_bytes);
+    }
+}
+
 void tw_run_cholesky_task(tw_tile *tile, int64_t task) {
-    const tw_cholesky_schedule *s = (const tw_cholesky_schedule *)tile->schedule;
-    if (s->choice.strategy == TW_IN_LANES)
-        run_lanes(tile, task, s, tile->call);
-    else if (s->choice.strategy == TW_KEPT_WHOLE)
-        run_whole(tile, task, s, tile->call);
-    else
-        run_dealt(tile, task, s, tile->call);
+    tw_cholesky_work work = {(const tw_cholesky_schedule *)tile->schedule, .call = tile->call};
+    (work.s->config.strategy == TW_DEALT ? run_cyclic : run_pieces)(tile, task, &work);
 }

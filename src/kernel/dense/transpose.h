@@ -1,17 +1,17 @@
-/* Moves between the caller's memory and vectors that hold one element of each lane. Where a lane's
- * elements are contiguous, that is a transposition in registers. */
-#ifndef TW_KERNEL_DENSE_CHUNKS_H
-#define TW_KERNEL_DENSE_CHUNKS_H
+/* Packing and unpacking, between the caller's memory and vectors that hold one element of each
+ * lane. Where a lane's elements are contiguous, that is a transposition in registers. */
+#ifndef TW_KERNEL_DENSE_TRANSPOSE_H
+#define TW_KERNEL_DENSE_TRANSPOSE_H
 
 #include <stdlib.h>
 
-#include "kernel/dense/triangle.h"
+#include "kernel/dense/dense.h"
 #include "kernel/pack/convert.h"
 
 /* Stores retire in order, so one that misses L1 holds up all the rest. */
 enum { STORE_AHEAD = 128 };
 
-/* Spare lanes repeat the first. */
+/* Unused lanes repeat the first. */
 TW_INLINE void point_at_lanes(const tw_lanes *lanes, const char *rows[LANES]) {
     TW_UNROLLED_FOR (i, LANES)
         rows[i] = lanes->data + (i < lanes->count ? i * lanes->stride : 0);
@@ -22,17 +22,17 @@ TW_INLINE void point_at_vectors(const void *vectors, const char *rows[LANES]) {
         rows[i] = (const char *)vectors + i * VECTOR_BYTES;
 }
 
-TW_INLINE bool turns_in_registers(const tw_lanes *lanes) {
+TW_INLINE bool has_contiguous_lanes(const tw_lanes *lanes) {
     return lanes->dtype == REAL_DTYPE && lanes->step == REAL_BYTES;
 }
 
 /* Whether neighbouring lanes are nearer than a lane's neighbouring elements. */
-TW_INLINE bool lies_across(const tw_lanes *lanes) {
+TW_INLINE bool is_interleaved(const tw_lanes *lanes) {
     return llabs(lanes->stride) < llabs(lanes->step);
 }
 
-/* Whether each element of the lanes is a whole vector as it lies. */
-TW_INLINE bool lies_in_vectors(const tw_lanes *lanes) {
+/* Whether memory holds whole vectors already. */
+TW_INLINE bool is_packed(const tw_lanes *lanes) {
     return lanes->dtype == REAL_DTYPE && lanes->stride == REAL_BYTES && lanes->count == LANES;
 }
 
@@ -54,7 +54,7 @@ TW_INLINE void store_any(char *p, tw_dtype dtype, int64_t stride, int64_t count,
 /* Any type and strides, and `count` <= LANES elements. The other vectors are zeros. */
 static void load_chunk(const tw_lanes *from, int64_t at, int64_t count, vec t[LANES]) {
     const char *first = from->data + at, *rows[LANES];
-    if (lies_across(from)) {
+    if (is_interleaved(from)) {
         for (int64_t j = 0; j < LANES; j++)
             t[j] = vec_zero();
         for (int64_t j = 0; j < count; j++, first += from->step) {
@@ -75,7 +75,7 @@ static void load_chunk(const tw_lanes *from, int64_t at, int64_t count, vec t[LA
 static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
                         const char *const vectors[LANES]) {
     char *first = to->data + at;
-    if (lies_across(to)) {
+    if (is_interleaved(to)) {
         for (int64_t j = 0; j < count; j++, first += to->step) {
             __builtin_prefetch(first + to->ahead, 1, 2);
             store_any(first, to->dtype, to->stride, to->count, vectors[j]);
@@ -88,15 +88,16 @@ static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
         store_any(first + i * to->stride, to->dtype, to->step, count, &t[i]);
 }
 
-/* The two above, for chunks that turn in registers. */
-TW_INLINE void turn_in(const char *const rows[LANES], int64_t at, int64_t ahead, vec t[LANES]) {
+/* The two above, for chunks that are transposed in registers. */
+TW_INLINE void load_transposed(const char *const rows[LANES], int64_t at, int64_t ahead,
+                               vec t[LANES]) {
     TW_UNROLLED_FOR (i, LANES)
         __builtin_prefetch(rows[i] + at + ahead, 0, 2);
     vec_load_transposed(rows, at, t);
 }
 
-TW_INLINE void turn_part_in(const char *const rows[LANES], int64_t at, int64_t ahead, int count,
-                            vec t[LANES]) {
+TW_INLINE void load_part_transposed(const char *const rows[LANES], int64_t at, int64_t ahead,
+                                    int count, vec t[LANES]) {
     vec staged[LANES];
     const char *vectors[LANES];
     TW_UNROLLED_FOR (i, LANES) {
@@ -119,8 +120,8 @@ TW_INLINE void store_rows(const tw_lanes *to, int64_t at, int width, const vec t
         }
 }
 
-TW_INLINE void turn_out(const tw_lanes *to, int64_t at, int width,
-                        const char *const vectors[LANES]) {
+TW_INLINE void store_transposed(const tw_lanes *to, int64_t at, int width,
+                                const char *const vectors[LANES]) {
     vec t[LANES];
     vec_load_transposed(vectors, 0, t);
     store_rows(to, at, width, t);

@@ -1,0 +1,80 @@
+/* The dense microkernels: GEMM, POTRF and TRSM on operands packed into whole vectors in one of two
+ * layouts. Triangles are lower.
+ *
+ * In *lanes* (MKL's compact layout), each lane of a vector belongs to a different matrix, so the
+ * arithmetic is that of scalars. Element (i, j) of a triangle is vector i (i + 1) / 2 + j.
+ * Right-hand sides are column-major.
+ *
+ * A *slab* (BLIS's micro-panel) is as many rows of one matrix as a vector has lanes, with a vector
+ * for each column. A *square* is as many of its columns. Right-hand sides are a slab's rows.
+ *
+ * A pivot that is not positive becomes NaN, which spreads to all later ones. Unused lanes hold
+ * arbitrary values, which reach no other lane. */
+#ifndef TW_KERNEL_DENSE_DENSE_H
+#define TW_KERNEL_DENSE_DENSE_H
+
+#include <stdbool.h>
+
+#include "tilewise.h"
+
+enum { TW_MOST_LANES = 16 };
+
+/* The caller's memory: element j of lane i < count is at data + i * stride + j * step. */
+typedef struct {
+    char *data;
+    tw_dtype dtype;
+    int64_t count, stride, step;
+    int64_t ahead; /* the prefetch distance */
+} tw_lanes;
+
+/* Up to a vector's worth of consecutive elements in each lane, from byte `at`, and the number of
+ * each one's packed vector. */
+typedef struct {
+    int64_t at;
+    int32_t count;
+    bool blank; /* all are zeros */
+    uint16_t vectors[TW_MOST_LANES];
+} tw_chunk;
+
+/* The chunks of one matrix, whose elements are `step` bytes apart. */
+typedef struct {
+    tw_chunk *chunks;
+    int64_t count, step;
+} tw_chunk_table;
+
+/* Each slab is `pitch` bytes after the one before. In a triangle the pitch grows. */
+typedef struct {
+    char *first;
+    int64_t count, pitch, growth;
+} tw_slabs;
+
+/* Substitution with L, or with its transpose. */
+typedef enum { TW_FORWARD = 1, TW_BACKWARD = 2 } tw_direction;
+
+/* The register tile's height, in slabs. */
+enum { TW_SLABS_AT_ONCE = 3 };
+
+typedef struct {
+    void (*pack_lanes)(const tw_lanes *from, const tw_chunk_table *table, char *packed);
+    void (*unpack_lanes)(const tw_lanes *to, const tw_chunk_table *table, const char *packed);
+    /* These return false if some lane may have a bad pivot. */
+    bool (*potrf_lanes)(char *packed, int64_t order);
+    bool (*trsm_lanes)(const char *packed, int64_t order, tw_direction direction, bool unit,
+                       char *rhs, int64_t nrhs);
+
+    /* Packing pads the last square with zeros. Unpacking NULL writes zeros. */
+    void (*pack_slab)(const tw_lanes *from, int64_t columns, char *slab);
+    void (*unpack_slab)(const tw_lanes *to, int64_t columns, const char *slab);
+    /* From column `to + c` of each slab, for c < width, subtracts the sum over k < depth of its
+     * column `from + k` times lane c of vector k of `other`. */
+    void (*gemm_slabs)(const tw_slabs *slabs, int64_t to, int64_t width, int64_t from,
+                       int64_t depth, const char *other);
+    /* Solves for the square at column `to` of each slab. `square` is lower triangular going
+     * forward, and upper going backward. Columns past `width` become zeros. */
+    void (*trsm_slabs)(const tw_slabs *slabs, int64_t to, int64_t width, const char *square,
+                       tw_direction direction, bool unit);
+    void (*potrf_square)(char *square, int64_t width);
+    int slab_columns; /* the register tile's width */
+} tw_dense_kernels;
+
+#endif

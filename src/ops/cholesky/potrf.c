@@ -1,0 +1,110 @@
+/* Blocked POTRF of one matrix in slabs: right-looking from block to block, and left-looking inside
+ * each. A block is packed by the first step that needs it, and unpacked by the last. */
+#include "ops/cholesky/algorithms.h"
+#include "ops/cholesky/pivots.h"
+
+/* Of slabs, or of squares along one. */
+typedef struct {
+    int64_t first, end;
+} range;
+
+static range range_of(const tw_cholesky_schedule *s, int64_t block) {
+    return (range){block * s->config.block, tw_min((block + 1) * s->config.block, s->slabs)};
+}
+
+static tw_slabs slabs_in(const tw_cholesky_work *work, int64_t first, int64_t end) {
+    const int64_t square = work->s->square_bytes;
+    return (tw_slabs){tw_square_at(work, first, 0), end - first, (first + 1) * square, square};
+}
+
+tw_lanes tw_slab_source(const tw_cholesky_work *work, int operand, bool transposed, int64_t slab,
+                        int64_t column) {
+    const tw_strided *m = &work->call->operands[operand];
+    const int64_t stride = transposed ? m->column : m->row, step = transposed ? m->row : m->column;
+    const int64_t ahead = work->s->lanes * stride;
+    char *first = m->data + work->item.at[operand] + slab * ahead + column * step;
+    return (tw_lanes){first, m->dtype, tw_rows_in(work->s, slab, slab + 1), stride, step, ahead};
+}
+
+static void pack_block(const tw_cholesky_work *work, range rows, range columns) {
+    const tw_cholesky_schedule *s = work->s;
+    for (int64_t slab = rows.first; slab < rows.end; slab++) {
+        const tw_lanes from = tw_slab_source(work, TW_A, false, slab, columns.first * s->lanes);
+        s->kernels->pack_slab(&from, tw_rows_in(s, columns.first, tw_min(columns.end, slab + 1)),
+                              tw_square_at(work, slab, columns.first));
+    }
+}
+
+static void unpack_squares(const tw_cholesky_work *work, int64_t slab, range some,
+                           const char *from) {
+    const tw_lanes to = tw_slab_source(work, TW_FACTOR, false, slab, some.first * work->s->lanes);
+    if (some.first < some.end)
+        work->s->kernels->unpack_slab(&to, tw_rows_in(work->s, some.first, some.end), from);
+}
+
+/* Squares above the diagonal are written as zeros. */
+static void unpack_block(const tw_cholesky_work *work, range rows, range columns) {
+    for (int64_t slab = rows.first; slab < rows.end; slab++) {
+        const int64_t edge = tw_max(columns.first, tw_min(columns.end, slab + 1));
+        unpack_squares(work, slab, (range){columns.first, edge},
+                       tw_square_at(work, slab, columns.first));
+        unpack_squares(work, slab, (range){edge, columns.end}, NULL);
+    }
+}
+
+/* GEMM, or SYRK on the diagonal: updates one column of squares by the `earlier` columns. */
+static void update(const tw_cholesky_work *work, range rows, int64_t pivot, range earlier) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_slabs slabs = slabs_in(work, tw_max(rows.first, pivot), rows.end);
+    s->kernels->gemm_slabs(&slabs, pivot * s->lanes, tw_rows_in(s, pivot, pivot + 1),
+                           earlier.first * s->lanes, (earlier.end - earlier.first) * s->lanes,
+                           tw_square_at(work, pivot, earlier.first));
+}
+
+/* POTRF of a diagonal block, or TRSM of one below it. */
+static void factor_block(const tw_cholesky_work *work, range rows, range columns) {
+    const tw_cholesky_schedule *s = work->s;
+    for (int64_t pivot = columns.first; pivot < columns.end; pivot++) {
+        char *square = tw_square_at(work, pivot, pivot);
+        const int64_t width = tw_rows_in(s, pivot, pivot + 1);
+        const tw_slabs below = slabs_in(work, tw_max(rows.first, pivot + 1), rows.end);
+        update(work, rows, pivot, (range){columns.first, pivot});
+        if (pivot >= rows.first)
+            s->kernels->potrf_square(square, width);
+        if (below.count)
+            s->kernels->trsm_slabs(&below, pivot * s->lanes, width, square, TW_FORWARD, false);
+    }
+}
+
+/* A failure reaches the last pivot, so the others are read only if it shows one. */
+static void record_pivots(const tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    const int64_t last = s->slabs - 1, stride = s->vector_bytes + s->vector_bytes / s->lanes;
+    const bool reads = work->call->operands[TW_LOGDET].data ||
+                       isnan(tw_get_real(tw_square_at(work, last, last), s->problem.dtype,
+                                         (tw_rows_in(s, last, last + 1) - 1) * (s->lanes + 1)));
+    tw_pivots pivots = TW_NO_PIVOTS;
+    for (int64_t slab = 0; reads && slab < s->slabs; slab++)
+        tw_take_pivots(&pivots, tw_square_at(work, slab, slab), s->problem.dtype, stride,
+                       tw_rows_in(s, slab, slab + 1), true);
+    tw_record_pivots(work->call, &work->item, 0, &pivots);
+}
+
+void tw_potrf_block(const tw_cholesky_work *work, int64_t step, int64_t row, int64_t column) {
+    const range rows = range_of(work->s, row), columns = range_of(work->s, column);
+    if (step == 0)
+        pack_block(work, rows, columns);
+    if (step < column) {
+        for (int64_t pivot = columns.first; pivot < columns.end; pivot++)
+            update(work, rows, pivot, range_of(work->s, step));
+        return;
+    }
+    factor_block(work, rows, columns);
+    if (work->call->operands[TW_FACTOR].data) {
+        unpack_block(work, rows, columns);
+        if (row != column)
+            unpack_block(work, columns, rows);
+    }
+    if (column == work->s->blocks - 1)
+        record_pivots(work);
+}
