@@ -33,7 +33,7 @@ static tw_status take_arguments(const tw_sparse *rows, const tw_mpi_matrix_optio
                        w->options.columns, tw_sparse_columns(rows));
     w->given = tw_sparse_by_rows(rows, false);
     w->a = tw_allocate_zeros(1, sizeof *w->a);
-    return tw_allocated(w->given && w->a);
+    return w->given && w->a ? TW_OK : tw_null_status();
 }
 
 static tw_status check_alike(const work *w) {

@@ -79,7 +79,7 @@ static int64_t length_of(const tw_pattern *pattern, int64_t row) {
 tw_status tw_take_rows(const tw_sparse *a, const int64_t *list, int64_t count, tw_sparse **out) {
     const tw_csr *from = tw_sparse_by_rows(a, false);
     if (!from)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     const size_t size = tw_dtype_size(from->dtype);
     int64_t entries = 0;
     for (int64_t i = 0; i < count; i++)

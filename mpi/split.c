@@ -32,7 +32,7 @@ tw_status tw_plan_split(const tw_sparse *own, const tw_sparse *far, const tw_ten
                         const tw_matmul_options *options, tw_split *s) {
     const tw_pattern *waiting = tw_pattern_by_rows(far, false);
     if (!waiting)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     for (int64_t row = 0; row < waiting->rows; row++)
         s->count += has_entries(waiting, row);
     if (!s->count)

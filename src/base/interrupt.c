@@ -1,6 +1,7 @@
 #include "base/interrupt.h"
 
 #include <errno.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/memory.h"
@@ -59,6 +60,12 @@ atomic_bool **tw_team_stop_flag(void) {
     return &state.stopped;
 }
 
+static const char message[] = "interrupted";
+
 tw_status tw_interrupted(void) {
-    return TW_FAIL(TW_ERROR_INTERRUPTED, "interrupted");
+    return TW_FAIL(TW_ERROR_INTERRUPTED, message);
+}
+
+bool tw_was_interrupted(void) {
+    return strcmp(tw_last_error(), message) == 0;
 }

@@ -18,6 +18,12 @@ static inline tw_status tw_poll_at(int64_t iteration) {
     return __builtin_expect((iteration & 0xfff) == 0xfff, 0) ? tw_poll() : TW_OK;
 }
 
+/* For loops whose iterations vary: this one takes a running count of elements from `begin` to
+ * `end`. */
+static inline tw_status tw_poll_between(int64_t begin, int64_t end) {
+    return __builtin_expect((begin ^ end) >> 16 != 0, 0) ? tw_poll() : TW_OK;
+}
+
 /* For threads.c: where this thread keeps its team's stop flag, which is NULL outside a team. The
  * flag stays set once a hook has asked to stop. */
 atomic_bool **tw_team_stop_flag(void);

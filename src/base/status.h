@@ -3,6 +3,7 @@
 #define TW_BASE_STATUS_H
 
 #include <inttypes.h>
+#include <stdbool.h>
 
 #include "tilewise.h"
 
@@ -16,6 +17,12 @@ void tw_set_error(const char *format, ...) __attribute__((format(printf, 1, 2), 
 
 /* Of a system call that was to "read" or "write" a file, by errno. */
 tw_status tw_system_failure(const char *verb, const char *path);
+
+/* Of a function that returned NULL, and may have been interrupted as well as short of memory. */
+bool tw_was_interrupted(void);
+static inline tw_status tw_null_status(void) {
+    return tw_was_interrupted() ? TW_ERROR_INTERRUPTED : TW_ERROR_MEMORY;
+}
 
 #define TW_TRY(call)                                                                               \
     do {                                                                                           \

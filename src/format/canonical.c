@@ -120,7 +120,7 @@ tw_status tw_make_canonical(tw_csr *csr) {
         const bool stays = kept == first && !count_descents(p->indices + first, count);
         kept = p->pointers[row + 1] =
             stays ? kept + count : sort_row(csr, first, count, scratch, kept);
-        status = first >> 16 == (first + count) >> 16 ? TW_OK : tw_poll();
+        status = tw_poll_between(first, first + count);
     }
     free(scratch);
     TW_TRY(status);

@@ -1,4 +1,5 @@
 /* Conversion between element types, through f64. */
+#include "base/interrupt.h"
 #include "base/sizes.h"
 #include "format/element.h"
 #include "format/tensor.h"
@@ -43,6 +44,7 @@ tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to) {
     TW_TRY(tw_check_apart(to, "to", from, "from"));
     const tw_lines in = tw_lines_of(from), out = tw_lines_of(to);
     for (int64_t line = 0; line < in.count; line++) {
+        TW_TRY(tw_poll_between(line * in.length, (line + 1) * in.length));
         const char *source = tw_line_at(from, line);
         char *destination = tw_line_at(to, line);
         for (int64_t i = 0; i < in.length; i++)

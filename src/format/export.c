@@ -81,7 +81,7 @@ tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows, int64_t
     const tw_csr *csr = tw_sparse_by_rows(a, false);
     tw_grid grid = {
         .lines = tw_sparse_rows(a) / block_rows, .height = block_rows, .width = block_columns};
-    return csr ? walk_blocks(csr, &grid, NULL, count) : TW_ERROR_MEMORY;
+    return csr ? walk_blocks(csr, &grid, NULL, count) : tw_null_status();
 }
 
 static tw_status check_fit(const tw_sparse *a, const char *name, int rank, const int64_t *shape,
@@ -112,7 +112,7 @@ tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays
         return TW_FAIL(TW_ERROR_LIMIT, "index_type: int32 cannot count to %" PRId64, count);
     const tw_csr *csr = tw_sparse_by_rows(a, arrays->format == TW_CSC);
     if (!csr)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     if (arrays->format == TW_BSR)
         return walk_blocks(csr, &grid, arrays, &count);
     copy_entries(csr, arrays);

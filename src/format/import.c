@@ -302,13 +302,20 @@ tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out) {
                        tw_show_shape(dense->rank, dense->shape).text);
     int64_t rows = dense->shape[0], columns = dense->shape[1], entries = 0;
     TW_TRY(tw_check_dimensions(rows, columns));
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; row < rows; row++) {
+        TW_TRY(tw_poll_between(row * columns, (row + 1) * columns));
         for (int64_t column = 0; column < columns; column++)
             entries += tw_get_real(tw_matrix_at(dense, row, column), dense->dtype, 0) != 0;
+    }
 
-    TW_TRY(tw_sparse_create(rows, columns, entries, dense->dtype, out));
-    tw_csr *csr = (*out)->csr;
+    tw_sparse *a;
+    TW_TRY(tw_sparse_create(rows, columns, entries, dense->dtype, &a));
+    tw_csr *csr = a->csr;
     for (int64_t row = 0, entry = 0; row < rows; row++) {
+        if (tw_poll_between(row * columns, (row + 1) * columns) != TW_OK) {
+            tw_sparse_free(a);
+            return TW_ERROR_INTERRUPTED;
+        }
         for (int64_t column = 0; column < columns && entry < entries; column++) {
             double value = tw_get_real(tw_matrix_at(dense, row, column), dense->dtype, 0);
             csr->pattern->indices[entry] = (int32_t)column;
@@ -317,5 +324,6 @@ tw_status tw_sparse_from_dense(const tw_tensor *dense, tw_sparse **out) {
         }
         csr->pattern->pointers[row + 1] = entry;
     }
+    *out = a;
     return TW_OK;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns) {
@@ -50,6 +51,24 @@ void tw_counts_to_cursors(int64_t *pointers, int64_t rows) {
 }
 
 /* A counting sort by column. It visits rows in order, so the new rows come out sorted. */
+static tw_status fill_transpose(const tw_pattern *pattern, tw_pattern *transpose) {
+    int64_t *cursors = transpose->pointers + 1;
+    for (int64_t entry = 0; entry < pattern->entries; entry++) {
+        TW_TRY(tw_poll_at(entry));
+        cursors[pattern->indices[entry]]++;
+    }
+    tw_counts_to_cursors(transpose->pointers, transpose->rows);
+    for (int64_t row = 0; row < pattern->rows; row++) {
+        TW_TRY(tw_poll_between(pattern->pointers[row], pattern->pointers[row + 1]));
+        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++) {
+            int64_t place = cursors[pattern->indices[entry]]++;
+            transpose->indices[place] = (int32_t)row;
+            transpose->origins[place] = entry;
+        }
+    }
+    return TW_OK;
+}
+
 tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
     tw_pattern *transpose = pattern->transpose;
     if (transpose)
@@ -58,20 +77,9 @@ tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
     if (!transpose)
         return NULL;
     transpose->origins = tw_allocate(pattern->entries, sizeof *transpose->origins);
-    if (!transpose->origins) {
+    if (!transpose->origins || fill_transpose(pattern, transpose) != TW_OK) {
         tw_release(transpose);
         return NULL;
-    }
-    int64_t *cursors = transpose->pointers + 1;
-    for (int64_t entry = 0; entry < pattern->entries; entry++)
-        cursors[pattern->indices[entry]]++;
-    tw_counts_to_cursors(transpose->pointers, transpose->rows);
-    for (int64_t row = 0; row < pattern->rows; row++) {
-        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++) {
-            int64_t place = cursors[pattern->indices[entry]]++;
-            transpose->indices[place] = (int32_t)row;
-            transpose->origins[place] = entry;
-        }
     }
     return tw_publish(&pattern->transpose, transpose);
 }

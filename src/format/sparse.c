@@ -136,7 +136,7 @@ tw_status tw_sparse_csr(const tw_sparse *a, const int64_t **pointers, const int3
     TW_REQUIRE(a);
     const tw_csr *csr = tw_sparse_by_rows(a, false);
     if (!csr)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     if (pointers)
         *pointers = csr->pattern->pointers;
     if (columns)

@@ -94,7 +94,7 @@ static void put_lines(tw_sink *sink, lines l) {
 tw_status tw_write_sparse_mtx(tw_sink *sink, const tw_sparse *a) {
     const tw_csr *csr = tw_sparse_by_rows(a, false);
     if (!csr)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     const tw_pattern *pattern = csr->pattern;
     tw_put_text(sink, "%%%%MatrixMarket matrix coordinate real general\n");
     tw_put_text(sink, "%" PRId64 " %" PRId64 " %" PRId64 "\n", pattern->rows, pattern->columns,

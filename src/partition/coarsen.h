@@ -9,8 +9,8 @@ typedef struct {
     tw_graph graph;
 } tw_coarser;
 
-/* No new vertex is heavier than `most_weight`. `coarser` starts from zeros. Clear it whether or not
- * this fails. Its `map` is NULL if the graph will not shrink. */
+/* No new vertex is heavier than `most_weight`. `coarser` must be zero-initialised. Clear it whether
+ * or not this fails. Its `map` is NULL if the graph will not shrink. */
 tw_status tw_coarsen(const tw_graph *graph, int64_t most_weight, uint64_t *random,
                      tw_coarser *coarser);
 void tw_clear_coarser(tw_coarser *coarser);

@@ -1,12 +1,13 @@
 #include "partition/graph.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/random.h"
 
 typedef struct {
     tw_graph *graph;
-    int32_t *latest_net; /* of each vertex, plus one */
-    int32_t *table;      /* the nets so far, plus one, by the hash of their pins */
+    int32_t *latest_net; /* for each vertex, the last net that listed it, plus one */
+    int32_t *table;      /* open addressing by the hash of the pins: net + 1, or 0 */
     uint64_t *hashes, mask;
 } contraction;
 
@@ -19,6 +20,7 @@ static bool has_same_pins(const contraction *c, int64_t net, int64_t size, int32
     return same;
 }
 
+/* Drops single-pin nets, and merges identical ones by adding their costs. */
 static void add_net(contraction *c, const tw_graph *from, int64_t old, const int32_t *map) {
     tw_pattern *pins = c->graph->pins;
     const int32_t mark = (int32_t)old + 1;
@@ -47,7 +49,7 @@ static void add_net(contraction *c, const tw_graph *from, int64_t old, const int
     c->graph->costs[c->table[slot] - 1] += from->costs ? from->costs[old] : 1;
 }
 
-/* Also takes a graph without costs or weights, which are then ones, and no map. */
+/* NULL costs or weights stand for ones, and a NULL map for the identity. */
 tw_status tw_contract(const tw_graph *from, const int32_t *map, int64_t count, tw_graph *graph) {
     const int64_t nets = from->pins->rows, slots = INT64_C(4)
                                                    << (63 - __builtin_clzll((uint64_t)nets | 1));
@@ -58,7 +60,11 @@ tw_status tw_contract(const tw_graph *from, const int32_t *map, int64_t count, t
     contraction c = {graph, tw_allocate_zeros(count, sizeof(int32_t)),
                      tw_allocate_zeros(slots, sizeof(int32_t)), tw_allocate(nets, sizeof(uint64_t)),
                      (uint64_t)slots - 1};
-    if (graph->weights && graph->costs && graph->pins && c.latest_net && c.table && c.hashes) {
+    tw_status status =
+        graph->weights && graph->costs && graph->pins && c.latest_net && c.table && c.hashes
+            ? TW_OK
+            : TW_ERROR_MEMORY;
+    if (status == TW_OK) {
         for (int64_t v = 0; v < from->vertices; v++) {
             const int64_t to = map ? map[v] : v, weight = from->weights ? from->weights[v] : 1;
             if (to >= 0) {
@@ -67,14 +73,18 @@ tw_status tw_contract(const tw_graph *from, const int32_t *map, int64_t count, t
             }
         }
         graph->pins->rows = graph->pins->entries = 0;
-        for (int64_t net = 0; net < nets; net++)
+        const int64_t *pointers = from->pins->pointers;
+        for (int64_t net = 0; status == TW_OK && net < nets; net++) {
             add_net(&c, from, net, map);
-        graph->nets = tw_pattern_transpose(graph->pins);
+            status = tw_poll_between(pointers[net], pointers[net + 1]);
+        }
     }
+    if (status == TW_OK && !(graph->nets = tw_pattern_transpose(graph->pins)))
+        status = tw_null_status();
     free(c.latest_net);
     free(c.table);
     free(c.hashes);
-    return graph->nets ? TW_OK : TW_ERROR_MEMORY;
+    return status;
 }
 
 tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph) {
@@ -87,7 +97,7 @@ tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph) {
                           .weights = (int64_t *)given->weights,
                           .pins = tw_pattern_transpose(&view)};
     const tw_status status =
-        raw.pins ? tw_contract(&raw, NULL, raw.vertices, graph) : TW_ERROR_MEMORY;
+        raw.pins ? tw_contract(&raw, NULL, raw.vertices, graph) : tw_null_status();
     tw_release(raw.pins);
     return status;
 }

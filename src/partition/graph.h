@@ -8,14 +8,14 @@
 #include "format/pattern.h"
 
 typedef struct {
-    int64_t vertices, weight; /* in all */
+    int64_t vertices, weight; /* the total vertex weight */
     int64_t *weights;         /* of each vertex */
     int64_t *costs;           /* of cutting each net */
     tw_pattern *pins;         /* a row for each net */
     const tw_pattern *nets;   /* its transpose: a row for each vertex */
 } tw_graph;
 
-/* These fill a graph of zeros. Clear it whether or not they fail. */
+/* These fill a zero-initialised graph. Clear it whether or not they fail. */
 tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph);
 
 /* The graph in which vertex v has become map[v], one of `count`, or is gone if that is negative. */

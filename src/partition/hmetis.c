@@ -29,7 +29,7 @@ tw_status tw_hypergraph_write(const char *path, const tw_sparse *a,
     tw_strip_view s;
     TW_TRY(tw_open_strips(a, options, &s));
     const tw_pattern *nets = tw_pattern_transpose(s.strips);
-    tw_status status = TW_ERROR_MEMORY;
+    tw_status status = nets ? TW_OK : tw_null_status();
     if (nets) {
         tw_sink sink = tw_open_sink(path, false);
         put_hypergraph(&sink, s.strips, nets);

@@ -17,7 +17,7 @@ tw_status tw_open_strips(const tw_sparse *a, const tw_partition_options *options
     TW_TRY(tw_check_imbalance(s->options.imbalance));
     tw_pattern *pattern = tw_pattern_by_rows(a, s->options.strips == TW_COLUMN_STRIPS);
     if (!pattern)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     if (s->options.block_size > 1)
         return tw_mask_of(pattern, s->options.block_size, pattern->entries, &s->strips);
     s->strips = tw_retain(pattern);
@@ -56,7 +56,7 @@ static tw_status score(tw_pattern *strips, const int32_t *numbers, int64_t parts
     int64_t *latest_net = tw_allocate_zeros(2 * parts, sizeof *latest_net);
     if (!nets || !latest_net) {
         free(latest_net);
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     }
     int64_t *weights = latest_net + parts, cut = 0, heaviest = 0;
     for (int64_t net = 0; net < nets->rows; net++) {

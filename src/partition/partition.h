@@ -1,4 +1,4 @@
-/* A caller's matrix and options, as the strips that they name. */
+/* The pattern whose rows are the strips that a caller's matrix and options define. */
 #ifndef TW_PARTITION_PARTITION_H
 #define TW_PARTITION_PARTITION_H
 

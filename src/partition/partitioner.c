@@ -1,7 +1,7 @@
-/* Multilevel recursive bisection. A graph is coarsened until it is small, cut there in several
- * ways, and the best cut is refined at each level on the way back. Each side then keeps its own
- * pins of every net, so that the cuts of all the bisections add up to the connectivity cut: the sum
- * over the nets of the parts that each touches, less one. The time is that of log(parts) passes. */
+/* Multilevel recursive bisection. A hypergraph is coarsened until it is small and bisected there
+ * several times. The best bisection is refined at each level while uncoarsening. Cut nets are split
+ * between the two sides, so the cuts of all the bisections add up to the connectivity - 1 metric:
+ * the sum over the nets of the parts that each touches, less one. The time is O(pins log parts). */
 #include "partition/partitioner.h"
 
 #include <string.h>
@@ -16,7 +16,7 @@ enum { COARSEST = 60, MOST_TRIALS = 8 };
 /* Trials at the coarsest level may cost about this many times the graph's own pins. */
 static const int64_t TRIAL_BUDGET = 2;
 
-/* Clusters that share fewer pins than this show that a graph has no more locality to find. */
+/* A level that keeps more than this share of the pins shows that no locality is left to find. */
 static const double MOST_PINS_LEFT = 0.95;
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     int64_t limits[2], pins;
 } bisection;
 
-static tw_status grow_sides(const tw_graph *graph, bisection *b, uint8_t *sides) {
+static tw_status initial_bisection(const tw_graph *graph, bisection *b, uint8_t *sides) {
     const size_t bytes = (size_t)graph->vertices;
     uint8_t *trial = tw_allocate(graph->vertices, 1);
     tw_status status = trial ? TW_OK : TW_ERROR_MEMORY;
@@ -53,8 +53,8 @@ static tw_status bisect(const tw_graph *graph, bisection *b, uint8_t *sides) {
     if (status == TW_OK && !coarse_sides)
         status = TW_ERROR_MEMORY;
     if (status == TW_OK)
-        status =
-            coarser.map ? bisect(&coarser.graph, b, coarse_sides) : grow_sides(graph, b, sides);
+        status = coarser.map ? bisect(&coarser.graph, b, coarse_sides)
+                             : initial_bisection(graph, b, sides);
     for (int64_t v = 0; status == TW_OK && coarser.map && v < graph->vertices; v++)
         sides[v] = coarse_sides[coarser.map[v]];
     if (status == TW_OK && coarser.map)
@@ -67,51 +67,52 @@ static tw_status bisect(const tw_graph *graph, bisection *b, uint8_t *sides) {
 typedef struct {
     double most_weight; /* of a part */
     uint64_t random;
-} division;
+} recursion;
 
-static tw_status divide(const tw_graph *graph, division *d, int64_t first, int64_t count,
-                        int32_t *parts);
+static tw_status partition_recursively(const tw_graph *graph, recursion *d, int64_t first,
+                                       int64_t count, int32_t *parts);
 
-static tw_status divide_side(const tw_graph *graph, division *d, const uint8_t *sides, int side,
-                             int64_t first, int64_t count, int32_t *parts) {
+static tw_status partition_side(const tw_graph *graph, recursion *d, const uint8_t *sides, int side,
+                                int64_t first, int64_t count, int32_t *parts) {
     int32_t *map = tw_allocate(graph->vertices, sizeof *map), vertices = 0;
-    int32_t *its_parts = tw_allocate(graph->vertices, sizeof *its_parts);
+    int32_t *side_parts = tw_allocate(graph->vertices, sizeof *side_parts);
     for (int64_t v = 0; map && v < graph->vertices; v++)
         map[v] = sides[v] == side ? vertices++ : -1;
     tw_graph half = {.vertices = vertices};
-    tw_status status = !map || !its_parts ? TW_ERROR_MEMORY
-                       : count > 1        ? tw_contract(graph, map, vertices, &half)
-                                          : TW_OK;
+    tw_status status = !map || !side_parts ? TW_ERROR_MEMORY
+                       : count > 1         ? tw_contract(graph, map, vertices, &half)
+                                           : TW_OK;
     if (status == TW_OK)
-        status = divide(&half, d, first, count, its_parts);
+        status = partition_recursively(&half, d, first, count, side_parts);
     for (int64_t v = 0; status == TW_OK && v < graph->vertices; v++)
         if (map[v] >= 0)
-            parts[v] = its_parts[map[v]];
+            parts[v] = side_parts[map[v]];
     tw_clear_graph(&half);
     free(map);
-    free(its_parts);
+    free(side_parts);
     return status;
 }
 
-/* Each of the bisections to come may use an equal factor of the slack that is left. */
-static tw_status divide(const tw_graph *graph, division *d, int64_t first, int64_t count,
-                        int32_t *parts) {
+/* Each remaining level of bisection gets an equal factor of the allowed imbalance. */
+static tw_status partition_recursively(const tw_graph *graph, recursion *d, int64_t first,
+                                       int64_t count, int32_t *parts) {
     if (count == 1 || graph->vertices < 2) {
         for (int64_t v = 0; v < graph->vertices; v++)
             parts[v] = (int32_t)first;
         return TW_OK;
     }
     const int64_t counts[2] = {count / 2, count - count / 2};
-    const double fair = fmax((double)graph->weight, 1) / (double)count;
-    const double slack = pow(fmax(d->most_weight / fair, 1), 1 / ceil(log2((double)count)));
+    const double mean_weight = fmax((double)graph->weight, 1) / (double)count;
+    const double slack = pow(fmax(d->most_weight / mean_weight, 1), 1 / ceil(log2((double)count)));
     bisection b = {.random = tw_mix(++d->random), .pins = graph->pins->entries};
     for (int side = 0; side < 2; side++)
-        b.limits[side] = (int64_t)fmax(ceil(fair * (double)counts[side]),
-                                       slack * fair * (double)counts[side] + 1e-6);
+        b.limits[side] = (int64_t)fmax(ceil(mean_weight * (double)counts[side]),
+                                       slack * mean_weight * (double)counts[side] + 1e-6);
     uint8_t *sides = tw_allocate(graph->vertices, 1);
     tw_status status = sides ? bisect(graph, &b, sides) : TW_ERROR_MEMORY;
     for (int side = 0; status == TW_OK && side < 2; side++)
-        status = divide_side(graph, d, sides, side, first + side * counts[0], counts[side], parts);
+        status =
+            partition_side(graph, d, sides, side, first + side * counts[0], counts[side], parts);
     free(sides);
     return status;
 }
@@ -123,10 +124,10 @@ static int32_t lightest_of(const int64_t *weights, int64_t count) {
     return lightest;
 }
 
-/* A side's few vertices may allow no even cut. A part that is left too heavy hands the lightest
- * part what that has room for. */
-static tw_status shed_excess(const tw_graph *graph, int64_t count, double most_weight,
-                             int32_t *parts) {
+/* A side with few vertices may have no balanced bisection. This moves vertices from overweight
+ * parts to the lightest part, while they fit there. */
+static tw_status rebalance(const tw_graph *graph, int64_t count, double most_weight,
+                           int32_t *parts) {
     int64_t *weights = tw_allocate_zeros(count, sizeof *weights);
     if (!weights)
         return TW_ERROR_MEMORY;
@@ -151,12 +152,12 @@ static tw_status run_built_in(const tw_hypergraph *hypergraph, const tw_partitio
                               int32_t *parts) {
     tw_graph graph = {0};
     tw_status status = tw_take_hypergraph(hypergraph, &graph);
-    division d = {floor((1 + goal->imbalance) * (double)graph.weight / (double)goal->parts),
-                  tw_mix(goal->seed)};
+    recursion d = {floor((1 + goal->imbalance) * (double)graph.weight / (double)goal->parts),
+                   tw_mix(goal->seed)};
     if (status == TW_OK)
-        status = divide(&graph, &d, 0, goal->parts, parts);
+        status = partition_recursively(&graph, &d, 0, goal->parts, parts);
     if (status == TW_OK)
-        status = shed_excess(&graph, goal->parts, d.most_weight, parts);
+        status = rebalance(&graph, goal->parts, d.most_weight, parts);
     tw_clear_graph(&graph);
     return status;
 }
@@ -180,31 +181,31 @@ tw_status tw_run_partitioner(const tw_partitioner *partitioner, const tw_hypergr
     return TW_OK;
 }
 
-/* Gives each vertex its place: after those of the clusters that come before its own. */
-static tw_status place_vertices(const tw_graph *graph, int64_t most_weight, uint64_t *random,
-                                int32_t *places) {
+/* Ranks the vertices by cluster, with the clusters ranked recursively in the same way. */
+static tw_status rank_vertices(const tw_graph *graph, int64_t most_weight, uint64_t *random,
+                               int32_t *ranks) {
     tw_coarser coarser = {0};
     tw_status status = tw_coarsen(graph, most_weight, random, &coarser);
     const int64_t clusters = coarser.graph.vertices;
-    int32_t *cluster_places = tw_allocate(clusters, sizeof *cluster_places);
+    int32_t *cluster_ranks = tw_allocate(clusters, sizeof *cluster_ranks);
     int64_t *cursors = tw_allocate_zeros(clusters + 1, sizeof *cursors);
-    if (status == TW_OK && (!cluster_places || !cursors))
+    if (status == TW_OK && (!cluster_ranks || !cursors))
         status = TW_ERROR_MEMORY;
     const bool deeper =
         status == TW_OK && coarser.map &&
         (double)coarser.graph.pins->entries < MOST_PINS_LEFT * (double)graph->pins->entries;
     if (deeper)
-        status = place_vertices(&coarser.graph, most_weight, random, cluster_places);
+        status = rank_vertices(&coarser.graph, most_weight, random, cluster_ranks);
     for (int32_t i = 0; status == TW_OK && !deeper && i < clusters; i++)
-        cluster_places[i] = i;
+        cluster_ranks[i] = i;
     if (status == TW_OK) {
         for (int64_t v = 0; coarser.map && v < graph->vertices; v++)
-            cursors[cluster_places[coarser.map[v]] + 1]++;
+            cursors[cluster_ranks[coarser.map[v]] + 1]++;
         tw_counts_to_cursors(cursors, clusters);
         for (int64_t v = 0; v < graph->vertices; v++)
-            places[v] = (int32_t)(coarser.map ? cursors[cluster_places[coarser.map[v]] + 1]++ : v);
+            ranks[v] = (int32_t)(coarser.map ? cursors[cluster_ranks[coarser.map[v]] + 1]++ : v);
     }
-    free(cluster_places);
+    free(cluster_ranks);
     free(cursors);
     tw_clear_coarser(&coarser);
     return status;
@@ -212,13 +213,13 @@ static tw_status place_vertices(const tw_graph *graph, int64_t most_weight, uint
 
 tw_status tw_order_vertices(const tw_hypergraph *hypergraph, int64_t most_weight, int32_t *order) {
     tw_graph graph = {0};
-    int32_t *places = tw_allocate(hypergraph->vertices, sizeof *places);
-    tw_status status = places ? tw_take_hypergraph(hypergraph, &graph) : TW_ERROR_MEMORY;
+    int32_t *ranks = tw_allocate(hypergraph->vertices, sizeof *ranks);
+    tw_status status = ranks ? tw_take_hypergraph(hypergraph, &graph) : TW_ERROR_MEMORY;
     if (status == TW_OK)
-        status = place_vertices(&graph, most_weight, &(uint64_t){0}, places);
+        status = rank_vertices(&graph, most_weight, &(uint64_t){0}, ranks);
     for (int32_t v = 0; status == TW_OK && v < graph.vertices; v++)
-        order[places[v]] = v;
+        order[ranks[v]] = v;
     tw_clear_graph(&graph);
-    free(places);
+    free(ranks);
     return status;
 }

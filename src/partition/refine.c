@@ -1,9 +1,10 @@
-/* A pass moves the vertex with the highest gain, even a negative one, and locks it. When that has
- * long found nothing better, the pass goes back to the best that it saw. A vertex's gain is the
- * cost of the nets that moving it would mend, less that of those it would cut. Only vertices on cut
- * nets wait in the heaps, unless a side is too heavy. */
+/* An FM pass repeatedly moves the vertex with the highest gain, even a negative one, and locks it.
+ * After a number of moves without improvement it rolls back to the best bisection seen. A vertex's
+ * gain is the reduction in cut cost from moving it. The heaps hold only boundary vertices, and all
+ * the vertices of an overweight side. */
 #include "partition/refine.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 enum { MOST_PASSES = 4, FRUITLESS_MOVES = 60, ABSENT = -1, LOCKED = -2 };
@@ -17,37 +18,38 @@ typedef struct {
     const tw_graph *graph;
     const int64_t *limits;
     uint8_t *sides;
-    int32_t (*pins_on)[2]; /* each side, for each net */
+    int32_t (*pins_on)[2]; /* for each net, its pin count on each side */
     int64_t *gains;
-    int32_t *places; /* in the heap of its side */
+    int32_t *positions; /* of each vertex in its side's heap, or ABSENT or LOCKED */
     int32_t *moved;
     heap heaps[2];
     int64_t weights[2], cut;
 } refinement;
 
-static void put(refinement *r, heap *h, int32_t place, int32_t v) {
-    h->items[place] = v;
-    r->places[v] = place;
+static void put(refinement *r, heap *h, int32_t position, int32_t v) {
+    h->items[position] = v;
+    r->positions[v] = position;
 }
 
-/* Puts `v` at or below `place`, or above it. */
-static void sift(refinement *r, heap *h, int32_t place, int32_t v) {
-    for (; place > 0 && r->gains[h->items[(place - 1) / 2]] < r->gains[v]; place = (place - 1) / 2)
-        put(r, h, place, h->items[(place - 1) / 2]);
-    for (int64_t child; (child = 2 * (int64_t)place + 1) < h->count; place = (int32_t)child) {
+/* Stores `v` at `position`, and sifts it up or down. */
+static void sift(refinement *r, heap *h, int32_t position, int32_t v) {
+    for (; position > 0 && r->gains[h->items[(position - 1) / 2]] < r->gains[v];
+         position = (position - 1) / 2)
+        put(r, h, position, h->items[(position - 1) / 2]);
+    for (int64_t child; (child = 2 * (int64_t)position + 1) < h->count; position = (int32_t)child) {
         child += child + 1 < h->count && r->gains[h->items[child + 1]] > r->gains[h->items[child]];
         if (r->gains[h->items[child]] <= r->gains[v])
             break;
-        put(r, h, place, h->items[child]);
+        put(r, h, position, h->items[child]);
     }
-    put(r, h, place, v);
+    put(r, h, position, v);
 }
 
 static void change_gain(refinement *r, int32_t v, int64_t change) {
     heap *h = &r->heaps[r->sides[v]];
     r->gains[v] += change;
-    if (r->places[v] != LOCKED)
-        sift(r, h, r->places[v] == ABSENT ? h->count++ : r->places[v], v);
+    if (r->positions[v] != LOCKED)
+        sift(r, h, r->positions[v] == ABSENT ? h->count++ : r->positions[v], v);
 }
 
 static tw_quality quality_of(const refinement *r) {
@@ -55,11 +57,12 @@ static tw_quality quality_of(const refinement *r) {
         tw_max(0, r->weights[0] - r->limits[0]) + tw_max(0, r->weights[1] - r->limits[1]), r->cut};
 }
 
-static void begin_pass(refinement *r) {
+static tw_status begin_pass(refinement *r) {
     const tw_graph *g = r->graph;
     r->cut = r->weights[0] = r->weights[1] = 0;
     r->heaps[0].count = r->heaps[1].count = 0;
     for (int64_t net = 0; net < g->pins->rows; net++) {
+        TW_TRY(tw_poll_at(net));
         int32_t ones = 0;
         for (int64_t pin = g->pins->pointers[net]; pin < g->pins->pointers[net + 1]; pin++)
             ones += r->sides[g->pins->indices[pin]];
@@ -70,32 +73,33 @@ static void begin_pass(refinement *r) {
     for (int32_t v = 0; v < g->vertices; v++)
         r->weights[r->sides[v]] += g->weights[v];
     for (int32_t v = 0; v < g->vertices; v++) {
+        TW_TRY(tw_poll_at(v));
         const int own = r->sides[v];
-        bool waits = r->weights[own] > r->limits[own];
+        bool movable = r->weights[own] > r->limits[own];
         int64_t gain = 0;
         for (int64_t i = g->nets->pointers[v]; i < g->nets->pointers[v + 1]; i++) {
             const int32_t net = g->nets->indices[i];
             gain += g->costs[net] * ((r->pins_on[net][own] == 1) - (r->pins_on[net][!own] == 0));
-            waits |= r->pins_on[net][!own] > 0;
+            movable |= r->pins_on[net][!own] > 0;
         }
         r->gains[v] = gain;
-        r->places[v] = ABSENT;
-        if (waits)
+        r->positions[v] = ABSENT;
+        if (movable)
             change_gain(r, v, 0);
     }
+    return tw_poll();
 }
 
-/* The side whose best vertex moves next, or -1. A move may pass a limit; the next then comes back.
- */
-static int side_to_leave(const refinement *r) {
+/* The side whose best vertex moves next, or -1. A move may make a side overweight; the next move
+ * is then from that side. */
+static int source_side(const refinement *r) {
     const int heavier = r->weights[1] - r->limits[1] > r->weights[0] - r->limits[0];
     const heap *heavy = &r->heaps[heavier], *light = &r->heaps[!heavier];
     if (r->weights[heavier] > r->limits[heavier] || !light->count)
         return heavy->count ? heavier : -1;
     const int32_t v = light->items[0];
-    const bool has_room = r->weights[heavier] + r->graph->weights[v] <= r->limits[heavier];
-    return !heavy->count || (has_room && r->gains[v] > r->gains[heavy->items[0]]) ? !heavier
-                                                                                  : heavier;
+    const bool fits = r->weights[heavier] + r->graph->weights[v] <= r->limits[heavier];
+    return !heavy->count || (fits && r->gains[v] > r->gains[heavy->items[0]]) ? !heavier : heavier;
 }
 
 /* Gains change only where a net has, or had, at most one pin on a side. */
@@ -121,18 +125,18 @@ static void move(refinement *r, int32_t v) {
     }
 }
 
-/* False if it found nothing. */
-static bool make_pass(refinement *r, tw_quality *best) {
-    begin_pass(r);
+static tw_status make_pass(refinement *r, tw_quality *best, bool *improved) {
+    TW_TRY(begin_pass(r));
     *best = quality_of(r);
     const int64_t patience = FRUITLESS_MOVES + r->graph->vertices / 200;
     int64_t moves = 0, kept = 0;
-    for (int side; moves - kept < patience && (side = side_to_leave(r)) >= 0;) {
+    for (int side; moves - kept < patience && (side = source_side(r)) >= 0;) {
+        TW_TRY(tw_poll_at(moves));
         heap *h = &r->heaps[side];
         const int32_t v = r->moved[moves++] = h->items[0];
         if (--h->count)
             sift(r, h, 0, h->items[h->count]);
-        r->places[v] = LOCKED;
+        r->positions[v] = LOCKED;
         move(r, v);
         if (tw_is_better(quality_of(r), *best)) {
             *best = quality_of(r);
@@ -141,7 +145,8 @@ static bool make_pass(refinement *r, tw_quality *best) {
     }
     while (moves > kept)
         r->sides[r->moved[--moves]] ^= 1;
-    return kept > 0;
+    *improved = kept > 0;
+    return TW_OK;
 }
 
 tw_status tw_refine(const tw_graph *graph, const int64_t limits[2], uint8_t *sides,
@@ -153,17 +158,18 @@ tw_status tw_refine(const tw_graph *graph, const int64_t limits[2], uint8_t *sid
                     .sides = sides,
                     .pins_on = tw_allocate(graph->pins->rows, sizeof *r.pins_on),
                     .gains = tw_allocate(vertices, sizeof *r.gains)};
-    const bool allocated = lists && r.pins_on && r.gains;
-    if (allocated) {
-        r.places = lists;
+    tw_status status = lists && r.pins_on && r.gains ? TW_OK : TW_ERROR_MEMORY;
+    if (status == TW_OK) {
+        r.positions = lists;
         r.moved = lists + vertices;
         r.heaps[0].items = lists + 2 * vertices;
         r.heaps[1].items = lists + 3 * vertices;
-        for (int passes = 0; passes < MOST_PASSES && make_pass(&r, quality);)
-            passes++;
+        bool improved = true;
+        for (int pass = 0; status == TW_OK && improved && pass < MOST_PASSES; pass++)
+            status = make_pass(&r, quality, &improved);
     }
     free(lists);
     free(r.pins_on);
     free(r.gains);
-    return allocated ? TW_OK : TW_ERROR_MEMORY;
+    return status;
 }

@@ -1,4 +1,4 @@
-/* Fiduccia and Mattheyses' refinement of a bisection. */
+/* Fiduccia-Mattheyses (FM) refinement of a bisection. */
 #ifndef TW_PARTITION_REFINE_H
 #define TW_PARTITION_REFINE_H
 
@@ -13,8 +13,8 @@ static inline bool tw_is_better(tw_quality a, tw_quality b) {
     return a.excess != b.excess ? a.excess < b.excess : a.cut < b.cut;
 }
 
-/* Moves vertices between sides 0 and 1, which may weigh `limits`. From a side of one vertex, it
- * grows that side greedily. */
+/* Moves vertices between sides 0 and 1, whose weight limits are `limits`. Started from a side of
+ * one vertex, this is greedy hypergraph growing. */
 tw_status tw_refine(const tw_graph *graph, const int64_t limits[2], uint8_t *sides,
                     tw_quality *quality);
 

@@ -13,8 +13,8 @@ typedef struct {
 } tw_strip_graph;
 
 /* A row of more than `most_weight` entries becomes several vertices, which one more net joins, as
- * their partial results must meet. Vertices follow the order of the entries. `graph` starts from
- * zeros. Clear it whether or not this fails. */
+ * their partial results must be combined. Vertices follow the order of the entries. `graph` must be
+ * zero-initialised. Clear it whether or not this fails. */
 tw_status tw_graph_of_rows(const tw_pattern *pattern, int64_t most_weight, tw_strip_graph *graph);
 void tw_clear_strip_graph(tw_strip_graph *graph);
 

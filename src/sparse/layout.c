@@ -2,6 +2,8 @@
  * in order, and write their groups. */
 #include "sparse/layout.h"
 
+#include "base/interrupt.h"
+
 #include <string.h>
 
 typedef struct {
@@ -180,8 +182,10 @@ static tw_status add_part(builder *b, tw_part *part, int64_t rows) {
         TW_TRY(begin_block(b, begin));
         for (int64_t i = 0; i < count; i++)
             b->rows[i] = (tw_segment){pieces[i].begin, 0, (uint16_t)i, 0};
-        for (int64_t band = 0; band < config->bands; band++)
+        for (int64_t band = 0; band < config->bands; band++) {
+            TW_TRY(tw_poll());
             TW_TRY(add_sweep(b, pieces, count, part->used, band));
+        }
     }
     return TW_OK;
 }

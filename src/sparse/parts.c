@@ -3,6 +3,7 @@
  * range's blocks go to its parts in equal runs, row by row. Strips go to the partitioner. */
 #include "sparse/parts.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "partition/partitioner.h"
 #include "partition/strips.h"
@@ -132,7 +133,7 @@ static void cut_ranges(assignment *d, const int64_t *counts) {
     }
 }
 
-static void assign_blocks(assignment *d) {
+static tw_status assign_blocks(assignment *d) {
     const tw_pattern *mask = d->blocks->pattern;
     int64_t listed = 0;
     for (int light = 0; light < 2; light++)
@@ -141,6 +142,7 @@ static void assign_blocks(assignment *d) {
                 d->order[listed++] = (int32_t)row;
     for (int64_t i = 0; i < listed; i++) {
         const int64_t row = d->order[i];
+        TW_TRY(tw_poll_between(mask->pointers[row], mask->pointers[row + 1]));
         for (int64_t block = mask->pointers[row]; block < mask->pointers[row + 1]; block++) {
             if (!d->config->strips) {
                 range *r = &d->ranges[d->range_of[d->blocks->ranks[block]]];
@@ -154,6 +156,7 @@ static void assign_blocks(assignment *d) {
             d->cursors[part].latest_row = row + 1;
         }
     }
+    return TW_OK;
 }
 
 /* Moves the cursors over one row's entries, and writes them once the arrays exist. */
@@ -180,11 +183,15 @@ static void follow_row(assignment *d, int64_t row) {
     }
 }
 
-static void follow_rows(assignment *d) {
+static tw_status follow_rows(assignment *d) {
     const int64_t side = d->analysis->side, rows = d->analysis->entries.pattern->rows;
-    for (int64_t i = 0; i < d->blocks->pattern->rows; i++)
+    const int64_t *pointers = d->blocks->pattern->pointers;
+    for (int64_t i = 0; i < d->blocks->pattern->rows; i++) {
+        TW_TRY(tw_poll_between(pointers[d->order[i]], pointers[d->order[i] + 1]));
         for (int64_t row = d->order[i] * side; row < tw_min(rows, d->order[i] * side + side); row++)
             follow_row(d, row);
+    }
+    return TW_OK;
 }
 
 /* A counting sort of the entries by part. */
@@ -192,7 +199,7 @@ static tw_status sort_entries(assignment *d) {
     tw_partitioning *partitioning = d->partitioning;
     for (int64_t part = 0; part < d->config->parts; part++)
         d->cursors[part] = (cursor){0};
-    follow_rows(d);
+    TW_TRY(follow_rows(d));
     cursor next = {0};
     for (int64_t part = 0; part < d->config->parts; part++) {
         const cursor counted = d->cursors[part];
@@ -204,8 +211,7 @@ static tw_status sort_entries(assignment *d) {
     partitioning->entries = tw_allocate(next.place, sizeof *partitioning->entries);
     if (!partitioning->pieces || !partitioning->entries)
         return TW_ERROR_MEMORY;
-    follow_rows(d);
-    return TW_OK;
+    return follow_rows(d);
 }
 
 static const double IMBALANCE = 0.03;
@@ -223,7 +229,7 @@ static tw_status partition_strips(const tw_analysis *analysis, const tw_config *
                              ? INT64_MAX
                              : tw_max(1, tw_ceil_div(mask->entries, STRIPS_A_PART * config->parts));
     tw_strip_graph graph = {0};
-    tw_status status = strips ? tw_graph_of_rows(strips, most, &graph) : TW_ERROR_MEMORY;
+    tw_status status = strips ? tw_graph_of_rows(strips, most, &graph) : tw_null_status();
     int32_t *found = tw_allocate(graph.hypergraph.vertices, sizeof *found);
     if (status == TW_OK && !found)
         status = TW_ERROR_MEMORY;
@@ -255,12 +261,12 @@ static tw_status partition_blocks(const tw_analysis *analysis, const tw_config *
     tw_status status = TW_ERROR_MEMORY;
     if (counts && d.ranges && d.range_of && d.order && d.part_of && d.cursors)
         status = config->strips ? partition_strips(analysis, config, d.part_of) : TW_OK;
-    if (status == TW_OK) {
-        if (!config->strips)
-            cut_ranges(&d, counts);
-        assign_blocks(&d);
+    if (status == TW_OK && !config->strips)
+        cut_ranges(&d, counts);
+    if (status == TW_OK)
+        status = assign_blocks(&d);
+    if (status == TW_OK)
         status = sort_entries(&d);
-    }
     free(counts);
     free(d.ranges);
     free(d.range_of);

@@ -1,5 +1,6 @@
 #include "sparse/reuse.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 /* Unbroken runs of B's rows pack faster, so a few empty columns are better counted as used. */
@@ -59,10 +60,12 @@ tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
         return TW_ERROR_MEMORY;
     int64_t run_begins[TW_MOST_HEIGHT + 1] = {0};
     const int32_t *ranks = reuse->ranks;
-    for (int64_t row = 0; row < pattern->rows; row++) {
+    tw_status status = TW_OK;
+    for (int64_t row = 0; status == TW_OK && row < pattern->rows; row++) {
         const int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1];
         if (begin == end)
             continue;
+        status = tw_poll_between(begin, end);
         for (uint64_t left = reuse->heights; left; left &= left - 1) {
             const int h = __builtin_ctzll(left);
             if (reuse->filled_rows % h == 0)
@@ -83,7 +86,7 @@ tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
         reuse->longest_row = tw_max(reuse->longest_row, end - begin);
     }
     free(latest);
-    return TW_OK;
+    return status;
 }
 
 void tw_clear_reuse(tw_reuse *reuse) {

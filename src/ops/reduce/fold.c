@@ -148,7 +148,7 @@ static void fold_across(const tw_fold_stack *f, const tw_terms *t, int64_t colum
                 add_spare_row(f, &l, tree, from, t->dtype, t->column_stride, columns);
         }
         push_leaf(f, &l, tree);
-    } while (row < end);
+    } while (row < end && tw_poll_at((int64_t)tree->count) == TW_OK);
 }
 
 /* A leaf kernel takes terms, so states of two planes go in one by one. */
@@ -244,6 +244,8 @@ static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *
             fold_leaves(f, &w, units);
         }
         tw_push(units);
+        if (tw_poll_at((int64_t)units->count) != TW_OK)
+            return;
     }
 }
 
@@ -284,5 +286,8 @@ void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *t
         for (int plane = 0; plane < units.kernel->planes; plane++)
             memcpy(to + plane * units.plane + column * f->size, state + plane * units.plane,
                    (size_t)units.bytes);
+        const int64_t rows = t->folding.rows;
+        if (tw_poll_between(column * rows, (column + t->folding.period) * rows) != TW_OK)
+            return;
     }
 }

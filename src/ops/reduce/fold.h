@@ -116,7 +116,8 @@ int64_t tw_fold_stack_bytes(const tw_fold_kernel *kernel, int64_t width, int64_t
 tw_fold_stack tw_take_fold_stack(tw_tile *tile, const tw_fold_kernel *kernel, int64_t width,
                                  int64_t height);
 
-/* Leaves the state of the first `columns`, which are whole periods, at `to` on the stack. */
+/* Leaves the state of the first `columns`, which are whole periods, at `to` on the stack. It
+ * returns early, with any state there, once the call has been interrupted. */
 void tw_fold(const tw_fold_stack *stack, const tw_terms *terms, int64_t columns, char *to);
 
 #endif

@@ -124,5 +124,8 @@ void tw_run_reduce_task(tw_tile *tile, int64_t number) {
                                out + at.out_stride, c.last->out_stride);
             tw_note_held(tile, count * (int64_t)tw_dtype_size(c.problem->output));
         }
+        const int64_t terms = tw_max(c.problem->terms, 1);
+        if (tw_poll_between(column * terms, (column + count) * terms) != TW_OK)
+            return;
     }
 }

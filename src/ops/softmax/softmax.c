@@ -48,6 +48,8 @@ static void run(tw_tile *tile, int64_t task) {
                   end = tw_row_at_share(pattern, ROW_WEIGHT, tasks, task + 1);
     for (int64_t row = tw_row_at_share(pattern, ROW_WEIGHT, tasks, task); row < end; row++) {
         const int64_t begin = pattern->pointers[row], count = pattern->pointers[row + 1] - begin;
+        if (tw_poll_between(begin, begin + count) != TW_OK)
+            return;
         const char *x = row_of(call, call->x, dtype, row, spare);
         char *to = x == spare ? spare : (char *)out->values + begin * (int64_t)tw_dtype_size(dtype);
         if (call->gradient)
@@ -109,7 +111,7 @@ static tw_status run_by_rows(const tw_sparse *x, const tw_csr *gradient, double 
     tw_pattern *pattern = tw_pattern_by_rows(x, false);
     tw_csr *csr = pattern ? tw_csr_create(x->csr->pattern, x->csr->dtype) : NULL;
     if (!csr)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     const softmax_call call = {
         pattern, x->transposed ? pattern->origins : NULL, x->csr, gradient, csr, scale};
     const tw_status status = execute(pattern, &call, options);

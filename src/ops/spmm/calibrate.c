@@ -6,6 +6,7 @@
  * A machine's speed drifts, but one trial's plans are timed together. So most of the error that a
  * trial's plans share is forgiven: it is their ranking that steers the search. */
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "ops/spmm/task.h"
 #include "sparse/product/planner.h"
 #include "sparse/product/trial.h"
@@ -196,7 +197,7 @@ static double misfit(const tw_target *target, const tw_array *trials) {
     return sum;
 }
 
-static void fit(tw_target *target, const tw_array *trials) {
+static tw_status fit(tw_target *target, const tw_array *trials) {
     double *parameters[MOST_PARAMETERS] = {&target->hertz, &target->barrier_cycles};
     double moved[MOST_PARAMETERS] = {0}, least = misfit(target, trials);
     int count = 2;
@@ -207,6 +208,7 @@ static void fit(tw_target *target, const tw_array *trials) {
     for (double step = FIRST_STEP; step > LAST_STEP;) {
         int moves = 0;
         for (int i = 0; i < 2 * count; i++) {
+            TW_TRY(tw_poll());
             const double before = *parameters[i / 2], move = i % 2 ? -step : step;
             const double pull = i < 2 ? 0 : PULL * move * (2 * moved[i / 2] + move);
             *parameters[i / 2] *= exp(move);
@@ -221,6 +223,7 @@ static void fit(tw_target *target, const tw_array *trials) {
         }
         step /= moves > 1 ? 1 : 2;
     }
+    return TW_OK;
 }
 
 tw_status tw_calibrate(double seconds, tw_target **out) {
@@ -237,7 +240,7 @@ tw_status tw_calibrate(double seconds, tw_target **out) {
          status == TW_OK && (trials.count < FEWEST_TRIALS || tw_seconds() < end);)
         status = add_trial(random, &target, &trials);
     if (status == TW_OK)
-        fit(&target, &trials);
+        status = fit(&target, &trials);
     for (trial *t = trials.items; t < (trial *)trials.items + trials.count; t++)
         tw_release(t->pattern);
     free(trials.items);

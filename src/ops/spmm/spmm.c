@@ -85,7 +85,7 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
         return TW_OK;
     tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
     if (!pattern)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     matmul_plan *plan;
     TW_TRY(packed_plan(a->csr, pattern, problem, run, &plan));
     tw_status status = tw_run_spmm(&plan->plan, &call, run);
@@ -109,7 +109,7 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
         tw_check_spmm_shapes(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
     tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
     if (!pattern)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     tw_schedule *s;
     matmul_plan *plan;
     TW_TRY(

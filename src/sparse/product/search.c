@@ -6,6 +6,8 @@
  * configuration that the search would not reach. */
 #include "sparse/product/search.h"
 
+#include "base/interrupt.h"
+
 #include <string.h>
 
 enum {
@@ -150,6 +152,8 @@ static void try_panels(search *s, tw_config config) {
     const int64_t slices = config.n_split * config.passes, pinned = s->given.constraints->panel;
     config.grain = tw_slice_grain(s->target, s->problem->input, kernel->unit);
     const int64_t grains = batch * tw_ceil_div(n, config.grain);
+    if (s->status != TW_OK || (s->status = tw_poll()) != TW_OK)
+        return;
     if (slices > grains || config.passes * config.n_split * config.parts > TW_MOST_TASKS ||
         is_ruled_out(s, " n_split ", config.n_split) || is_ruled_out(s, " parts ", config.parts) ||
         is_ruled_out(s, " k_split ", config.k_split))
