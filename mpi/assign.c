@@ -50,7 +50,7 @@ static tw_status add_diagonal(const tw_pattern *rows, const int64_t *ids, tw_str
     for (int64_t row = 0, pin = 0; row < rows->rows; g->pointers[++row] = pin) {
         const int32_t *columns = rows->indices + rows->pointers[row];
         const int64_t length = rows->pointers[row + 1] - rows->pointers[row],
-                      place = tw_place_of(columns, length, ids[row]);
+                      place = tw_lower_bound(columns, length, ids[row]);
         memcpy(g->pins + pin, columns, (size_t)length * sizeof *columns);
         pin += length;
         if (place == length || columns[place] != ids[row])

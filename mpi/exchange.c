@@ -59,13 +59,13 @@ void tw_start_exchange(const tw_exchange *x) {
         memcpy(x->own_to, x->own_from, (size_t)x->own_bytes);
 }
 
-void tw_nudge_exchange(const tw_exchange *x) {
+void tw_progress_exchange(const tw_exchange *x) {
     int done;
     MPI_Testall((int)x->receives.count, x->receives.items, &done, MPI_STATUSES_IGNORE);
     MPI_Testall((int)x->sends.count, x->sends.items, &done, MPI_STATUSES_IGNORE);
 }
 
-void tw_finish_exchange(const tw_exchange *x) {
+void tw_wait_exchange(const tw_exchange *x) {
     MPI_Waitall((int)x->receives.count, x->receives.items, MPI_STATUSES_IGNORE);
     MPI_Waitall((int)x->sends.count, x->sends.items, MPI_STATUSES_IGNORE);
 }

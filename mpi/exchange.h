@@ -5,7 +5,7 @@
 
 #include "group.h"
 
-/* Start from zeros, with the first two set. */
+/* Zero-initialise it, with the first two set. */
 typedef struct {
     const tw_group *group;
     int64_t most_bytes;       /* in one message */
@@ -22,7 +22,8 @@ tw_status tw_add_peer(tw_exchange *x, int peer, const char *out, int64_t out_byt
 void tw_clear_exchange(tw_exchange *x);
 
 void tw_start_exchange(const tw_exchange *x);
-void tw_nudge_exchange(const tw_exchange *x); /* most MPIs move messages only inside their calls */
-void tw_finish_exchange(const tw_exchange *x);
+void tw_progress_exchange(
+    const tw_exchange *x); /* most MPIs move messages only inside their calls */
+void tw_wait_exchange(const tw_exchange *x);
 
 #endif

@@ -71,8 +71,8 @@ tw_status tw_group_of(MPI_Comm comm, tw_group **group) {
 }
 
 /* The rank is named, unless all of them failed. */
-static tw_status spread_failure(const tw_group *group, tw_status status, int cause, int culprit,
-                                bool everywhere) {
+static tw_status broadcast_failure(const tw_group *group, tw_status status, int cause, int culprit,
+                                   bool everywhere) {
     struct {
         tw_status status;
         int cause;
@@ -85,14 +85,15 @@ static tw_status spread_failure(const tw_group *group, tw_status status, int cau
                       : TW_FAIL(failure.status, "rank %d: %s", culprit, failure.message);
 }
 
-tw_status tw_poll_ranks(const tw_group *group, tw_status status, int64_t call) {
+tw_status tw_reduce_status(const tw_group *group, tw_status status, int64_t call) {
     enum { FIRST_TO_FAIL, ALL_FAILED, LEAST_CALL, LESS_MOST_CALL, VOTES };
     const int cause = errno;
     int64_t votes[VOTES] = {status != TW_OK ? group->rank : group->size, status != TW_OK, call,
                             -call};
     MPI_Allreduce(MPI_IN_PLACE, votes, VOTES, MPI_INT64_T, MPI_MIN, group->comm);
     if (votes[FIRST_TO_FAIL] < group->size)
-        return spread_failure(group, status, cause, (int)votes[FIRST_TO_FAIL], votes[ALL_FAILED]);
+        return broadcast_failure(group, status, cause, (int)votes[FIRST_TO_FAIL],
+                                 votes[ALL_FAILED]);
     if (votes[LEAST_CALL] != -votes[LESS_MOST_CALL])
         return TW_FAIL(
             TW_ERROR_VALUE,
@@ -110,9 +111,9 @@ tw_status tw_mpi_agree(MPI_Comm comm, tw_status status, const char *message) {
     return tw_agree(group, status);
 }
 
-/* The least of the complements is the complement of the most. */
-tw_status tw_check_alike(const tw_group *group, const tw_fact *facts, int count) {
-    int64_t bounds[TW_MOST_FACTS][2];
+/* One MPI_MIN gives the maxima too, as the complements of the complements' minima. */
+tw_status tw_check_uniform(const tw_group *group, const tw_uniform *facts, int count) {
+    int64_t bounds[TW_MOST_UNIFORMS][2];
     for (int i = 0; i < count; i++) {
         bounds[i][0] = facts[i].value;
         bounds[i][1] = ~facts[i].value;
@@ -130,20 +131,20 @@ tw_status tw_check_alike(const tw_group *group, const tw_fact *facts, int count)
     return TW_OK;
 }
 
-tw_status tw_check_tensors_alike(const tw_group *group, const tw_tensor *tensor, int free_axis,
-                                 const char *name) {
-    tw_fact facts[TW_MOST_FACTS] = {{"the type", tensor->dtype, true},
-                                    {"the number of axes", tensor->rank, false}};
+tw_status tw_check_tensors_uniform(const tw_group *group, const tw_tensor *tensor, int free_axis,
+                                   const char *name) {
+    tw_uniform facts[TW_MOST_UNIFORMS] = {{"the type", tensor->dtype, true},
+                                          {"the number of axes", tensor->rank, false}};
     for (int axis = 0; axis < TW_MAX_RANK; axis++) {
         const bool shared = axis < tensor->rank && axis != free_axis;
         facts[2 + axis] =
-            (tw_fact){"the length of an axis", shared ? tensor->shape[axis] : 0, false};
+            (tw_uniform){"the length of an axis", shared ? tensor->shape[axis] : 0, false};
     }
-    const tw_status status = tw_check_alike(group, facts, TW_MOST_FACTS);
+    const tw_status status = tw_check_uniform(group, facts, TW_MOST_UNIFORMS);
     return status == TW_OK ? TW_OK : TW_FAIL(status, "%s: %s", name, tw_last_error());
 }
 
-int64_t tw_count_up(const tw_group *group, int64_t count, int64_t *before) {
+int64_t tw_prefix_sum(const tw_group *group, int64_t count, int64_t *before) {
     int64_t sum;
     if (before) {
         MPI_Scan(&count, &sum, 1, MPI_INT64_T, MPI_SUM, group->comm);
@@ -153,8 +154,8 @@ int64_t tw_count_up(const tw_group *group, int64_t count, int64_t *before) {
     return sum;
 }
 
-void tw_swap(const tw_group *group, int to, const char *out, int64_t out_bytes, int from, char *in,
-             int64_t in_bytes) {
+void tw_send_receive(const tw_group *group, int to, const char *out, int64_t out_bytes, int from,
+                     char *in, int64_t in_bytes) {
     while (out_bytes || in_bytes) {
         const int sent = (int)tw_min(out_bytes, TW_MPI_MAX_MESSAGE_BYTES),
                   received = (int)tw_min(in_bytes, TW_MPI_MAX_MESSAGE_BYTES);

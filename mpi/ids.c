@@ -31,9 +31,9 @@ tw_status tw_distinct_ids(const int32_t *ids, int64_t count, tw_array *set) {
     return TW_OK;
 }
 
-int64_t *tw_places_of(const int32_t *set, int64_t members, const int32_t *ids, int64_t count) {
+int64_t *tw_lower_bounds(const int32_t *set, int64_t members, const int32_t *ids, int64_t count) {
     int64_t *places = tw_allocate(count, sizeof *places);
     for (int64_t i = 0; places && i < count; i++)
-        places[i] = tw_place_of(set, members, ids[i]);
+        places[i] = tw_lower_bound(set, members, ids[i]);
     return places;
 }

@@ -14,11 +14,11 @@ void tw_mpi_matrix_free(tw_mpi_matrix *a) {
         tw_clear_route(&a->axis[axis].route);
     }
     tw_sparse_free(a->own);
-    tw_sparse_free(a->foreign);
+    tw_sparse_free(a->off_diagonal);
     free(a->halo_ids);
     free(a->halo_owners);
     tw_clear_route(&a->halo);
-    free(a->lent);
+    free(a->send_list);
     tw_release(a->group);
     free(a);
 }
@@ -55,9 +55,9 @@ static tw_status move(const tw_mpi_matrix *a, tw_mpi_axis axis, bool backwards,
                       const tw_tensor *from, const tw_tensor *to) {
     TW_REQUIRE(a);
     TW_TRY(tw_begin(a->group, check_move(a, axis, backwards, from, to), TW_MOVING, a->number));
-    const tw_fact facts[] = {{"the axis", axis, true}, {"which way rows move", backwards, true}};
-    TW_TRY(tw_check_alike(a->group, facts, TW_COUNT_OF(facts)));
-    TW_TRY(tw_check_tensors_alike(a->group, from, 0, "the dense operand"));
+    const tw_uniform facts[] = {{"the axis", axis, true}, {"which way rows move", backwards, true}};
+    TW_TRY(tw_check_uniform(a->group, facts, TW_COUNT_OF(facts)));
+    TW_TRY(tw_check_tensors_uniform(a->group, from, 0, "the dense operand"));
     return tw_move_rows(a->group, TW_OK, &a->axis[axis].route, backwards, from, to);
 }
 

@@ -1,7 +1,8 @@
-/* Where the transposed product's partial rows meet. A rank makes one for each column of its halo.
- * At the destination, they go straight to the column's owner. Spread out, they go to an adder, rank
- * id % ranks, which sends the owner one sum: that pays where a few owners would receive most of
- * them. Both ways are routed, and the reduction model prices the busiest rank of each. */
+/* The reduction of the transposed product's partial rows. A rank computes one for each column of
+ * its halo. With the ending at the destination, they go straight to the column's owner. Spread out,
+ * they go first to an adder, rank id % ranks, which sends the owner one sum. That is faster where a
+ * few owners would receive most of them. Both are routed, and the reduction model prices the
+ * busiest rank of each. */
 #include "ids.h"
 #include "plan/reduction_cost.h"
 #include "product.h"
@@ -13,9 +14,9 @@ typedef struct {
     tw_array sums;         /* their distinct ids */
     int64_t *into;         /* each partial's sum */
     int32_t *summed_ids;   /* of the sums that come to this owner */
-} detour;
+} two_hop;
 
-static tw_status route_to_adders(const tw_mpi_matrix *a, detour *d) {
+static tw_status route_to_adders(const tw_mpi_matrix *a, two_hop *d) {
     const tw_group *g = a->group;
     int32_t *adders = tw_allocate(a->halo.leaving, sizeof *adders);
     for (int64_t i = 0; adders && i < a->halo.leaving; i++)
@@ -24,14 +25,14 @@ static tw_status route_to_adders(const tw_mpi_matrix *a, detour *d) {
         tw_make_route(g, tw_allocated(adders), adders, a->halo.leaving, &d->to_adders);
     free(adders);
     TW_TRY(status);
-    TW_TRY(tw_deliver(g, &d->to_adders, false, a->halo_ids, &d->ids));
-    return tw_deliver(g, &d->to_adders, false, a->halo_owners, &d->owners);
+    TW_TRY(tw_route_ints(g, &d->to_adders, false, a->halo_ids, &d->ids));
+    return tw_route_ints(g, &d->to_adders, false, a->halo_owners, &d->owners);
 }
 
-static tw_status route_to_owners(const tw_group *g, detour *d) {
+static tw_status route_to_owners(const tw_group *g, two_hop *d) {
     const int64_t partials = d->to_adders.arriving;
     if (tw_distinct_ids(d->ids, partials, &d->sums) == TW_OK)
-        d->into = tw_places_of(d->sums.items, d->sums.count, d->ids, partials);
+        d->into = tw_lower_bounds(d->sums.items, d->sums.count, d->ids, partials);
     int32_t *owners = d->into ? tw_allocate(d->sums.count, sizeof *owners) : NULL;
     for (int64_t i = 0; owners && i < partials; i++)
         owners[d->into[i]] = d->owners[i];
@@ -39,7 +40,7 @@ static tw_status route_to_owners(const tw_group *g, detour *d) {
         tw_make_route(g, tw_allocated(owners), owners, d->sums.count, &d->to_owners);
     free(owners);
     TW_TRY(status);
-    return tw_deliver(g, &d->to_owners, false, d->sums.items, &d->summed_ids);
+    return tw_route_ints(g, &d->to_owners, false, d->sums.items, &d->summed_ids);
 }
 
 /* The busiest rank's cycles, and a barrier, for a route's rows to be added into `sums` rows. */
@@ -59,30 +60,30 @@ static double price_hop(const tw_mpi_product *p, const tw_route *route, int64_t 
     return cycles + p->plan.network.barrier_cycles;
 }
 
-/* A hop whose rows are the product of `maker` with `operand`. */
-static tw_status add_hop(tw_mpi_product *p, const tw_route *route, const tw_sparse *maker,
+/* A hop whose rows are the product of `matrix` with `operand`. */
+static tw_status add_hop(tw_mpi_product *p, const tw_route *route, const tw_sparse *matrix,
                          const tw_tensor *operand) {
     tw_hop *hop = &p->hops[p->hop_count];
     TW_TRY(tw_add_hop(p, route, false, p->working));
-    return tw_plan_rows(maker, route->order, operand, &hop->out, p->plan.options.host, &hop->make);
+    return tw_plan_rows(matrix, route->order, operand, &hop->out, p->plan.options.host, &hop->make);
 }
 
-static tw_status take_detour(tw_mpi_product *p, const tw_mpi_share *owned, const detour *d,
-                             const tw_sparse *turned, tw_sparse **far) {
-    TW_TRY(add_hop(p, &d->to_adders, turned, &p->b));
+static tw_status plan_two_hops(tw_mpi_product *p, const tw_mpi_share *owned, const two_hop *d,
+                               const tw_sparse *transposed, tw_sparse **far) {
+    TW_TRY(add_hop(p, &d->to_adders, transposed, &p->b));
     tw_sparse *adding;
-    TW_TRY(tw_adding_matrix(d->into, d->to_adders.arriving, d->sums.count, &adding));
+    TW_TRY(tw_scatter_add_matrix(d->into, d->to_adders.arriving, d->sums.count, &adding));
     tw_status status = add_hop(p, &d->to_owners, adding, &p->hops[0].in);
     tw_sparse_free(adding);
     TW_TRY(status);
-    int64_t *into = tw_places_of(owned->ids, owned->held, d->summed_ids, d->to_owners.arriving);
-    status =
-        into ? tw_adding_matrix(into, d->to_owners.arriving, owned->held, far) : TW_ERROR_MEMORY;
+    int64_t *into = tw_lower_bounds(owned->ids, owned->held, d->summed_ids, d->to_owners.arriving);
+    status = into ? tw_scatter_add_matrix(into, d->to_owners.arriving, owned->held, far)
+                  : TW_ERROR_MEMORY;
     free(into);
     return status;
 }
 
-static tw_status choose(tw_mpi_product *p, const tw_mpi_matrix *a, detour *d, tw_sparse **far) {
+static tw_status choose(tw_mpi_product *p, const tw_mpi_matrix *a, two_hop *d, tw_sparse **far) {
     TW_TRY(route_to_adders(a, d));
     TW_TRY(route_to_owners(a->group, d));
     const int64_t shared =
@@ -93,15 +94,15 @@ static tw_status choose(tw_mpi_product *p, const tw_mpi_matrix *a, detour *d, tw
     p->ending = tw_choose_ending(&p->plan, p->ending_cycles[0], p->ending_cycles[1]);
 
     const tw_mpi_share *owned = &a->axis[TW_MPI_COLUMNS].share;
-    const tw_sparse turned = {a->foreign->csr, true};
+    const tw_sparse transposed = {a->off_diagonal->csr, true};
     if (p->ending == TW_SPREAD_OUT)
-        return take_detour(p, owned, d, &turned, far);
-    TW_TRY(add_hop(p, &a->halo, &turned, &p->b));
-    return tw_adding_matrix(a->lent, a->halo.arriving, owned->held, far);
+        return plan_two_hops(p, owned, d, &transposed, far);
+    TW_TRY(add_hop(p, &a->halo, &transposed, &p->b));
+    return tw_scatter_add_matrix(a->send_list, a->halo.arriving, owned->held, far);
 }
 
 tw_status tw_plan_partials(tw_mpi_product *p, const tw_mpi_matrix *a, tw_sparse **far) {
-    detour d = {0};
+    two_hop d = {0};
     const tw_status status = choose(p, a, &d, far);
     tw_clear_route(&d.to_adders);
     tw_clear_route(&d.to_owners);

@@ -46,13 +46,13 @@ tw_status tw_create_mpi_plan(size_t bytes, tw_group *group, const tw_operation *
 }
 
 /* Ranks that had different networks would choose different endings, so rank 0's counts. */
-tw_status tw_enrol_plan(tw_mpi_plan *plan) {
+tw_status tw_register_plan(tw_mpi_plan *plan) {
     plan->number = ++plan->group->handles;
     MPI_Bcast(&plan->network, sizeof plan->network, MPI_BYTE, 0, plan->group->comm);
     plan->network.tiles = plan->group->size;
-    const tw_fact facts[] = {{"the ending", plan->options.ending, true},
-                             {"message_bytes", plan->options.message_bytes, false}};
-    return tw_check_alike(plan->group, facts, TW_COUNT_OF(facts));
+    const tw_uniform facts[] = {{"the ending", plan->options.ending, true},
+                                {"message_bytes", plan->options.message_bytes, false}};
+    return tw_check_uniform(plan->group, facts, TW_COUNT_OF(facts));
 }
 
 void tw_mpi_plan_free(tw_mpi_plan *plan) {
@@ -114,7 +114,7 @@ static tw_status add_stage(tw_schedule *s, const char *name, const tw_task *task
     return TW_OK;
 }
 
-/* `sent` has room for a number from each rank. */
+/* `sent` is scratch for one number a rank. */
 static json_t *describe_traffic(const tw_mpi_plan *plan, int64_t *sent) {
     const tw_group *g = plan->group;
     int64_t messages = 0, bytes = 0;
@@ -127,7 +127,7 @@ static json_t *describe_traffic(const tw_mpi_plan *plan, int64_t *sent) {
     for (int rank = 0; rank < g->size; rank++)
         tw_append(&list, json_integer(sent[rank]));
     return json_pack("{si sI so}", "ranks", g->size, "messages",
-                     (json_int_t)tw_count_up(g, messages, NULL), "sent_bytes", list);
+                     (json_int_t)tw_prefix_sum(g, messages, NULL), "sent_bytes", list);
 }
 
 tw_status tw_price_plan(tw_mpi_plan *plan, const tw_step *steps, int count, int64_t operand_bytes,
@@ -146,7 +146,7 @@ tw_status tw_price_plan(tw_mpi_plan *plan, const tw_step *steps, int count, int6
     if (status == TW_OK) {
         tw_merge(&facts, describe_traffic(plan, sent));
         s->facts = json_incref(facts);
-        s->schedule.own_bytes = tw_count_up(g, plan->held_bytes, NULL);
+        s->schedule.own_bytes = tw_prefix_sum(g, plan->held_bytes, NULL);
     }
     json_decref(facts);
     tw_release(s);

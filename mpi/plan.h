@@ -32,7 +32,7 @@ tw_status tw_create_mpi_plan(size_t bytes, tw_group *group, const tw_operation *
                              tw_mpi_plan **out);
 
 /* Numbers the plan, once the ranks have agreed that each has one, with the same options. */
-tw_status tw_enrol_plan(tw_mpi_plan *plan);
+tw_status tw_register_plan(tw_mpi_plan *plan);
 
 /* Not collective. */
 tw_status tw_check_mpi_plan(const tw_mpi_plan *plan, const tw_operation *operation);
@@ -48,8 +48,9 @@ typedef struct {
     double compute, reduce;
 } tw_step;
 
-/* Gathers the ranks' steps into the plan's schedule. It gives up `facts`, which open the report,
- * and are the same on every rank. `operand_bytes` is what this rank's dense operands take. */
+/* Gathers the ranks' steps into the plan's schedule. It takes ownership of `facts`, which open the
+ * report, and are the same on every rank. `operand_bytes` is what this rank's dense operands take.
+ */
 tw_status tw_price_plan(tw_mpi_plan *plan, const tw_step *steps, int count, int64_t operand_bytes,
                         json_t *facts);
 

@@ -21,9 +21,9 @@ static void clear_product(tw_mpi_plan *plan) {
     tw_clear_split(&p->split);
 }
 
-/* As one process would check the product of the rows that it holds. */
-static tw_status pose(int64_t b_rows, int64_t c_rows, const tw_tensor *b, const tw_tensor *c,
-                      tw_product_problem *problem, tw_spmm_call *call) {
+/* Checks the local product, as tw_matmul would. */
+static tw_status check_shapes(int64_t b_rows, int64_t c_rows, const tw_tensor *b,
+                              const tw_tensor *c, tw_product_problem *problem, tw_spmm_call *call) {
     TW_TRY(tw_check_rows(b, b_rows, "the dense operand"));
     TW_TRY(tw_check_rows(c, c_rows, "the output"));
     if (b->rank > 2)
@@ -36,8 +36,8 @@ static tw_status pose(int64_t b_rows, int64_t c_rows, const tw_tensor *b, const 
 static tw_status take_arguments(tw_mpi_product *p, const tw_mpi_matrix *a, bool transposed,
                                 const tw_tensor *b, const tw_tensor *c) {
     tw_product_problem problem;
-    TW_TRY(pose(a->axis[!transposed].share.held, a->axis[transposed].share.held, b, c, &problem,
-                &(tw_spmm_call){0}));
+    TW_TRY(check_shapes(a->axis[!transposed].share.held, a->axis[transposed].share.held, b, c,
+                        &problem, &(tw_spmm_call){0}));
     tw_matmul_options host = TW_MATMUL_OPTIONS_INIT;
     TW_TRY(tw_take_options(&host, p->plan.options.host, "host"));
     if (host.partition || host.partitioner)
@@ -51,13 +51,13 @@ static tw_status take_arguments(tw_mpi_product *p, const tw_mpi_matrix *a, bool 
     return TW_OK;
 }
 
-static tw_status check_alike(const tw_mpi_product *p) {
+static tw_status check_uniform(const tw_mpi_product *p) {
     const tw_group *g = p->plan.group;
-    TW_TRY(tw_check_tensors_alike(g, &p->b, 0, "the dense operand"));
-    const tw_fact facts[] = {{"the output's type", p->c.dtype, true},
-                             {"the partials' type", p->working, true},
-                             {"whether the matrix is transposed", p->transposed, true}};
-    return tw_check_alike(g, facts, TW_COUNT_OF(facts));
+    TW_TRY(tw_check_tensors_uniform(g, &p->b, 0, "the dense operand"));
+    const tw_uniform facts[] = {{"the output's type", p->c.dtype, true},
+                                {"the partials' type", p->working, true},
+                                {"whether the matrix is transposed", p->transposed, true}};
+    return tw_check_uniform(g, facts, TW_COUNT_OF(facts));
 }
 
 /* Each rank begins with its neighbour, so that they do not all send to rank 0 first. */
@@ -80,23 +80,25 @@ tw_status tw_add_hop(tw_mpi_product *p, const tw_route *route, bool backwards, t
     return TW_OK;
 }
 
-/* Owners send what they were asked for. `far` has its columns in the order in which they arrive. */
-static tw_status plan_lending(tw_mpi_product *p, const tw_mpi_matrix *a, tw_sparse **far) {
+/* Owners send the requested rows of B. The columns of `far` are in the order of arrival. */
+static tw_status plan_halo_exchange(tw_mpi_product *p, const tw_mpi_matrix *a, tw_sparse **far) {
     TW_TRY(tw_add_hop(p, &a->halo, true, p->b.dtype));
     int64_t *list = p->hops[0].list = tw_allocate(a->halo.arriving, sizeof *list);
     if (!list)
         return TW_ERROR_MEMORY;
-    memcpy(list, a->lent, (size_t)a->halo.arriving * sizeof *list);
+    memcpy(list, a->send_list, (size_t)a->halo.arriving * sizeof *list);
     p->plan.held_bytes += a->halo.arriving * (int64_t)sizeof *list;
-    TW_TRY(tw_take_rows(&(tw_sparse){a->foreign->csr, true}, a->halo.order, a->halo.leaving, far));
+    TW_TRY(tw_take_rows(&(tw_sparse){a->off_diagonal->csr, true}, a->halo.order, a->halo.leaving,
+                        far));
     (*far)->transposed = true;
     return TW_OK;
 }
 
 static json_t *describe(const tw_mpi_product *p, const tw_mpi_matrix *a) {
     const tw_group *g = a->group;
-    const int64_t own = tw_sparse_entries(a->own) + tw_sparse_entries(a->foreign),
-                  entries = tw_count_up(g, own, NULL), cut = tw_count_up(g, a->halo.leaving, NULL);
+    const int64_t own = tw_sparse_entries(a->own) + tw_sparse_entries(a->off_diagonal),
+                  entries = tw_prefix_sum(g, own, NULL),
+                  cut = tw_prefix_sum(g, a->halo.leaving, NULL);
     int64_t most;
     MPI_Allreduce(&own, &most, 1, MPI_INT64_T, MPI_MAX, g->comm);
     /* clang-format off */
@@ -130,29 +132,31 @@ static tw_status price(tw_mpi_product *p, const tw_mpi_matrix *a) {
     const tw_split *s = &p->split;
     const double made = p->transposed ? tw_charge_host_plan(plan, p->hops[0].make)
                                       : copying_cycles(&plan->network, &p->hops[0].out);
-    const double inner = tw_charge_host_plan(plan, s->inner),
+    const double interior = tw_charge_host_plan(plan, s->interior),
                  near = tw_charge_host_plan(plan, s->near),
-                 far = tw_charge_host_plan(plan, s->far) + copying_cycles(&plan->network, &s->sums);
-    plan->held_bytes += tw_bytes_of(&s->sums) + tw_bytes_of(&s->bias);
+                 far = tw_charge_host_plan(plan, s->far) +
+                       copying_cycles(&plan->network, &s->accumulators);
+    plan->held_bytes += tw_bytes_of(&s->accumulators) + tw_bytes_of(&s->bias);
     const bool detour = p->hop_count > 1;
     tw_step steps[5], *step = steps;
     *step++ = (tw_step){p->transposed ? "make partials" : "pack", NULL, made, 0};
-    *step++ = (tw_step){"own entries", &plan->exchanges[0], detour ? inner : inner + near, 0};
+    *step++ = (tw_step){"own entries", &plan->exchanges[0], detour ? interior : interior + near, 0};
     if (detour) {
         *step++ = (tw_step){"add", NULL, 0, tw_charge_host_plan(plan, p->hops[1].make)};
-        *step++ = (tw_step){"own border", &plan->exchanges[1], near, 0};
+        *step++ = (tw_step){"own boundary", &plan->exchanges[1], near, 0};
     }
     *step++ = p->transposed ? (tw_step){"add partials", NULL, 0, far}
-                            : (tw_step){"foreign entries", NULL, far, 0};
+                            : (tw_step){"off_diagonal entries", NULL, far, 0};
     return tw_price_plan(plan, steps, (int)(step - steps), tw_bytes_of(&p->b) + tw_bytes_of(&p->c),
                          describe(p, a));
 }
 
 static tw_status plan_product(tw_mpi_product *p, const tw_mpi_matrix *a) {
-    TW_TRY(tw_enrol_plan(&p->plan));
-    TW_TRY(check_alike(p));
+    TW_TRY(tw_register_plan(&p->plan));
+    TW_TRY(check_uniform(p));
     tw_sparse *far = NULL;
-    tw_status status = p->transposed ? tw_plan_partials(p, a, &far) : plan_lending(p, a, &far);
+    tw_status status =
+        p->transposed ? tw_plan_partials(p, a, &far) : plan_halo_exchange(p, a, &far);
     if (status == TW_OK)
         status = tw_plan_split(&(tw_sparse){a->own->csr, p->transposed}, far, &p->b,
                                &p->hops[p->hop_count - 1].in, &p->c, p->working,
@@ -187,7 +191,7 @@ static tw_status check_call(const tw_mpi_product *p, const tw_epilogue *epilogue
     const tw_tensor *b = call->b, *c = call->c;
     tw_product_problem problem;
     tw_spmm_call bound;
-    TW_TRY(pose(p->b.shape[0], p->c.shape[0], b, c, &problem, &bound));
+    TW_TRY(check_shapes(p->b.shape[0], p->c.shape[0], b, c, &problem, &bound));
     if (b->dtype != p->b.dtype || c->dtype != p->c.dtype)
         return TW_FAIL(TW_ERROR_TYPE,
                        "the dense operands hold %s and %s, but the plan is for %s and %s",
@@ -218,20 +222,20 @@ static tw_status multiply(const tw_mpi_product *p, const tw_split_call *call) {
     const tw_exchange *x = p->plan.exchanges;
     tw_status status = fill(&p->hops[0], call->b, call->run);
     tw_start_exchange(x);
-    tw_nudge_exchange(x);
+    tw_progress_exchange(x);
     if (status == TW_OK)
-        status = tw_multiply_inner(&p->split, call);
+        status = tw_multiply_interior(&p->split, call);
     if (p->hop_count > 1) {
-        tw_finish_exchange(x++);
+        tw_wait_exchange(x++);
         if (status == TW_OK)
             status = fill(&p->hops[1], &p->hops[0].in, call->run);
         tw_start_exchange(x);
     }
-    tw_nudge_exchange(x);
+    tw_progress_exchange(x);
     if (status == TW_OK)
-        status = tw_begin_border(&p->split, call);
-    tw_finish_exchange(x);
-    return status == TW_OK ? tw_finish_border(&p->split, call) : status;
+        status = tw_begin_boundary(&p->split, call);
+    tw_wait_exchange(x);
+    return status == TW_OK ? tw_finish_boundary(&p->split, call) : status;
 }
 
 tw_status tw_mpi_run_matmul(tw_mpi_plan *plan, const tw_tensor *b, const tw_tensor *c,

@@ -1,9 +1,10 @@
-/* A distributed product is some hops and a split product. A hop fills a buffer with rows and sends
- * them; what the last one brings is the split product's H.
+/* A distributed SpMM is one or two communication phases (hops) and a split local product. A hop
+ * fills a buffer with rows and sends them. The rows that the last one delivers are that product's
+ * H. With F the off-diagonal block:
  *
  *   product             the rows sent are                       and `far` is
- *   A B                 those of B that others need             A's foreign entries
- *   A^T B               foreign^T B: partials, to their owners  ones, which add them up
+ *   A B                 the rows of B in others' halos          F
+ *   A^T B               the partials F^T B, to their owners     a matrix of ones that adds them
  *   A^T B, spread out   the same, to adders; then their sums    the same
  */
 #ifndef TW_MPI_PRODUCT_H

@@ -47,17 +47,17 @@ static tw_status take_reduction(const tw_reduction *reduction, tw_reduction *giv
     return TW_OK;
 }
 
-static tw_status check_alike(const reducer *r, const tw_reduction *given) {
+static tw_status check_uniform(const reducer *r, const tw_reduction *given) {
     const tw_group *g = r->plan.group;
-    TW_TRY(tw_check_tensors_alike(g, given->x, 0, "x"));
-    const tw_fact facts[] = {
+    TW_TRY(tw_check_tensors_uniform(g, given->x, 0, "x"));
+    const tw_uniform facts[] = {
         {"the operation", given->op, true},
         {"the axes", (int64_t)given->axes, true},
         {"the output's type", given->out->dtype, true},
         {"the partials' type", r->problem.partials, true},
         {"update", r->problem.update, true},
         {"the scale", isnan(given->scale) ? -1 : tw_bits_of(given->scale), true}};
-    return tw_check_alike(g, facts, TW_COUNT_OF(facts));
+    return tw_check_uniform(g, facts, TW_COUNT_OF(facts));
 }
 
 static double price_combining(const reducer *r, int64_t outputs) {
@@ -158,8 +158,8 @@ static tw_status plan_reduction(reducer *r, const tw_reduction *given) {
     tw_mpi_plan *plan = &r->plan;
     const tw_reduce_problem *p = &r->problem;
     TW_TRY(tw_enrol_plan(plan));
-    TW_TRY(check_alike(r, given));
-    const int64_t rows = tw_count_up(plan->group, given->x->shape[0], NULL);
+    TW_TRY(check_uniform(r, given));
+    const int64_t rows = tw_prefix_sum(plan->group, given->x->shape[0], NULL);
     const bool combines = tw_is_reduced(p, 0);
     json_t *facts = json_pack("{ss sI ss ss ss}", "op", tw_reduce_op_name(p->op), "rows",
                               (json_int_t)rows, "dtype", tw_dtype_name(p->input), "output",
@@ -217,11 +217,11 @@ static tw_status reduce_and_exchange(const reducer *r, const tw_tensor *x,
     const tw_exchange *exchanges = r->plan.exchanges;
     tw_status status = tw_run_reduce(r->local, x, &r->partials, run);
     tw_start_exchange(&exchanges[0]);
-    tw_finish_exchange(&exchanges[0]);
+    tw_wait_exchange(&exchanges[0]);
     if (status == TW_OK)
         status = tw_run_reduce(r->combine, &r->gathered, &r->combined, run);
     tw_start_exchange(&exchanges[1]);
-    tw_finish_exchange(&exchanges[1]);
+    tw_wait_exchange(&exchanges[1]);
     return status;
 }
 

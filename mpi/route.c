@@ -54,12 +54,14 @@ static int64_t count_for(const terminal *end, int rank) {
 static void take_step(const tw_group *group, int step, const terminal *out, const terminal *in) {
     const int to = (group->rank + step) % group->size,
               from = (group->rank + group->size - step) % group->size;
-    const int64_t room = out->buffer.shape[0], bytes = tw_row_bytes(&out->buffer);
-    for (int64_t done = 0; done < tw_max(count_for(out, to), count_for(in, from)); done += room) {
-        const int64_t sent = tw_max(0, tw_min(room, count_for(out, to) - done)),
-                      received = tw_max(0, tw_min(room, count_for(in, from) - done));
+    const int64_t capacity = out->buffer.shape[0], bytes = tw_row_bytes(&out->buffer);
+    for (int64_t done = 0; done < tw_max(count_for(out, to), count_for(in, from));
+         done += capacity) {
+        const int64_t sent = tw_max(0, tw_min(capacity, count_for(out, to) - done)),
+                      received = tw_max(0, tw_min(capacity, count_for(in, from) - done));
         tw_copy_rows(rows_for(out, to, done), (tw_rows){&out->buffer, NULL, 0}, sent);
-        tw_swap(group, to, out->buffer.data, sent * bytes, from, in->buffer.data, received * bytes);
+        tw_send_receive(group, to, out->buffer.data, sent * bytes, from, in->buffer.data,
+                        received * bytes);
         tw_copy_rows((tw_rows){&in->buffer, NULL, 0}, rows_for(in, from, done), received);
     }
 }
@@ -69,11 +71,11 @@ tw_status tw_move_rows(const tw_group *group, tw_status status, const tw_route *
     terminal home = {backwards ? to : from, route->order, route->to, {0}},
              away = {backwards ? from : to, NULL, route->from, {0}};
     const terminal *out = backwards ? &away : &home, *in = backwards ? &home : &away;
-    const int64_t room = tw_max(1, BUFFER_BYTES / tw_max(1, tw_row_bytes(from)));
+    const int64_t capacity = tw_max(1, BUFFER_BYTES / tw_max(1, tw_row_bytes(from)));
     if (status == TW_OK)
-        status = tw_create_rows(from, from->dtype, room, &home.buffer);
+        status = tw_create_rows(from, from->dtype, capacity, &home.buffer);
     if (status == TW_OK)
-        status = tw_create_rows(from, from->dtype, room, &away.buffer);
+        status = tw_create_rows(from, from->dtype, capacity, &away.buffer);
     status = tw_agree(group, status);
     if (status == TW_OK)
         tw_copy_rows(rows_for(out, group->rank, 0), rows_for(in, group->rank, 0),
@@ -85,8 +87,8 @@ tw_status tw_move_rows(const tw_group *group, tw_status status, const tw_route *
     return status;
 }
 
-tw_status tw_deliver(const tw_group *group, const tw_route *route, bool backwards,
-                     const int32_t *numbers, int32_t **arrived) {
+tw_status tw_route_ints(const tw_group *group, const tw_route *route, bool backwards,
+                        const int32_t *numbers, int32_t **arrived) {
     const int64_t counts[] = {route->leaving, route->arriving};
     int32_t *list = tw_allocate(counts[!backwards], sizeof *list);
     const tw_tensor from = tw_tensor_view(numbers, TW_I32, 1, &counts[backwards]),

@@ -1,6 +1,6 @@
-/* A route takes each of a rank's items to some rank. Items arrive by sender, and then in the order
- * in which they were listed, so ids that were held in runs arrive ascending. The way back is the
- * same route in reverse. Every function here that returns a status is collective. */
+/* An irregular all-to-all pattern: each of a rank's items goes to some rank. Items arrive ordered
+ * by sender, and then as they were listed, so ids that were held in runs arrive ascending. A route
+ * can also be run in reverse. Every function here that returns a status is collective. */
 #ifndef TW_MPI_ROUTE_H
 #define TW_MPI_ROUTE_H
 
@@ -12,7 +12,7 @@ typedef struct {
     int64_t *order;     /* the leaving items, by destination */
 } tw_route;
 
-/* `route` starts from zeros. Clear it whether or not this fails. */
+/* `route` starts zero-initialised. Clear it whether or not this fails. */
 tw_status tw_make_route(const tw_group *group, tw_status status, const int32_t *destinations,
                         int64_t count, tw_route *route);
 void tw_clear_route(tw_route *route);
@@ -24,7 +24,7 @@ tw_status tw_move_rows(const tw_group *group, tw_status status, const tw_route *
 
 /* The same for an array of numbers, which arrive in a new one. NULL stands for one that there was
  * no memory for. `*arrived` is NULL after a failure. */
-tw_status tw_deliver(const tw_group *group, const tw_route *route, bool backwards,
-                     const int32_t *numbers, int32_t **arrived);
+tw_status tw_route_ints(const tw_group *group, const tw_route *route, bool backwards,
+                        const int32_t *numbers, int32_t **arrived);
 
 #endif

@@ -110,7 +110,7 @@ tw_status tw_plan_rows(const tw_sparse *a, const int64_t *list, const tw_tensor 
 }
 
 /* Its transpose has one entry in each row. */
-tw_status tw_adding_matrix(const int64_t *into, int64_t count, int64_t rows, tw_sparse **out) {
+tw_status tw_scatter_add_matrix(const int64_t *into, int64_t count, int64_t rows, tw_sparse **out) {
     TW_TRY(tw_check_dimensions(rows, count));
     TW_TRY(tw_sparse_create(count, rows, count, TW_F32, out));
     const tw_csr *csr = (*out)->csr;

@@ -39,6 +39,6 @@ tw_status tw_plan_rows(const tw_sparse *a, const int64_t *list, const tw_tensor 
                        const tw_tensor *c, const tw_matmul_options *options, tw_plan **out);
 
 /* The matrix of `rows` rows that adds row i of its operand into row into[i]. */
-tw_status tw_adding_matrix(const int64_t *into, int64_t count, int64_t rows, tw_sparse **out);
+tw_status tw_scatter_add_matrix(const int64_t *into, int64_t count, int64_t rows, tw_sparse **out);
 
 #endif

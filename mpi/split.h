@@ -1,24 +1,25 @@
-/* One rank's product, split by what must wait for messages:
+/* One rank's SpMM, split so that computation overlaps communication:
  *
- *     C = epilogue(own B + far H),    where H is the rows that arrive.
+ *     C = epilogue(own B + far H),    where H is the received rows.
  *
- * The border is the rows where `far` has entries. The others are finished at once. The border's
- * sums are begun with `own` in the working type, and are finished, clamped and rounded when H is
- * there. Nothing here communicates. */
+ * Boundary rows are those where `far` has entries. Interior rows are computed whole while messages
+ * travel. The boundary's accumulators start from `own B` in the working type, and get `far H` and
+ * the epilogue once H has arrived. Nothing here communicates. */
 #ifndef TW_MPI_SPLIT_H
 #define TW_MPI_SPLIT_H
 
 #include "format/sparse.h"
 
 typedef struct {
-    tw_plan *inner, *near, *far; /* `own` off and on the border, and `far`; NULL: no such rows */
-    int64_t *border;             /* NULL: every row, or none */
+    tw_plan *interior, *near,
+        *far;          /* `own` off and on the boundary, and `far`; NULL: no such rows */
+    int64_t *boundary; /* NULL: every row, or none */
     int64_t count;
-    tw_tensor sums, bias; /* of the border; no data where C itself holds them */
+    tw_tensor accumulators, bias; /* of the boundary; no data where C itself holds them */
 } tw_split;
 
-/* Of the tensors only the layouts count. `split` starts from zeros. Clear it whether or not this
- * fails. */
+/* Of the tensors only the layouts count. `split` starts zero-initialised. Clear it whether or not
+ * this fails. */
 tw_status tw_plan_split(const tw_sparse *own, const tw_sparse *far, const tw_tensor *b,
                         const tw_tensor *h, const tw_tensor *c, tw_dtype working,
                         const tw_matmul_options *options, tw_split *split);
@@ -31,8 +32,8 @@ typedef struct {
 } tw_split_call;
 
 /* In this order. Only the last reads H. */
-tw_status tw_multiply_inner(const tw_split *split, const tw_split_call *call);
-tw_status tw_begin_border(const tw_split *split, const tw_split_call *call);
-tw_status tw_finish_border(const tw_split *split, const tw_split_call *call);
+tw_status tw_multiply_interior(const tw_split *split, const tw_split_call *call);
+tw_status tw_begin_boundary(const tw_split *split, const tw_split_call *call);
+tw_status tw_finish_boundary(const tw_split *split, const tw_split_call *call);
 
 #endif

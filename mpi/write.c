@@ -1,7 +1,7 @@
-/* A file from the ranks' runs. In the file's order the runs take turns: for each index of the axes
- * before theirs, a stretch of rank 0's, then one of rank 1's, and so on. Each rank sends its own
- * elements in that order, a piece at a time, and rank 0 keeps a piece from each. So any format can
- * be written, gzipped or not, whole or not at all, and without a shared file system. */
+/* Writes one file from the ranks' runs. In file order the runs interleave: for each index of the
+ * preceding axes comes a stretch of rank 0's, then one of rank 1's, and so on. Each rank streams
+ * its elements in that order, a piece at a time, and rank 0 buffers one piece from each. So any
+ * format can be written atomically, gzipped or not, and without a shared file system. */
 #include "format/tensor.h"
 #include "group.h"
 #include "io/formats.h"
@@ -96,7 +96,7 @@ static tw_status prepare(writer *w, const char *path, const tw_tensor *run) {
 }
 
 /* Takes the axes in the file's order, and tells rank 0 of each run. */
-static void line_up(writer *w, const tw_tensor *run) {
+static void gather_layout(writer *w, const tw_tensor *run) {
     const stream own = {run->shape[w->axis], 0, 0};
     MPI_Gather(&own, sizeof own, MPI_BYTE, w->streams, sizeof own, MPI_BYTE, 0, w->group->comm);
     MPI_Bcast(&w->kind.by_columns, 1, MPI_C_BOOL, 0, w->group->comm);
@@ -106,11 +106,11 @@ static void line_up(writer *w, const tw_tensor *run) {
 
 static tw_status write_runs(writer *w, const char *path, const tw_tensor *run) {
     const tw_group *g = w->group;
-    TW_TRY(tw_check_alike(g, &(tw_fact){"the axis", w->axis, false}, 1));
-    TW_TRY(tw_check_tensors_alike(g, run, w->axis, "run"));
+    TW_TRY(tw_check_uniform(g, &(tw_uniform){"the axis", w->axis, false}, 1));
+    TW_TRY(tw_check_tensors_uniform(g, run, w->axis, "run"));
     tw_tensor whole = *run;
-    whole.shape[w->axis] = tw_count_up(g, run->shape[w->axis], NULL);
-    line_up(w, run);
+    whole.shape[w->axis] = tw_prefix_sum(g, run->shape[w->axis], NULL);
+    gather_layout(w, run);
     if (g->rank != 0) {
         TW_TRY(tw_agree(g, TW_OK));
         send_run(w);

@@ -115,7 +115,7 @@ static tw_status run(void *context, const tw_hypergraph *hypergraph, const tw_pa
     TW_TRY(tw_group_of(*comm, &group));
     TW_TRY(tw_agree(group, check_size(hypergraph)));
     int64_t first;
-    if (tw_count_up(group, hypergraph->vertices, &first) <
+    if (tw_prefix_sum(group, hypergraph->vertices, &first) <
         group->size) { /* which Zoltan fails on */
         for (int64_t v = 0; v < hypergraph->vertices; v++)
             parts[v] = (int32_t)((first + v) % goal->parts);

@@ -15,7 +15,7 @@ typedef struct {
     } parts[TW_KEY_PARTS];
 } tw_key;
 
-/* Start from zeros. */
+/* Zero-initialise it. */
 typedef struct {
     struct tw_cache_entry *latest;
 } tw_cache;

@@ -1,4 +1,4 @@
-/* A container's processor quota. More threads than the quota pays for are throttled in turn. */
+/* A container's CPU quota. Threads beyond the quota are throttled by the scheduler. */
 #ifndef TW_BASE_CGROUP_H
 #define TW_BASE_CGROUP_H
 

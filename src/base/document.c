@@ -66,7 +66,7 @@ static ssize_t append(void *bytes, const char *more, size_t count) {
     return end ? (ssize_t)count : 0;
 }
 
-/* Not open_memstream, which drops text without a word when it cannot grow. */
+/* Not open_memstream, which silently truncates when it cannot grow. */
 tw_status tw_write_string(bool (*put)(FILE *text, const void *subject), const void *subject,
                           char **out) {
     TW_REQUIRE(out);

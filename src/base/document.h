@@ -19,7 +19,8 @@ tw_status tw_write_string(bool (*put)(FILE *text, const void *subject), const vo
 /* The JSON in a file of at most `most_bytes`. A failure's message names the file. */
 tw_status tw_read_document(const char *path, size_t most_bytes, json_t **document);
 
-/* Sets a member, and gives up `value`. If that fails the object is released, and becomes NULL. */
+/* Sets a member, and takes ownership of `value`. If that fails the object is released, and becomes
+ * NULL. */
 void tw_put(json_t **object, const char *key, json_t *value);
 
 /* Likewise for all of `more`'s members. */
@@ -30,7 +31,8 @@ static inline json_int_t tw_whole(double count) {
     return llround(fmin(count, 0x1p60));
 }
 
-/* Appends and gives up `item`. If that fails the list is released, and becomes NULL. */
+/* Appends `item`, and takes ownership of it. If that fails the list is released, and becomes NULL.
+ */
 void tw_append(json_t **list, json_t *item);
 
 #endif

@@ -1,6 +1,6 @@
-/* The one lock, round the little that threads share and change. It is held for a few comparisons,
- * and it is taken round a fork, so that no child inherits it from a thread that does not exist
- * there. It does not nest. */
+/* The library's one mutex, for the little mutable state that threads share. It is held briefly, and
+ * it is taken across a fork, so that no child inherits it locked by a thread that does not exist
+ * there. It is not recursive. */
 #ifndef TW_BASE_LOCK_H
 #define TW_BASE_LOCK_H
 

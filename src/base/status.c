@@ -19,12 +19,12 @@ const char *tw_version(void) {
  * that loads both a single message. */
 void tw_set_error(const char *format, ...) {
     int cause = errno;
-    char draft[sizeof message];
+    char formatted[sizeof message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(draft, sizeof draft, format, arguments);
+    vsnprintf(formatted, sizeof formatted, format, arguments);
     va_end(arguments);
-    memcpy((char *)tw_last_error(), draft, strlen(draft) + 1);
+    memcpy((char *)tw_last_error(), formatted, strlen(formatted) + 1);
     errno = cause;
 }
 

@@ -37,8 +37,8 @@ static inline tw_status tw_null_status(void) {
             return TW_FAIL(TW_ERROR_VALUE, #pointer " is NULL");                                   \
     } while (0)
 
-/* Lays a caller's struct that begins with `size` over the defaults in `options`, so that a program
- * compiled against an older, shorter struct keeps working. `given` may be NULL. */
+/* Copies a caller's struct that begins with `size` over the defaults in `options`, so that a
+ * program compiled against an older, shorter struct keeps working. `given` may be NULL. */
 tw_status tw_take_options(void *options, const void *given, const char *name);
 
 #endif
