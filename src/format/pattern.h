@@ -30,7 +30,8 @@ tw_status tw_check_dimensions(int64_t rows, int64_t columns);
 /* The pointers are zeroed, and the indices uninitialised. NULL when memory runs out. */
 tw_pattern *tw_pattern_create(int64_t rows, int64_t columns, int64_t entries);
 
-/* Returns the cached transpose, which lives as long as `pattern`. NULL when memory runs out. */
+/* Returns the cached transpose, which lives as long as `pattern`. After NULL, return
+ * tw_null_status(). */
 tw_pattern *tw_pattern_transpose(tw_pattern *pattern);
 
 /* Where part `part` begins when the rows are cut into ranges of equal weight. A row weighs its

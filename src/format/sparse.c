@@ -30,7 +30,7 @@ tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out) {
     tw_sparse *a = csr ? tw_allocate(1, sizeof *a) : NULL;
     if (!a) {
         tw_release(csr);
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     }
     *a = (tw_sparse){csr, transposed};
     *out = a;

@@ -33,8 +33,8 @@ tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out);
 tw_status tw_sparse_create(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
                            tw_sparse **out);
 
-/* These borrow `a`, or its transpose, in CSR form. NULL when memory runs out. Where the pattern is
- * not a->csr's own, its `origins` lead to the values. */
+/* These borrow `a`, or its transpose, in CSR form. After NULL, return tw_null_status(). Where the
+ * pattern is not a->csr's own, its `origins` lead to the values. */
 tw_pattern *tw_pattern_by_rows(const tw_sparse *a, bool transpose);
 tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose);
 
