@@ -5,11 +5,13 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tilewise)
 
 # A program that links the installed archive needs the OpenMP runtime that the archive was compiled
 # for. That is named here, so the program's own search for OpenMP, if any, plays no part.
-set(system_libraries ${OpenMP_C_LIB_NAMES} ${dependencies})
-list(FILTER system_libraries EXCLUDE REGEX "::")
+set(runtime ${dependencies})
+list(FILTER runtime EXCLUDE REGEX "::")
+set(system_libraries ${OpenMP_C_LIB_NAMES} ${runtime})
 set_property(TARGET tilewise_static PROPERTY INTERFACE_LINK_LIBRARIES
              $<LINK_ONLY:PkgConfig::TILEWISE_PACKAGES>
-             $<BUILD_INTERFACE:$<LINK_ONLY:OpenMP::OpenMP_C>> ${system_libraries})
+             $<BUILD_INTERFACE:$<LINK_ONLY:OpenMP::OpenMP_C>>
+             "$<INSTALL_INTERFACE:${OpenMP_C_LIB_NAMES}>" ${runtime})
 
 install(TARGETS tilewise_cli)
 install(FILES include/tilewise.h TYPE INCLUDE)
