@@ -6,7 +6,8 @@ import pytest
 import tilewise as tw
 from support import ROOT, tilewise
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = sorted(ROOT.glob("tests/stored/manual-*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *RELEASED]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -20,13 +21,14 @@ def test_links_lead_somewhere_and_python_examples_run(page, folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_run(page, folder):
-    """Those that begin a line, or a row of a table."""
+    """Those that begin a line or a row of a table, and those in the text that name a file."""
     a = np.eye(20, dtype=np.float32) + 1
     tw.write("A.mtx", a)
     for name in "ABXY":
         np.save(name, a)
     np.save("T", np.ones((2, 3, 4)))
-    pattern = r"^(?:\| `|build/)?tilewise ((?:\w+ [A-Z-]|info)[^`#>\n]*)(?:> (\S+))?"
+    start = r"(?:^(?:\| `|build/)?|`(?=tilewise \w+ [A-Z]\.))"
+    pattern = start + r"tilewise ((?:\w+ [A-Z-]|info)[^`#>\n]*)(?:> (\S+))?"
     for command, output in re.findall(pattern, page.read_text(), re.M):
         printed = tilewise(*command.split(), *["--seconds", 0] * ("calibrate" in command)).stdout
         if output:
