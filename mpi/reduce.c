@@ -157,7 +157,7 @@ static tw_status plan_combining(reducer *r, const tw_reduction *given, int64_t r
 static tw_status plan_reduction(reducer *r, const tw_reduction *given) {
     tw_mpi_plan *plan = &r->plan;
     const tw_reduce_problem *p = &r->problem;
-    TW_TRY(tw_enrol_plan(plan));
+    TW_TRY(tw_register_plan(plan));
     TW_TRY(check_uniform(r, given));
     const int64_t rows = tw_prefix_sum(plan->group, given->x->shape[0], NULL);
     const bool combines = tw_is_reduced(p, 0);
