@@ -11,10 +11,13 @@ static int64_t factor_and_solve(const tw_cholesky_work *work, char *scratch) {
     const int64_t blocks = work->s->blocks;
     int64_t nrhs = 0;
     for (int64_t step = 0; step < blocks; step++)
-        for (int64_t column = step; column < blocks; column++)
+        for (int64_t column = step; column < blocks; column++) {
+            if (column > step && tw_poll() != TW_OK)
+                return 0;
             for (int64_t row = column; row < blocks; row++)
                 tw_potrf_block(work, step, row, column);
-    for (int64_t group = 0; group < rhs_groups(work); group++)
+        }
+    for (int64_t group = 0; group < rhs_groups(work) && (!group || tw_poll() == TW_OK); group++)
         nrhs += tw_trsm_group(work, group, scratch);
     return nrhs;
 }

@@ -29,6 +29,8 @@ static void substitute(const tw_cholesky_work *work, tw_direction direction, con
     const tw_cholesky_schedule *s = work->s;
     const bool backward = direction == TW_BACKWARD;
     for (int64_t done = 0; done < s->slabs; done++) {
+        if (done % 64 == 63 && tw_poll() != TW_OK)
+            return;
         const int64_t pivot = backward ? s->slabs - 1 - done : done;
         const int64_t column = pivot * s->lanes, width = tw_rows_in(s, pivot, pivot + 1);
         const int64_t from = backward ? column + s->lanes : 0;
