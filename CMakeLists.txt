@@ -32,9 +32,11 @@ set(packages hwloc>=2.5 jansson>=2.13 zlib)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(TILEWISE_PACKAGES IMPORTED_TARGET ${packages})
 endif()
-if(NOT TILEWISE_PACKAGES_FOUND)
-  message(FATAL_ERROR "tilewise needs pkg-config and these: ${packages}. Run scripts/setup, or "
-                      "on Debian: apt install pkg-config libhwloc-dev libjansson-dev zlib1g-dev")
+find_path(XXHASH_HEADERS xxhash.h) # compiled inline, so nothing is linked
+if(NOT TILEWISE_PACKAGES_FOUND OR NOT XXHASH_HEADERS)
+  message(FATAL_ERROR "tilewise needs pkg-config, xxHash and these: ${packages}. Run scripts/setup, "
+                      "or on Debian: apt install pkg-config libhwloc-dev libjansson-dev "
+                      "libxxhash-dev zlib1g-dev")
 endif()
 set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads stdc++ m)
 
@@ -43,6 +45,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernel/*/*.c)
 list(REMOVE_ITEM sources ${kernel_sources} ${PROJECT_SOURCE_DIR}/src/kernel/set.c)
 add_library(tilewise_core OBJECT ${sources})
 target_include_directories(tilewise_core PRIVATE include src)
+target_include_directories(tilewise_core SYSTEM PRIVATE ${XXHASH_HEADERS})
 target_link_libraries(tilewise_core PRIVATE ${dependencies})
 set(objects $<TARGET_OBJECTS:tilewise_core>)
 include(cmake/kernels.cmake)

@@ -635,6 +635,117 @@ TW_API tw_status tw_balanced_reduction_cycles(const tw_target *target, tw_reduce
                                               tw_dtype partials, int64_t tiles, int64_t values,
                                               int update, double *exchange, double *compute);
 
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
+/* Directed edges, sorted by target. Repeated edges are separate edges. The edges of one target keep
+ * their order, so no result depends on the number of threads. */
+typedef struct tw_graph tw_graph;
+
+typedef struct {
+    size_t size;
+    int64_t sources, targets; /* how many nodes there are of each kind */
+    /* So many first nodes get an edge from themselves. Unless `keep_loops` is set, the list's own
+     * self-loops are left out, and a node's last one lends its weight or bias to the new loop. */
+    int64_t loops;
+    int keep_loops;
+    /* Looks the list up by a hash of its content among the latest graphs, and keeps it there. */
+    int remember;
+} tw_graph_options;
+#define TW_GRAPH_OPTIONS_INIT                                                                      \
+    { sizeof(tw_graph_options), 0, 0, 0, 0, 0 }
+
+/* From integers of [2, edges] in any order: the sources, and then the targets. */
+TW_API tw_status tw_graph_from_edges(const tw_tensor *edges, const tw_graph_options *options,
+                                     const tw_run_options *run, tw_graph **out);
+
+/* An edge for each entry, from its column to its row, in canonical order. The values are the
+ * weights of an aggregation that is given none. It shares a's storage. */
+TW_API tw_status tw_graph_from_sparse(const tw_sparse *a, tw_graph **out);
+
+TW_API void tw_graph_free(tw_graph *graph);
+
+/* Forgets the remembered graphs, and bounds the bytes that later ones may take together. */
+#define TW_GRAPH_CACHE_BYTES (INT64_C(256) << 20)
+TW_API tw_status tw_set_graph_cache(int64_t bytes);
+
+/* Since the process began: the edge lists that were sorted, and those that were recognised. */
+typedef struct {
+    int64_t sorted, recognised;
+} tw_graph_counts;
+TW_API tw_graph_counts tw_get_graph_counts(void);
+
+/* Each target's `op` over the terms weight * x[source] of its edges, or zeros if it has none. A
+ * mean divides by the number of edges. NaN comes through. Every tensor has any float type, and the
+ * arithmetic is in f64 if one is, and otherwise in f32. */
+typedef struct {
+    size_t size;
+    tw_reduce_op op;          /* TW_SUM, TW_MEAN, TW_MIN or TW_MAX */
+    const tw_tensor *x;       /* [sources, ...] */
+    const tw_tensor *weights; /* [edges]; NULL: ones */
+    double loop_weight;       /* beside `weights`, of an added loop that has none */
+    /* A sum as in a graph convolution: each term is divided by the square roots of the total
+     * weights into its source and into its target. A total of zero gives zero. */
+    int normalize;
+} tw_aggregation;
+#define TW_AGGREGATION_INIT                                                                        \
+    { sizeof(tw_aggregation), TW_SUM, NULL, NULL, 1, 0 }
+
+/* `out` is [targets, ...]. */
+TW_API tw_status tw_aggregate(const tw_graph *graph, const tw_aggregation *aggregation,
+                              const tw_tensor *out, const tw_run_options *run);
+
+/* The same over a list that is used once. Nothing is kept. */
+TW_API tw_status tw_aggregate_edges(const tw_tensor *edges, const tw_aggregation *aggregation,
+                                    const tw_tensor *out, const tw_run_options *run);
+
+/* From the gradient at the result to those at x and the weights; either may be NULL, and the second
+ * must be with `normalize`. That at x of a sum or mean does not need x. As in PyTorch's
+ * scatter_reduce, the terms that tie for a minimum or a maximum share its gradient evenly, and one
+ * of zero counts one term more. */
+TW_API tw_status tw_aggregate_gradient(const tw_graph *graph, const tw_aggregation *aggregation,
+                                       const tw_tensor *at_out, const tw_tensor *at_x,
+                                       const tw_tensor *at_weights, const tw_run_options *run);
+
+/* An edge's score for one head, from its target's query q and its source's key k. */
+typedef enum {
+    TW_DOT = 1, /* scale * q . k + bias */
+    TW_GAT,     /* leaky_relu(scale * (q + k) + bias), where the depth is 1 */
+    TW_GATV2    /* scale * mix . leaky_relu(q + k) + bias */
+} tw_scoring;
+
+typedef struct {
+    const tw_tensor *queries, *keys; /* [targets, heads, depth] and [sources, heads, depth] */
+    const tw_tensor *values;         /* [sources, heads, any depth] */
+    const tw_tensor *mix;            /* [heads, depth]; for TW_GATV2 only */
+    const tw_tensor *bias;           /* [edges, heads], or NULL */
+} tw_graph_operands;
+
+typedef struct {
+    size_t size;
+    tw_scoring scoring;
+    double scale;   /* NaN: 1 / sqrt(depth) for TW_DOT, and otherwise 1 */
+    double slope;   /* of the leaky ReLU, below zero */
+    double dropout; /* the chance that a weight is zeroed; the others grow to make up for it */
+    uint64_t seed;  /* with the graph, it decides which are */
+} tw_graph_attention_options;
+#define TW_GRAPH_ATTENTION_OPTIONS_INIT                                                            \
+    { sizeof(tw_graph_attention_options), TW_DOT, NAN, 0.2, 0, 0 }
+
+/* For each target and head, the sum of its sources' values, weighed by the softmax of its edges'
+ * scores, or zeros if it has none. Types are as in an aggregation. A matrix's values are ignored.
+ */
+TW_API tw_status tw_graph_attention(const tw_graph *graph, const tw_graph_operands *operands,
+                                    const tw_tensor *out, const tw_graph_attention_options *options,
+                                    const tw_run_options *run);
+
+/* From the gradient at the result to `at`, which has a tensor for each operand. It allocates two
+ * numbers for each edge and head. */
+TW_API tw_status tw_graph_attention_gradient(const tw_graph *graph,
+                                             const tw_graph_operands *operands,
+                                             const tw_tensor *at_out, const tw_graph_operands *at,
+                                             const tw_graph_attention_options *options,
+                                             const tw_run_options *run);
+
 /* ---- Cholesky factors and triangular solves -------------------------------------------------- */
 
 #define TW_MAX_ORDER (1 << 18)

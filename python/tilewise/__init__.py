@@ -21,6 +21,7 @@ from ._cholesky import (
 )
 from ._core import LinAlgError
 from ._epilogue import Norm
+from ._graph import Graph, aggregate, graph_attention, graph_counts, set_graph_cache
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._partition import PartitionScore, partition, score_partition, write_hypergraph
 from ._plan import (
@@ -51,6 +52,7 @@ __version__: str = _core.VERSION
 __all__ = [
     "AttentionPlan",
     "CholeskyPlan",
+    "Graph",
     "LinAlgError",
     "MatmulPlan",
     "Norm",
@@ -60,6 +62,7 @@ __all__ = [
     "Reduction",
     "SddmmPlan",
     "SparseMatrix",
+    "aggregate",
     "attention",
     "balanced_reduction_cycles",
     "calibrate",
@@ -71,6 +74,8 @@ __all__ = [
     "describe_target",
     "entry_positions",
     "get_num_threads",
+    "graph_attention",
+    "graph_counts",
     "load_findings",
     "logdet",
     "matmul",
@@ -88,6 +93,7 @@ __all__ = [
     "save_findings",
     "score_partition",
     "sddmm",
+    "set_graph_cache",
     "set_num_threads",
     "softmax",
     "softmax_gradient",

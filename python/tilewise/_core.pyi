@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 Sparse = NewType("Sparse", object)
 Plan = NewType("Plan", object)
+Graph = NewType("Graph", object)
 Target = NewType("Target", object)
 
 _Array: TypeAlias = NDArray[Any]
@@ -163,3 +164,25 @@ def solve(
     triangle: _Array, lower: bool, b: _Array, x: _Array, options: tuple[int, bool, bool] = ..., /
 ) -> None: ...
 def cho_logdet(factor: _Array, logdet: _Array, /) -> None: ...
+
+_Terms: TypeAlias = tuple[
+    int, _Maybe, _Maybe, float, bool
+]  # op, x, weights, loop_weight, normalize
+_Heads: TypeAlias = tuple[_Maybe, ...]  # queries, keys, values, mix, bias
+_Scoring: TypeAlias = tuple[int, float, float, float, int]  # scoring, scale, slope, dropout, seed
+
+def graph_from_edges(
+    edges: _Array, sources: int, targets: int, loops: int, keep_loops: int, remember: bool, /
+) -> Graph: ...
+def graph_from_sparse(a: Sparse, /) -> Graph: ...
+def set_graph_cache(size: int, /) -> None: ...
+def graph_counts() -> dict[str, int]: ...
+def aggregate(over: Graph | _Array, terms: _Terms, out: _Array, /) -> None: ...
+def aggregate_gradient(
+    graph: Graph, terms: _Terms, at_out: _Array, at_x: _Maybe, at_weights: _Maybe, /
+) -> None: ...
+
+# With `at`, `out` is the gradient at the result, and `at` receives those at the operands.
+def graph_attention(
+    graph: Graph, operands: _Heads, options: _Scoring, out: _Array, at: _Heads = ..., /
+) -> None: ...

@@ -8,6 +8,7 @@
 
 #include "kernel/attention/attention.h"
 #include "kernel/dense/dense.h"
+#include "kernel/graph/graph.h"
 #include "kernel/pack/pack.h"
 #include "kernel/reduce/reduce.h"
 #include "kernel/sddmm/sddmm.h"
@@ -20,6 +21,7 @@ struct tw_kernel_set {
     const tw_fold_kernel *const *folds;
     const tw_attention_kernel *attention;
     const tw_dense_kernels *dense;
+    const tw_graph_kernel *graph;
     tw_pack_kernel *pack;
     tw_finite_kernel *all_finite;
     tw_store_kernel *store;

@@ -6,6 +6,7 @@ extern const tw_kernel *const TW_SYMBOL(tw_spmm)[], *const TW_SYMBOL(tw_sddmm)[]
 extern const tw_fold_kernel *const TW_SYMBOL(tw_folds)[];
 extern const tw_attention_kernel TW_SYMBOL(tw_attention);
 extern const tw_dense_kernels TW_SYMBOL(tw_dense);
+extern const tw_graph_kernel TW_SYMBOL(tw_graph);
 tw_pack_kernel TW_SYMBOL(tw_pack);
 tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
@@ -20,6 +21,7 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .folds = TW_SYMBOL(tw_folds),
     .attention = &TW_SYMBOL(tw_attention),
     .dense = &TW_SYMBOL(tw_dense),
+    .graph = &TW_SYMBOL(tw_graph),
     .pack = TW_SYMBOL(tw_pack),
     .all_finite = TW_SYMBOL(tw_all_finite),
     .store = TW_SYMBOL(tw_store),

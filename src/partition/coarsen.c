@@ -15,7 +15,7 @@ enum { SAMPLED_NETS = 24, SAMPLED_PINS = 16, NO_CLUSTER = -1 };
 static const double MIN_RATIO = 0.35, MAX_RATIO = 0.95;
 
 typedef struct {
-    const tw_graph *graph;
+    const tw_hgraph *graph;
     uint64_t *random;
     int32_t *roots;   /* the root, or representative, of each vertex's cluster */
     int64_t *weights; /* cluster weights, by root */
@@ -33,7 +33,7 @@ static int64_t sample(const int64_t *pointers, int64_t most, uint64_t *random, i
 }
 
 static int32_t best_cluster(const clustering *c, int32_t v, int64_t spare_weight) {
-    const tw_graph *g = c->graph;
+    const tw_hgraph *g = c->graph;
     int32_t rated[SAMPLED_NETS * SAMPLED_PINS + 1], best = NO_CLUSTER;
     int64_t count = 0, end_net, end_pin;
     for (int64_t i = sample(g->nets->pointers + v, SAMPLED_NETS, c->random, &end_net); i < end_net;
@@ -65,7 +65,7 @@ static int32_t best_cluster(const clustering *c, int32_t v, int64_t spare_weight
 
 /* Isolated vertices cluster with each other. */
 static tw_status cluster(clustering *c, int32_t *order, int64_t most_weight) {
-    const tw_graph *g = c->graph;
+    const tw_hgraph *g = c->graph;
     for (int32_t v = 0; v < g->vertices; v++) {
         const int64_t other = tw_random_below(c->random, v + 1);
         order[v] = v;
@@ -105,7 +105,7 @@ static void number_clusters(const clustering *c, int32_t *map) {
         map[v] = map[c->roots[v]];
 }
 
-tw_status tw_coarsen(const tw_graph *graph, int64_t most_weight, uint64_t *random,
+tw_status tw_coarsen(const tw_hgraph *graph, int64_t most_weight, uint64_t *random,
                      tw_coarser *coarser) {
     const int64_t vertices = graph->vertices;
     clustering c = {graph,

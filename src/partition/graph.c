@@ -5,7 +5,7 @@
 #include "base/random.h"
 
 typedef struct {
-    tw_graph *graph;
+    tw_hgraph *graph;
     int32_t *latest_net; /* for each vertex, the last net that listed it, plus one */
     int32_t *table;      /* open addressing by the hash of the pins: net + 1, or 0 */
     uint64_t *hashes, mask;
@@ -21,7 +21,7 @@ static bool has_same_pins(const contraction *c, int64_t net, int64_t size, int32
 }
 
 /* Drops single-pin nets, and merges identical ones by adding their costs. */
-static void add_net(contraction *c, const tw_graph *from, int64_t old, const int32_t *map) {
+static void add_net(contraction *c, const tw_hgraph *from, int64_t old, const int32_t *map) {
     tw_pattern *pins = c->graph->pins;
     const int32_t mark = (int32_t)old + 1;
     int32_t *const listed = pins->indices + pins->entries;
@@ -50,13 +50,13 @@ static void add_net(contraction *c, const tw_graph *from, int64_t old, const int
 }
 
 /* NULL costs or weights stand for ones, and a NULL map for the identity. */
-tw_status tw_contract(const tw_graph *from, const int32_t *map, int64_t count, tw_graph *graph) {
+tw_status tw_contract(const tw_hgraph *from, const int32_t *map, int64_t count, tw_hgraph *graph) {
     const int64_t nets = from->pins->rows, slots = INT64_C(4)
                                                    << (63 - __builtin_clzll((uint64_t)nets | 1));
-    *graph = (tw_graph){.vertices = count,
-                        .weights = tw_allocate_zeros(count, sizeof(int64_t)),
-                        .costs = tw_allocate_zeros(nets, sizeof(int64_t)),
-                        .pins = tw_pattern_create(nets, count, from->pins->entries)};
+    *graph = (tw_hgraph){.vertices = count,
+                         .weights = tw_allocate_zeros(count, sizeof(int64_t)),
+                         .costs = tw_allocate_zeros(nets, sizeof(int64_t)),
+                         .pins = tw_pattern_create(nets, count, from->pins->entries)};
     contraction c = {graph, tw_allocate_zeros(count, sizeof(int32_t)),
                      tw_allocate_zeros(slots, sizeof(int32_t)), tw_allocate(nets, sizeof(uint64_t)),
                      (uint64_t)slots - 1};
@@ -87,22 +87,22 @@ tw_status tw_contract(const tw_graph *from, const int32_t *map, int64_t count, t
     return status;
 }
 
-tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph) {
+tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_hgraph *graph) {
     tw_pattern view = {.rows = given->vertices,
                        .columns = given->nets,
                        .entries = given->pointers[given->vertices],
                        .pointers = (int64_t *)given->pointers,
                        .indices = (int32_t *)given->pins};
-    const tw_graph raw = {.vertices = given->vertices,
-                          .weights = (int64_t *)given->weights,
-                          .pins = tw_pattern_transpose(&view)};
+    const tw_hgraph raw = {.vertices = given->vertices,
+                           .weights = (int64_t *)given->weights,
+                           .pins = tw_pattern_transpose(&view)};
     const tw_status status =
         raw.pins ? tw_contract(&raw, NULL, raw.vertices, graph) : tw_null_status();
     tw_release(raw.pins);
     return status;
 }
 
-void tw_clear_graph(tw_graph *graph) {
+void tw_clear_graph(tw_hgraph *graph) {
     free(graph->weights);
     free(graph->costs);
     tw_release(graph->pins);

@@ -13,14 +13,15 @@ typedef struct {
     int64_t *costs;           /* of cutting each net */
     tw_pattern *pins;         /* a row for each net */
     const tw_pattern *nets;   /* its transpose: a row for each vertex */
-} tw_graph;
+} tw_hgraph;
 
 /* These fill a zero-initialised graph. Clear it whether or not they fail. */
-tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_graph *graph);
+tw_status tw_take_hypergraph(const tw_hypergraph *given, tw_hgraph *graph);
 
 /* The graph in which vertex v has become map[v], one of `count`, or is gone if that is negative. */
-tw_status tw_contract(const tw_graph *graph, const int32_t *map, int64_t count, tw_graph *smaller);
+tw_status tw_contract(const tw_hgraph *graph, const int32_t *map, int64_t count,
+                      tw_hgraph *smaller);
 
-void tw_clear_graph(tw_graph *graph);
+void tw_clear_graph(tw_hgraph *graph);
 
 #endif

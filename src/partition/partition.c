@@ -34,7 +34,7 @@ tw_status tw_partition(const tw_sparse *a, int64_t parts, const tw_partition_opt
     TW_TRY(tw_open_strips(a, options, &s));
     tw_strip_graph graph = {0};
     tw_tensor partition = {0};
-    tw_status status = tw_graph_of_rows(s.strips, INT64_MAX, &graph);
+    tw_status status = tw_hgraph_of_rows(s.strips, INT64_MAX, &graph);
     if (status == TW_OK)
         status = tw_tensor_create(TW_I32, 1, &s.strips->rows, &partition);
     if (status == TW_OK)

@@ -24,7 +24,7 @@ typedef struct {
     int64_t limits[2], pins;
 } bisection;
 
-static tw_status initial_bisection(const tw_graph *graph, bisection *b, uint8_t *sides) {
+static tw_status initial_bisection(const tw_hgraph *graph, bisection *b, uint8_t *sides) {
     const size_t bytes = (size_t)graph->vertices;
     uint8_t *trial = tw_allocate(graph->vertices, 1);
     tw_status status = trial ? TW_OK : TW_ERROR_MEMORY;
@@ -44,7 +44,7 @@ static tw_status initial_bisection(const tw_graph *graph, bisection *b, uint8_t 
     return status;
 }
 
-static tw_status bisect(const tw_graph *graph, bisection *b, uint8_t *sides) {
+static tw_status bisect(const tw_hgraph *graph, bisection *b, uint8_t *sides) {
     tw_coarser coarser = {0};
     tw_status status = TW_OK;
     if (graph->vertices > COARSEST)
@@ -69,16 +69,16 @@ typedef struct {
     uint64_t random;
 } recursion;
 
-static tw_status partition_recursively(const tw_graph *graph, recursion *d, int64_t first,
+static tw_status partition_recursively(const tw_hgraph *graph, recursion *d, int64_t first,
                                        int64_t count, int32_t *parts);
 
-static tw_status partition_side(const tw_graph *graph, recursion *d, const uint8_t *sides, int side,
-                                int64_t first, int64_t count, int32_t *parts) {
+static tw_status partition_side(const tw_hgraph *graph, recursion *d, const uint8_t *sides,
+                                int side, int64_t first, int64_t count, int32_t *parts) {
     int32_t *map = tw_allocate(graph->vertices, sizeof *map), vertices = 0;
     int32_t *side_parts = tw_allocate(graph->vertices, sizeof *side_parts);
     for (int64_t v = 0; map && v < graph->vertices; v++)
         map[v] = sides[v] == side ? vertices++ : -1;
-    tw_graph half = {.vertices = vertices};
+    tw_hgraph half = {.vertices = vertices};
     tw_status status = !map || !side_parts ? TW_ERROR_MEMORY
                        : count > 1         ? tw_contract(graph, map, vertices, &half)
                                            : TW_OK;
@@ -94,7 +94,7 @@ static tw_status partition_side(const tw_graph *graph, recursion *d, const uint8
 }
 
 /* Each remaining level of bisection gets an equal factor of the allowed imbalance. */
-static tw_status partition_recursively(const tw_graph *graph, recursion *d, int64_t first,
+static tw_status partition_recursively(const tw_hgraph *graph, recursion *d, int64_t first,
                                        int64_t count, int32_t *parts) {
     if (count == 1 || graph->vertices < 2) {
         for (int64_t v = 0; v < graph->vertices; v++)
@@ -126,7 +126,7 @@ static int32_t lightest_of(const int64_t *weights, int64_t count) {
 
 /* A side with few vertices may have no balanced bisection. This moves vertices from overweight
  * parts to the lightest part, while they fit there. */
-static tw_status rebalance(const tw_graph *graph, int64_t count, double most_weight,
+static tw_status rebalance(const tw_hgraph *graph, int64_t count, double most_weight,
                            int32_t *parts) {
     int64_t *weights = tw_allocate_zeros(count, sizeof *weights);
     if (!weights)
@@ -150,7 +150,7 @@ static tw_status rebalance(const tw_graph *graph, int64_t count, double most_wei
 
 static tw_status run_built_in(const tw_hypergraph *hypergraph, const tw_partition_goal *goal,
                               int32_t *parts) {
-    tw_graph graph = {0};
+    tw_hgraph graph = {0};
     tw_status status = tw_take_hypergraph(hypergraph, &graph);
     recursion d = {floor((1 + goal->imbalance) * (double)graph.weight / (double)goal->parts),
                    tw_mix(goal->seed)};
@@ -182,7 +182,7 @@ tw_status tw_run_partitioner(const tw_partitioner *partitioner, const tw_hypergr
 }
 
 /* Ranks the vertices by cluster, with the clusters ranked recursively in the same way. */
-static tw_status rank_vertices(const tw_graph *graph, int64_t most_weight, uint64_t *random,
+static tw_status rank_vertices(const tw_hgraph *graph, int64_t most_weight, uint64_t *random,
                                int32_t *ranks) {
     tw_coarser coarser = {0};
     tw_status status = tw_coarsen(graph, most_weight, random, &coarser);
@@ -212,7 +212,7 @@ static tw_status rank_vertices(const tw_graph *graph, int64_t most_weight, uint6
 }
 
 tw_status tw_order_vertices(const tw_hypergraph *hypergraph, int64_t most_weight, int32_t *order) {
-    tw_graph graph = {0};
+    tw_hgraph graph = {0};
     int32_t *ranks = tw_allocate(hypergraph->vertices, sizeof *ranks);
     tw_status status = ranks ? tw_take_hypergraph(hypergraph, &graph) : TW_ERROR_MEMORY;
     if (status == TW_OK)

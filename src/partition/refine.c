@@ -15,7 +15,7 @@ typedef struct {
 } heap;
 
 typedef struct {
-    const tw_graph *graph;
+    const tw_hgraph *graph;
     const int64_t *limits;
     uint8_t *sides;
     int32_t (*pins_on)[2]; /* for each net, its pin count on each side */
@@ -58,7 +58,7 @@ static tw_quality quality_of(const refinement *r) {
 }
 
 static tw_status begin_pass(refinement *r) {
-    const tw_graph *g = r->graph;
+    const tw_hgraph *g = r->graph;
     r->cut = r->weights[0] = r->weights[1] = 0;
     r->heaps[0].count = r->heaps[1].count = 0;
     for (int64_t net = 0; net < g->pins->rows; net++) {
@@ -104,7 +104,7 @@ static int source_side(const refinement *r) {
 
 /* Gains change only where a net has, or had, at most one pin on a side. */
 static void move(refinement *r, int32_t v) {
-    const tw_graph *g = r->graph;
+    const tw_hgraph *g = r->graph;
     const int from = r->sides[v], to = !from;
     r->sides[v] = (uint8_t)to;
     r->weights[from] -= g->weights[v];
@@ -149,7 +149,7 @@ static tw_status make_pass(refinement *r, tw_quality *best, bool *improved) {
     return TW_OK;
 }
 
-tw_status tw_refine(const tw_graph *graph, const int64_t limits[2], uint8_t *sides,
+tw_status tw_refine(const tw_hgraph *graph, const int64_t limits[2], uint8_t *sides,
                     tw_quality *quality) {
     const int64_t vertices = graph->vertices;
     int32_t *lists = tw_allocate(4 * vertices, sizeof *lists);

@@ -15,7 +15,7 @@ static inline bool tw_is_better(tw_quality a, tw_quality b) {
 
 /* Moves vertices between sides 0 and 1, whose weight limits are `limits`. Started from a side of
  * one vertex, this is greedy hypergraph growing. */
-tw_status tw_refine(const tw_graph *graph, const int64_t limits[2], uint8_t *sides,
+tw_status tw_refine(const tw_hgraph *graph, const int64_t limits[2], uint8_t *sides,
                     tw_quality *quality);
 
 #endif

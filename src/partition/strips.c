@@ -10,7 +10,7 @@ static int64_t pieces_of(const tw_pattern *pattern, int64_t row, int64_t most_we
     return tw_max(1, tw_ceil_div(pattern->pointers[row + 1] - pattern->pointers[row], most_weight));
 }
 
-tw_status tw_graph_of_rows(const tw_pattern *pattern, int64_t most_weight, tw_strip_graph *g) {
+tw_status tw_hgraph_of_rows(const tw_pattern *pattern, int64_t most_weight, tw_strip_graph *g) {
     int64_t vertices = 0, nets = pattern->columns;
     for (int64_t row = 0; row < pattern->rows; row++)
         vertices += pieces_of(pattern, row, most_weight);

@@ -15,7 +15,7 @@ typedef struct {
 /* A row of more than `most_weight` entries becomes several vertices, which one more net joins, as
  * their partial results must be combined. Vertices follow the order of the entries. `graph` must be
  * zero-initialised. Clear it whether or not this fails. */
-tw_status tw_graph_of_rows(const tw_pattern *pattern, int64_t most_weight, tw_strip_graph *graph);
+tw_status tw_hgraph_of_rows(const tw_pattern *pattern, int64_t most_weight, tw_strip_graph *graph);
 void tw_clear_strip_graph(tw_strip_graph *graph);
 
 /* Copies a caller's partition of `count` strips into `*numbers`, which starts as NULL. Free that

@@ -229,7 +229,7 @@ static tw_status partition_strips(const tw_analysis *analysis, const tw_config *
                              ? INT64_MAX
                              : tw_max(1, tw_ceil_div(mask->entries, STRIPS_A_PART * config->parts));
     tw_strip_graph graph = {0};
-    tw_status status = strips ? tw_graph_of_rows(strips, most, &graph) : tw_null_status();
+    tw_status status = strips ? tw_hgraph_of_rows(strips, most, &graph) : tw_null_status();
     int32_t *found = tw_allocate(graph.hypergraph.vertices, sizeof *found);
     if (status == TW_OK && !found)
         status = TW_ERROR_MEMORY;

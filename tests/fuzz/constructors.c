@@ -104,3 +104,54 @@ void fuzz_blocks(input in) {
     free(mask.data);
     free(values.data);
 }
+
+/* With ones for x, a sum counts each target's edges, and attention gives 1 where there are any. */
+static void check_graph(const tw_graph *graph, const tw_tensor *edges, const tw_graph_options *o) {
+    static double one = 1, degrees[LONGEST], attended[LONGEST], at_x[LONGEST];
+    const tw_tensor x = {&one, TW_F64, 3, .shape = {o->sources, 1, 1}},
+                    q = {&one, TW_F64, 3, .shape = {o->targets, 1, 1}},
+                    sums = tw_tensor_view(degrees, TW_F64, 3, q.shape),
+                    out = tw_tensor_view(attended, TW_F64, 3, q.shape),
+                    back = tw_tensor_view(at_x, TW_F64, 3, x.shape);
+    const tw_aggregation sum = {sizeof sum, TW_SUM, .x = &x};
+    REQUIRE(tw_aggregate(graph, &sum, &sums, NULL) == TW_OK);
+    REQUIRE(tw_aggregate_gradient(graph, &sum, &q, &back, NULL, NULL) == TW_OK);
+    REQUIRE(tw_graph_attention(graph, &(tw_graph_operands){&q, &x, .values = &x}, &out, NULL,
+                               NULL) == TW_OK);
+    for (int64_t node = 0; node < o->targets; node++)
+        REQUIRE(fabs(attended[node] - (degrees[node] > 0)) < 1e-12);
+    for (int64_t i = 0, count = edges->shape[1]; i < count; i++) {
+        const int64_t *wide = edges->data;
+        const int32_t *narrow = edges->data;
+        const int64_t source = edges->dtype == TW_I64 ? wide[i] : narrow[i],
+                      target = edges->dtype == TW_I64 ? wide[count + i] : narrow[count + i];
+        const bool kept = source != target || !o->loops || o->keep_loops;
+        degrees[target] -= kept;
+        at_x[source] -= kept;
+    }
+    for (int64_t node = 0; node < LONGEST; node++)
+        REQUIRE((node >= o->targets || degrees[node] == (node < o->loops)) &&
+                (node >= o->sources || at_x[node] == (node < o->loops)));
+}
+
+void fuzz_edges(input in) {
+    tw_graph_options o = TW_GRAPH_OPTIONS_INIT;
+    int64_t count, *const sizes[] = {&o.sources, &o.targets, &o.loops, &count};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        *sizes[i] = next_number(&in);
+    const int64_t rows = (2 + next_byte(&in)) % 4;
+    const tw_dtype dtype = (tw_dtype)((TW_I32 + next_byte(&in)) % 9);
+    o.remember = next_byte(&in) % 2 != 0;
+    o.keep_loops = next_byte(&in) % 2 != 0;
+    if (!is_short(count))
+        return;
+    const tw_tensor edges =
+        tw_matrix_view(next_array(&in, rows * count, dtype, true), dtype, rows, count);
+    tw_graph *graph;
+    if (accepted(tw_graph_from_edges(&edges, &o, NULL, &graph))) {
+        if (is_short(o.sources) && is_short(o.targets))
+            check_graph(graph, &edges, &o);
+        tw_graph_free(graph);
+    }
+    free(edges.data);
+}

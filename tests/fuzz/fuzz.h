@@ -24,7 +24,7 @@ typedef struct {
 } input;
 
 void fuzz_matrix(input in), fuzz_target(input in), fuzz_findings(input in),
-    fuzz_partition(input in), fuzz_arrays(input in), fuzz_blocks(input in);
+    fuzz_partition(input in), fuzz_arrays(input in), fuzz_blocks(input in), fuzz_edges(input in);
 
 /* Whether a call succeeded. A failure must have a message. */
 bool accepted(tw_status status);

@@ -6,7 +6,7 @@ static const struct {
     void (*run)(input in);
 } targets[] = {{"mtx", fuzz_matrix},    {"smtx", fuzz_matrix},       {"npy", fuzz_matrix},
                {"target", fuzz_target}, {"findings", fuzz_findings}, {"partition", fuzz_partition},
-               {"arrays", fuzz_arrays}, {"blocks", fuzz_blocks}};
+               {"arrays", fuzz_arrays}, {"blocks", fuzz_blocks},     {"edges", fuzz_edges}};
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     const char *wanted = getenv("TILEWISE_FUZZ");

@@ -314,6 +314,50 @@ static void factors(void) {
     tw_tensor_free(&input);
 }
 
+/* The operands are transposed, so that each is copied. */
+static void graphs(void) {
+    enum { EDGES = 200, HEADS = 2, DEPTH = 3, ROW = HEADS * DEPTH, ALL = SIDE * ROW };
+    int32_t ends[2][EDGES];
+    for (int i = 0; i < 2 * EDGES; i++)
+        ends[i % 2][i / 2] = (int32_t)(i * i % 53 % SIDE);
+    tw_tensor rows[5];
+    for (int i = 0; i < 5; i++) {
+        const tw_tensor stored = tw_tensor_view(i ? result + (i - 1) * ALL : operand, TW_F32, 3,
+                                                (int64_t[]){DEPTH, HEADS, SIDE});
+        rows[i] = tw_tensor_transpose(&stored);
+    }
+    const tw_tensor edges = tw_matrix_view(ends, TW_I32, 2, EDGES), *x = rows,
+                    weights = tw_tensor_view(operand, TW_F32, 1, (int64_t[]){EDGES}),
+                    at_weights = tw_tensor_view(result + 4 * ALL, TW_F32, 1, (int64_t[]){EDGES}),
+                    mix = view(operand, HEADS, DEPTH), at_mix = view(result, HEADS, DEPTH),
+                    dense = view(pattern[0], SIDE, SIDE);
+    const tw_graph_options remembered = {sizeof remembered, SIDE, SIDE, SIDE, .remember = 1};
+    const tw_aggregation greatest = {sizeof greatest, TW_MAX, x, .weights = &weights};
+    const tw_graph_attention_options how = {sizeof how, TW_GATV2, 1, 0.5, 0.5, 1};
+    const tw_graph_operands in = {x, x, x, .mix = &mix},
+                            at = {rows + 2, rows + 3, rows + 4, .mix = &at_mix};
+    tw_graph *graph;
+    RETRIED(tw_aggregate_edges(&edges, &greatest, rows + 1, NULL));
+    RETRIED(tw_graph_from_edges(&edges, &remembered, NULL, &graph));
+    RETRIED(tw_aggregate_gradient(graph, &greatest, x, rows + 2, &at_weights, NULL));
+    RETRIED(tw_graph_attention(graph, &in, rows + 3, &how, NULL));
+    take_result();
+    RETRIED(tw_graph_attention_gradient(graph, &in, x, &at, &how, NULL));
+    take_result();
+    tw_graph_free(graph);
+    RETRIED(tw_set_graph_cache(TW_GRAPH_CACHE_BYTES));
+    tw_sparse *a, *transpose;
+    RETRIED(tw_sparse_from_dense(&dense, &a));
+    RETRIED(tw_sparse_transpose(a, &transpose));
+    RETRIED(tw_graph_from_sparse(transpose, &graph));
+    tw_sparse_free(a);
+    tw_sparse_free(transpose);
+    RETRIED(
+        tw_aggregate(graph, &(tw_aggregation){sizeof greatest, TW_SUM, .x = x}, rows + 1, NULL));
+    take_result();
+    tw_graph_free(graph);
+}
+
 static void story(void **state) {
     tell_with_each_failure((void (*)(void)) * state, 1);
 }
@@ -379,6 +423,6 @@ int main(int count, char **words) {
         STORY(targets),     STORY(products),       cmocka_unit_test(products_of_every_kind),
         STORY(measuring),   STORY(saved_findings), cmocka_unit_test(calibration_in_part),
         STORY(partitions),  STORY(sampled),        STORY(attention),
-        STORY(reductions),  STORY(factors)};
+        STORY(reductions),  STORY(factors),        STORY(graphs)};
     return cmocka_run_group_tests(tests, begin, end);
 }

@@ -2,8 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import tilewise as tw
+
+# PyTorch Geometric calls torch.jit.script as it is imported, and later PyTorch has dropped that.
+if not hasattr(torch.jit, "script"):
+    torch.jit.script = lambda function: function
 
 # These test the C library or the tools, whatever the versions of Python and its packages.
 NOT_SAMPLED = {"test_bench", "test_cli", "test_differential", "test_install", "test_limits"}

@@ -30,6 +30,7 @@ from support import (
 )
 
 EPS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+AGGREGATIONS = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
 SMALLEST_F16 = 2.0**-24
 
 
@@ -195,6 +196,53 @@ def attention(p):
     p.compare(result, weights @ v, (40 + 4 * depth + keys) * (weights @ abs(v)))
 
 
+def edge_list(p):
+    """Now and then with a hub."""
+    (sources, targets), [count] = p.sizes(2), p.sizes(1, 3000)
+    ends = p.rng.random((2, count if sources and targets else 0)) ** p.pick(1, 1, 6)
+    edges = (ends * [[sources], [targets]]).astype(p.pick("i4", "i8"))
+    given = p.pick(*VIEWS)(edges)
+    return p.pick(given, given, tw.Graph(given, sources, targets)), *edges, sources, targets
+
+
+def aggregate(p):
+    (graph, source, target, sources, targets), op = edge_list(p), p.pick(*AGGREGATIONS)
+    given, x = p.random(sources, *p.pick([], p.sizes(2, 12), p.sizes(1, 300), p.sizes(1, 300)))
+    weights, w = p.pick(p.random(len(source)), (None, 1))
+    terms, degrees = (x[source].T * w).T, np.bincount(target, minlength=targets)
+    expected, size = np.zeros((2, targets, *x.shape[1:]))
+    np.add.at(size, target, abs(terms))
+    expected[target] = terms if op in ("min", "max") else 0
+    AGGREGATIONS[op].at(expected, target, terms)
+    expected = (expected.T / np.maximum(degrees * (op == "mean"), 1)).T
+    result = tw.aggregate(given, graph, op, size=targets, weights=weights)
+    p.compare(result, expected, (size.T * (degrees + 1)).T)
+
+
+def graph_attention(p):
+    graph, source, target, sources, targets = edge_list(p)
+    scoring, [heads], (depth, width) = p.pick("dot", "gat", "gatv2"), p.sizes(1, 20), p.sizes(2, 40)
+    depth = 1 if scoring == "gat" else depth
+    shapes = (targets, heads, depth), (sources, heads, depth), (sources, heads, width)
+    given, (q, k, v) = zip(*(p.random(*shape) for shape in shapes), strict=True)
+    mix, m = p.random(heads, depth) if scoring == "gatv2" else (None, None)
+    bias, b = p.pick(p.random(len(source), heads), (None, 0))
+    result = tw.graph_attention(*given, graph, scoring, mix=mix, bias=bias, scale=0.25)
+    both = q[target] + k[source]
+    if scoring == "gat":
+        scores = 0.25 * both[..., 0] + b
+        scores = np.maximum(scores, 0.2 * scores)
+    else:
+        terms = q[target] * k[source] if scoring == "dot" else m * np.maximum(both, 0.2 * both)
+        scores = 0.25 * terms.sum(-1) + b
+    totals, (expected, size) = np.zeros((targets, heads)), np.zeros((2, targets, heads, width))
+    np.add.at(totals, target, np.exp(scores))
+    terms = (np.exp(scores) / totals[target])[..., None] * v[source]
+    np.add.at(expected, target, terms)
+    np.add.at(size, target, abs(terms))
+    p.compare(result, expected, (40 + 4 * depth + np.bincount(target).max(initial=0)) * size)
+
+
 def reduce(p):
     op = p.pick(*OPS)
     narrow = p.target not in (None, "host")
@@ -255,6 +303,7 @@ def solve(p):
 OPERATIONS = (
     [matmul] * 6 + [epilogue] * 2 + [sddmm, reduce, cholesky] * 2 + [softmax, attention, solve]
 )
+OPERATIONS += [aggregate, graph_attention]
 
 
 def write_targets(folder):

@@ -252,9 +252,7 @@ def test_subclasses():
             call(x)
 
 
-def test_an_edge_index_is_its_adjacency(monkeypatch):
-    if not HAS_JIT:  # PyTorch Geometric still calls it as it is imported
-        monkeypatch.setattr(torch.jit, "script", lambda x: x, raising=False)
+def test_an_edge_index_is_its_adjacency():
     from torch_geometric import EdgeIndex
 
     edges, x = EdgeIndex([[0, 1, 2], [1, 2, 0]]), torch.tensor([1.0, 10, 100])

@@ -9,6 +9,7 @@
 
 from ._attention import attention
 from ._checkpoints import load, load_state_dict, save
+from ._graph import aggregate, graph_attention
 from ._layers import SparseConv1x1, SparseLinear
 from ._sparsify import densify, sparsify
 from ._tensor import SparseTensor, matmul, sddmm, softmax
@@ -17,8 +18,10 @@ __all__ = [
     "SparseConv1x1",
     "SparseLinear",
     "SparseTensor",
+    "aggregate",
     "attention",
     "densify",
+    "graph_attention",
     "load",
     "load_state_dict",
     "matmul",

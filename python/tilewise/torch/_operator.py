@@ -106,18 +106,17 @@ def _kind_of(x: Any) -> str:
     return f"one in {x.layout}" if isinstance(x, Tensor) else type(x).__name__
 
 
-def _keep_arguments(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.others = [None if isinstance(x, Tensor) else x for x in inputs]
-    ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in inputs))
-
-
 def define(
-    run: Callable[..., Any], fake: Callable[..., Any], backward: Callable[..., Any] | None = None
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    backward: Callable[..., Any] | None = None,
+    needs: Callable[..., tuple[Any, ...]] = lambda *arguments: arguments,
 ) -> Any:
     """The operator has `run`'s name and signature. `fake` gives results of the right shape.
 
     `backward` takes the names of the arguments that need gradients, the result's gradient and all
-    the arguments, and gives gradients by name.
+    the arguments, and gives gradients by name. `needs` may put None for arguments that it does not
+    need, so that they are not kept.
     """
     name = run.__name__.removeprefix("_")
     _library.define(name + torch.library.infer_schema(run, mutates_args=()))
@@ -131,6 +130,11 @@ def define(
         with torch.no_grad():
             return run(*arguments)
 
+    def keep_arguments(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        inputs = needs(*inputs)
+        ctx.others = [None if isinstance(x, Tensor) else x for x in inputs]
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in inputs))
+
     def differentiate(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         if backward is None:
             raise NotImplementedError(f"tilewise cannot differentiate {name} a second time")
@@ -142,6 +146,6 @@ def define(
     _library.impl(name, on_the_cpu, "CPU")
     torch.library.register_fake(operator, fake, lib=_library)
     torch.library.register_autograd(
-        operator, differentiate, setup_context=_keep_arguments, lib=_library
+        operator, differentiate, setup_context=keep_arguments, lib=_library
     )
     return operator
