@@ -352,8 +352,8 @@ static void graphs(void) {
     RETRIED(tw_graph_from_sparse(transpose, &graph));
     tw_sparse_free(a);
     tw_sparse_free(transpose);
-    RETRIED(
-        tw_aggregate(graph, &(tw_aggregation){sizeof greatest, TW_SUM, .x = x}, rows + 1, NULL));
+    const tw_aggregation sum = {sizeof sum, TW_SUM, .x = x};
+    RETRIED(tw_aggregate(graph, &sum, rows + 1, NULL));
     take_result();
     tw_graph_free(graph);
 }
