@@ -129,7 +129,7 @@ TEST(random_attention) {
         const int64_t depth = 1 + random_below(40), value_depth = 1 + random_below(40);
         const tw_dtype dtype = (tw_dtype)(TW_F32 + random_below(4));
         const tw_attention_options options = {sizeof options, 1 << random_below(7),
-                                              1 + random_below(40), trial % 2, 0.25};
+                                              1 + random_below(40), trial % 2, .scale = 0.25};
         for (int i = 0; i < MOST_BLOCKS * MOST_BLOCKS; i++)
             blocks[i / MOST_BLOCKS][i % MOST_BLOCKS] = random_below(2);
         tw_tensor mask = tw_matrix_view(blocks, TW_BOOL, tw_ceil_div(queries, options.block_rows),
