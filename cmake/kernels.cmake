@@ -11,7 +11,7 @@ elseif(TILEWISE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_compile_definitions(tilewise_core PRIVATE TW_ARM_KERNELS)
 endif()
 set(flags_avx2 -mavx2 -mfma -mf16c)
-set(flags_avx512 -mavx512f -mfma)
+set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mfma)
 
 foreach(isa IN LISTS isas)
   foreach(bits 32 64)

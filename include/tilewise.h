@@ -55,7 +55,21 @@ TW_API const char *tw_version(void);
 
 /* ---- Dense tensors --------------------------------------------------------------------------- */
 
-typedef enum { TW_F32 = 1, TW_F64, TW_F16, TW_BF16, TW_I32, TW_I64, TW_BOOL } tw_dtype;
+typedef enum {
+    TW_F32 = 1,
+    TW_F64,
+    TW_F16,
+    TW_BF16,
+    TW_I32,
+    TW_I64,
+    TW_BOOL,
+    TW_I8,
+    TW_I16,
+    TW_U8,
+    TW_U16,
+    TW_U32,
+    TW_U64
+} tw_dtype;
 
 /* Bytes in an element, and the name ("f32"); 0 and "unknown" for a number that is no type. */
 TW_API size_t tw_dtype_size(tw_dtype dtype);
@@ -442,6 +456,13 @@ typedef struct {
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
+/* A batch with a matrix for each item of the first axis of B, of C, and of a residual or a gate.
+ * The matrices have one shape. Items run in turn, so earlier ones are written if memory runs out.
+ */
+TW_API tw_status tw_matmul_each(const tw_sparse *const *a, int64_t count, tw_side side,
+                                const tw_tensor *b, const tw_tensor *c, const tw_epilogue *epilogue,
+                                const tw_run_options *run);
+
 /* For operands whose width keeps changing, such as sequences. From now on the first tw_matmul
  * or tw_sddmm with `a`, or its transpose, for a type and layout plans for every width. */
 TW_API tw_status tw_sparse_expect_any_width(const tw_sparse *a);
@@ -500,6 +521,11 @@ TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw
 TW_API tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
                           tw_dtype dtype, double scale, const tw_run_options *run, tw_sparse **out);
 
+/* A pattern for each item of X's and Y's first axis. `out` receives `count` matrices, or none. */
+TW_API tw_status tw_sddmm_each(const tw_sparse *const *a, int64_t count, const tw_tensor *x,
+                               const tw_tensor *y, tw_dtype dtype, double scale,
+                               const tw_run_options *run, tw_sparse **out);
+
 /* The options are those of sparse x dense, with the depth, X's columns, for n. */
 TW_API tw_status tw_plan_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
                                tw_dtype dtype, const tw_matmul_options *options, tw_plan **out);
@@ -526,9 +552,12 @@ typedef struct {
     int causal;              /* query i sees no key after key i */
     double scale;            /* NaN: 1 / sqrt(depth) */
     const tw_target *target; /* NULL: the host */
+    /* Floats that are added to the scaled scores, and broadcast to [..., queries, keys]. A plan
+     * takes none. */
+    const tw_tensor *bias;
 } tw_attention_options;
 #define TW_ATTENTION_OPTIONS_INIT                                                                  \
-    { sizeof(tw_attention_options), 0, 0, 0, NAN, NULL }
+    { sizeof(tw_attention_options), 0, 0, 0, NAN, NULL, NULL }
 
 /* out = softmax(scale * Q K^T) V on tensors of [..., length, depth], over the blocks that `layout`
  * names. That holds bools, and any axes before its last two broadcast against the operands'; NULL
@@ -537,6 +566,14 @@ typedef struct {
 TW_API tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                               const tw_tensor *layout, const tw_tensor *out,
                               const tw_attention_options *options, const tw_run_options *run);
+
+/* From the gradient at tw_attention's output to those at q, k and v, which have their shapes and
+ * type. The scores are recomputed in tiles: it keeps three numbers for each query. */
+TW_API tw_status tw_attention_gradient(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
+                                       const tw_tensor *layout, const tw_tensor *gradient,
+                                       const tw_tensor *at_q, const tw_tensor *at_k,
+                                       const tw_tensor *at_v, const tw_attention_options *options,
+                                       const tw_run_options *run);
 
 /* A plan saves reading the layout at each call. Of the others only the types
  * and shapes count. */
@@ -564,8 +601,9 @@ typedef enum {
 /* "sum", "sum_squares" and so on; NULL for a number that is no operation. */
 TW_API const char *tw_reduce_op_name(tw_reduce_op op);
 
-/* The natural type of a result. Floats keep theirs. Integers and bools give TW_I64, but their own
- * type under min and max, and TW_F64 under mean and logsumexp. all and any give TW_BOOL. */
+/* The natural type of a result. Floats keep theirs. Integers and bools give TW_I64 (TW_U64 keeps
+ * its own), but their own type under min and max, and TW_F64 under mean and logsumexp. all and any
+ * give TW_BOOL. */
 TW_API tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input);
 
 /* The most blocks that one reduction's placements may cut its input into. */
@@ -576,9 +614,9 @@ TW_API tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input);
 typedef struct {
     size_t size;
     tw_reduce_op op;
-    /* The type that terms are combined in. 0: TW_I64 for an integer result; f64 if x or out is, or
-     * x holds integers; else f32. With a 16-bit type tiles work in f32, and round what they
-     * exchange. */
+    /* The type that terms are combined in. 0: 64-bit integers for an integer result, but min and
+     * max need no more than x's own; f64 if x or out is, or x holds integers; else f32. With a
+     * 16-bit type tiles work in f32, and round what they exchange. */
     tw_dtype partials;
     uint64_t axes; /* bit i: axis i is reduced */
     const tw_tensor *x;

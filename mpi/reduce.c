@@ -23,7 +23,7 @@ typedef struct {
     tw_plan *local, *combine;
     tw_tensor partials; /* in the output's shape */
     tw_tensor gathered; /* [ranks, the outputs that this rank combines] */
-    tw_tensor totals;   /* [planes, E]: a logsumexp's state is its value, and a sum of 1 */
+    tw_tensor totals;   /* [planes, E]: a logsumexp's state is its value, and a sum of 0 */
     tw_tensor combined; /* this rank's part of those */
 } reducer;
 
@@ -101,7 +101,7 @@ static tw_status create_buffers(reducer *r, const tw_tensor *out) {
     TW_TRY(tw_tensor_create(p->partials, 2, (int64_t[]){ranks, own.count}, &r->gathered));
     TW_TRY(tw_tensor_create(p->working, 2, (int64_t[]){planes, p->outputs}, &r->totals));
     for (int64_t i = p->outputs; i < planes * p->outputs; i++)
-        tw_set_real(r->totals.data, p->working, i, 1);
+        tw_set_real(r->totals.data, p->working, i, 0);
     r->combined =
         tw_tensor_view((char *)r->totals.data + own.first * size, p->working, 1, &own.count);
     r->plan.held_bytes += (p->outputs + ranks * own.count) * (int64_t)tw_dtype_size(p->partials) +

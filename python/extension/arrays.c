@@ -22,9 +22,16 @@ static tw_dtype dtype_of(const PyArrayObject *array) {
     case NPY_HALF: return TW_F16;
     case NPY_VOID: return PyArray_EquivTypes(PyArray_DESCR(array), bfloat16) ? TW_BF16 : 0;
     case NPY_BOOL: return TW_BOOL;
+    case NPY_BYTE: return TW_I8;
+    case NPY_SHORT: return TW_I16;
+    case NPY_UBYTE: return TW_U8;
+    case NPY_USHORT: return TW_U16;
     case NPY_INT:
     case NPY_LONG:
     case NPY_LONGLONG: return PyArray_ITEMSIZE(array) == 4 ? TW_I32 : TW_I64;
+    case NPY_UINT:
+    case NPY_ULONG:
+    case NPY_ULONGLONG: return PyArray_ITEMSIZE(array) == 4 ? TW_U32 : TW_U64;
     default: return 0;
     }
 }
@@ -44,8 +51,10 @@ bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
 }
 
 static PyObject *array_for(const tw_tensor *tensor, void *memory) {
-    static const int types[] = {[TW_F32] = NPY_FLOAT, [TW_F64] = NPY_DOUBLE, [TW_F16] = NPY_HALF,
-                                [TW_I32] = NPY_INT32, [TW_I64] = NPY_INT64,  [TW_BOOL] = NPY_BOOL};
+    static const int types[] = {
+        [TW_F32] = NPY_FLOAT, [TW_F64] = NPY_DOUBLE, [TW_F16] = NPY_HALF,   [TW_I32] = NPY_INT32,
+        [TW_I64] = NPY_INT64, [TW_BOOL] = NPY_BOOL,  [TW_I8] = NPY_INT8,    [TW_I16] = NPY_INT16,
+        [TW_U8] = NPY_UINT8,  [TW_U16] = NPY_UINT16, [TW_U32] = NPY_UINT32, [TW_U64] = NPY_UINT64};
     npy_intp shape[TW_MAX_RANK], strides[TW_MAX_RANK];
     for (int axis = 0; axis < tensor->rank; axis++) {
         shape[axis] = tensor->shape[axis];

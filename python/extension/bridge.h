@@ -54,6 +54,9 @@ int take_sparse(PyObject *capsule, void *a);
 int take_plan(PyObject *capsule, void *plan);
 int take_target(PyObject *capsule, void *target);
 
+/* The matrices of a tuple of capsules, in memory that the caller frees; or NULL, having raised. */
+const tw_sparse **take_each_sparse(PyObject *tuple);
+
 /* Defines both for a kind of handle. */
 #define DEFINE_HANDLE(kind)                                                                        \
     static void free_##kind(PyObject *capsule) {                                                   \

@@ -1,6 +1,8 @@
 /* Sampled products. */
 #include "bridge.h"
 
+#include <stdlib.h>
+
 /* By a pattern, or by a plan. */
 static PyObject *sddmm(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *by;
@@ -20,6 +22,44 @@ static PyObject *sddmm(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_sparse(status, result);
 }
 
+/* A list that takes over all the matrices, even if it cannot be made. */
+static PyObject *give_each_sparse(tw_sparse **each, Py_ssize_t count) {
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!list) {
+            tw_sparse_free(each[i]);
+            continue;
+        }
+        PyObject *item = give_sparse(TW_OK, each[i]);
+        if (!item || PyList_SetItem(list, i, item) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *sddmm_each(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *handles;
+    tw_tensor x, y;
+    tw_dtype dtype;
+    double scale;
+    if (!PyArg_ParseTuple(args, "O!O&O&id", &PyTuple_Type, &handles, take_input, &x, take_input, &y,
+                          &dtype, &scale))
+        return NULL;
+    const Py_ssize_t count = PyTuple_Size(handles);
+    const tw_sparse **each = take_each_sparse(handles);
+    tw_sparse **results =
+        each ? (tw_sparse **)calloc((size_t)count + 1, sizeof(tw_sparse *)) : NULL;
+    PyObject *list = each && !results ? PyErr_NoMemory() : NULL;
+    if (results) {
+        tw_status status;
+        WITHOUT_GIL(status, tw_sddmm_each(each, count, &x, &y, dtype, scale, NULL, results));
+        list = status == TW_OK ? give_each_sparse(results, count) : raise_failure(status);
+    }
+    free((void *)each);
+    free((void *)results);
+    return list;
+}
+
 static PyObject *plan_sddmm(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
     tw_tensor x, y;
@@ -37,5 +77,7 @@ static PyObject *plan_sddmm(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_plan(status, plan);
 }
 
-PyMethodDef sddmm_methods[] = {
-    {"sddmm", sddmm, METH_VARARGS, NULL}, {"plan_sddmm", plan_sddmm, METH_VARARGS, NULL}, {0}};
+PyMethodDef sddmm_methods[] = {{"sddmm", sddmm, METH_VARARGS, NULL},
+                               {"sddmm_each", sddmm_each, METH_VARARGS, NULL},
+                               {"plan_sddmm", plan_sddmm, METH_VARARGS, NULL},
+                               {0}};

@@ -7,7 +7,7 @@ array([10., 21.])
 """
 
 from . import _core
-from ._attention import AttentionPlan, attention, plan_attention
+from ._attention import AttentionPlan, attention, attention_gradient, plan_attention
 from ._cholesky import (
     CholeskyPlan,
     cho_logdet,
@@ -64,6 +64,7 @@ __all__ = [
     "SparseMatrix",
     "aggregate",
     "attention",
+    "attention_gradient",
     "balanced_reduction_cycles",
     "calibrate",
     "cho_logdet",

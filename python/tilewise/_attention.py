@@ -11,8 +11,11 @@ from ._dense import (
     Array,
     DType,
     as_flag,
+    as_input,
     as_mask,
     as_number,
+    as_output,
+    empty,
     float_dtype,
     floats_alike,
     hand_back,
@@ -24,18 +27,21 @@ from ._plan import Plan, TargetLike, open_target, run_checked
 BlockSize = int | tuple[int, int] | None
 
 
-def _options(
-    block_size: BlockSize, causal: bool, scale: float | None
-) -> tuple[int, int, bool, float]:
+def _scores(
+    layout: Any, block_size: BlockSize, causal: bool, scale: float | None, bias: Any = None
+) -> tuple[Array | None, tuple[int, int, bool, float], Array | None]:
+    """What decides the scores, as `_core` takes it."""
     number = math.nan if scale is None else as_number(scale, "scale")
     if scale is not None and not math.isfinite(number):
         raise ValueError(f"scale is {number}")
-    block = (0, 0) if block_size is None else block_shape(block_size)
-    return (*block, as_flag(causal, "causal"), number)
-
-
-def _layout(layout: Any) -> Array | None:
-    return None if layout is None else as_mask(layout, "the layout")
+    rows, columns = (0, 0) if block_size is None else block_shape(block_size)
+    if bias is not None:
+        bias = as_input(bias, "bias")
+        if bias.dtype.kind in "biu":
+            raise TypeError(f"bias must hold floats, not {bias.dtype}: a mask is a layout")
+        [bias] = floats_alike(bias=bias)
+    mask = None if layout is None else as_mask(layout, "the layout")
+    return mask, (rows, columns, as_flag(causal, "causal"), number), bias
 
 
 def _shape_of_result(q: Array, v: Array) -> tuple[int, ...]:
@@ -63,6 +69,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     block_size: BlockSize = None,
+    bias: Any = None,
     out: Any = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
@@ -73,12 +80,40 @@ def attention(
     are a power of two times the layout's.
 
     A masked key takes no part at all, and a query that sees none gives zeros. `scale` defaults to
-    1 / sqrt(depth).
+    1 / sqrt(depth). `bias` is added to the scaled scores, and broadcasts against them.
     """
-    by = _layout(layout), _options(block_size, causal, scale)
+    if (
+        bias is not None
+        and out is not None
+        and np.may_share_memory(as_input(bias, "bias"), as_output(out))
+    ):
+        bias = as_input(bias, "bias").copy()
+    by = _scores(layout, block_size, causal, scale, bias)
     return _attend(
         by, q, k, v, out, None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
     )
+
+
+def attention_gradient(
+    q: Any,
+    k: Any,
+    v: Any,
+    layout: Any,
+    gradient: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    block_size: BlockSize = None,
+    bias: Any = None,
+) -> tuple[Any, Any, Any]:
+    """The gradients at q, k and v, from that at the result of `attention` with these arguments."""
+    arrays = floats_alike(q=q, k=k, v=v)
+    at = [empty(x.shape, x.dtype, q) for x in arrays]
+    by = _scores(layout, block_size, causal, scale, bias)
+    [given] = floats_alike(gradient=gradient)
+    _core.attention_gradient(by, arrays[0], arrays[1], arrays[2], given, *at)
+    at_q, at_k, at_v = (hand_back(x, None, q) for x in at)
+    return at_q, at_k, at_v
 
 
 class AttentionPlan(Plan):
@@ -115,6 +150,6 @@ def plan_attention(
     """Reads the layout once, for operands with the shapes and type of these."""
     q, k, v = floats_alike(q=q, k=k, v=v)
     dtype = q.dtype if out_dtype is None else float_dtype(out_dtype, "out_dtype")
-    by = _layout(layout), _options(block_size, causal, scale)
+    by = _scores(layout, block_size, causal, scale)
     result = np.broadcast_to(np.empty((), dtype), _shape_of_result(q, v))
     return AttentionPlan(_core.plan_attention(by, q, k, v, result, open_target(target)), dtype)

@@ -21,6 +21,12 @@ BF16: int
 I32: int
 I64: int
 BOOL: int
+I8: int
+I16: int
+U8: int
+U16: int
+U32: int
+U64: int
 CSR: int
 CSC: int
 COO: int
@@ -85,7 +91,7 @@ def normalize(
     x: _Array, y: _Array, kind: int, eps: float, weight: _Array | None, bias: _Array | None, /
 ) -> None: ...
 def multiply(
-    by: Sparse | Plan,
+    by: Sparse | Plan | tuple[Sparse, ...],
     side: int,
     b: object,
     c: object,
@@ -99,6 +105,9 @@ def multiply(
 def plan_matmul(
     a: Sparse, side: int, b: _Layout, c: _Layout, options: tuple[Any, ...], /
 ) -> Plan: ...
+def sddmm_each(
+    each: tuple[Sparse, ...], x: _Array, y: _Array, dtype: int, scale: float, /
+) -> list[Sparse]: ...
 def plan_sddmm(
     a: Sparse, x: _Layout, y: _Layout, transposed_y: bool, dtype: int, options: tuple[Any, ...], /
 ) -> Plan: ...
@@ -109,7 +118,7 @@ def softmax(scores: Sparse, scale: float, /) -> Sparse: ...
 def softmax_gradient(weights: Sparse, gradient: Sparse, scale: float, /) -> Sparse: ...
 
 # A layout, and its block rows, block columns, causal and scale.
-_Attender: TypeAlias = tuple[_Array | None, tuple[int, int, bool, float]]
+_Attender: TypeAlias = tuple[_Array | None, tuple[int, int, bool, float], _Array | None]
 
 def attention(
     by: _Attender | Plan,
@@ -119,6 +128,9 @@ def attention(
     out: _Array,
     counts: _Array | None = ...,
     /,
+) -> None: ...
+def attention_gradient(
+    by: _Attender, q: _Array, k: _Array, v: _Array, gradient: _Array, *at: _Array
 ) -> None: ...
 def plan_attention(
     by: _Attender, q: _Array, k: _Array, v: _Array, out: _Array, target: Target, /

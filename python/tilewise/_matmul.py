@@ -4,22 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core
 from ._dense import (
     CODES,
     as_input,
-    as_output,
-    as_tensor,
-    empty,
     float_dtype,
-    hand_back,
     is_sparse,
-    is_tensor,
 )
-from ._epilogue import Activation, Epilogue, Norm, epilogue_of
+from ._epilogue import Activation, Norm, epilogue_of
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
 from ._product import Multiplier, convert_and_multiply, multiply
@@ -65,15 +59,8 @@ def matmul(
     elif is_sparse(b):
         by, dense = SparseMatrix(b)._right, a
     elif is_batch(a) or is_batch(b):
-        each = [w._left for w in a] if is_batch(a) else [w._right for w in b]
-        result = None if out_dtype is None else float_dtype(out_dtype, "out_dtype")
-        each = [by._replace(result=result) for by in each]
-        return _multiply_each(
-            each,
-            b if is_batch(a) else a,
-            out,
-            epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm),
-        )
+        dense = b if is_batch(a) else a
+        by = _for_each([w._left for w in a] if is_batch(a) else [w._right for w in b], dense)
     else:
         raise TypeError("neither operand is sparse: make one a SparseMatrix")
     plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
@@ -90,30 +77,13 @@ def matmul(
     return (multiply if out is None else convert_and_multiply)(by, dense, out, epilogue)
 
 
-def _multiply_each(each: list[Multiplier], dense: Any, out: Any, epilogue: Epilogue) -> Any:
-    b = as_input(dense, "the dense operand")
+def _for_each(each: list[Multiplier], dense: Any) -> Multiplier:
     if len({(by.shape, by.dtype) for by in each}) > 1:
         raise ValueError("the matrices of a batch must have one shape and type")
-    c = None if out is None else as_output(out)
-    own = {"residual": epilogue.residual, "gate": epilogue.gate}  # an item takes its part of these
-    own = {name: as_input(x, name) for name, x in own.items() if x is not None}
-    for name, x in ("the dense operand", b), ("out", b if c is None else c), *own.items():
-        if x.ndim < 3 or len(x) != len(each):
-            raise ValueError(f"{name} has shape {x.shape}, but must be a batch of {len(each)}")
-    if c is not None and np.may_share_memory(b, c):
-        b = b.copy()
-    if c is not None:
-        epilogue = epilogue.map(lambda x, name: as_input(x, name).copy())
-    for i, by in enumerate(each):
-        item = as_tensor(b[i]) if is_tensor(dense) else b[i]
-        steps = epilogue._replace(**{name: getattr(epilogue, name)[i] for name in own})
-        product = multiply(by, item, None if c is None else c[i], steps)
-        if c is None:
-            first = as_input(product, "the product")
-            c = empty((len(each), *first.shape), first.dtype, dense)
-            c[0] = first
-    assert c is not None
-    return hand_back(c, out, dense)
+    shape = as_input(dense, "the dense operand").shape
+    if len(shape) < 3 or shape[0] != len(each):
+        raise ValueError(f"the dense operand has shape {shape}, but must be a batch of {len(each)}")
+    return each[0]._replace(handle=tuple(by.handle for by in each))
 
 
 class MatmulPlan(Plan):

@@ -24,9 +24,9 @@ from ._epilogue import Epilogue
 
 
 class Multiplier(NamedTuple):
-    """A sparse matrix, or a plan for it, on one side of a product."""
+    """A sparse matrix, a plan for it, or a matrix for each item, on one side of a product."""
 
-    handle: "_core.Sparse | _core.Plan"
+    handle: "_core.Sparse | _core.Plan | tuple[Any, ...]"
     side: int
     shape: tuple[int, int]
     dtype: DType

@@ -28,9 +28,12 @@ Axis: TypeAlias = int | Sequence[int] | None
 
 _OPS = {name: code for code, name in enumerate(_core.reduce_op_names(), start=1)}
 _CODES: dict[DType, int] = CODES | {
-    np.dtype(np.int32): _core.I32,
-    np.dtype(np.int64): _core.I64,
     np.dtype(bool): _core.BOOL,
+    **{
+        np.dtype(f"{kind}{bits // 8}"): getattr(_core, f"{kind.upper()}{bits}")
+        for kind in "iu"
+        for bits in (8, 16, 32, 64)
+    },
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
@@ -81,7 +84,7 @@ def type_code(dtype: Any, name: str) -> int:
     """Of a type spelt as in NumPy, in PyTorch or in reports."""
     code = _CODES.get(any_dtype(dtype))
     if code is None:
-        raise TypeError(f"{name} must be f64, f32, f16, bf16, int32, int64 or bool, not {dtype}")
+        raise TypeError(f"{name} must be f64, f32, f16, bf16, an integer type or bool, not {dtype}")
     return code
 
 
@@ -93,14 +96,11 @@ def _blank(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def reduced_input(x: Any) -> Array:
-    """Byte-swapped arrays, and integers that are neither int32 nor int64, are converted."""
+    """Only a byte-swapped array is copied."""
     if type(x) is np.ndarray and x.dtype in _CODES:
         return x
     array = as_input(x, "x")
-    if array.dtype.kind == "u" and array.itemsize == 8:
-        raise TypeError("x holds uint64, which int64 cannot hold: convert it")
-    dtype = array.dtype.newbyteorder("=")
-    return array.astype(dtype if dtype in _CODES else np.promote_types(dtype, np.int32), copy=False)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _axis_bits(axis: Axis, rank: int) -> int:
@@ -137,6 +137,8 @@ def bind(r: Reduction, x: Array, planning: bool = False) -> Bound:
     code = (
         _core.reduce_dtype(op, _CODES[x.dtype]) if r.dtype is None else type_code(r.dtype, "dtype")
     )
+    if r.dtype is None and r.scale is not None and _DTYPES[code].kind in "iu" and code != _core.U64:
+        code = _CODES[np.promote_types(_DTYPES[code], np.int32)]  # a scaled min or max needs room
     if r.out is not None:
         out = as_output(r.out)
         if out.shape != shape:
@@ -174,18 +176,5 @@ def bind_layouts(r: Reduction) -> tuple[Reduction, Bound]:
 
 def result_of(r: Reduction, bound: Bound) -> Any:
     array = bound.out
-    if (
-        r.out is None
-        and r.dtype is None
-        and r.scale is None
-        and r.op in ("min", "max")
-        and array.dtype.kind == "i"
-    ):
-        own = as_input(r.x, "x").dtype.newbyteorder("=")  # if it was widened on the way in
-        array = (
-            array
-            if own == array.dtype
-            else array.clip(np.iinfo(own).min, np.iinfo(own).max, out=array).astype(own)
-        )
     result = hand_back(array, r.out, r.x)
     return array[()] if result is array and r.out is None and not array.ndim else result

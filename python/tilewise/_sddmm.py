@@ -29,10 +29,8 @@ def sddmm(a: Any, x: Any, y: Any, *, scale: float = 1.0, out_dtype: DTypeLike | 
         raise ValueError(
             f"x has shape {x.shape} and y {y.shape}, but must be batches of {len(patterns)}"
         )
-    items = zip(patterns, x, y, strict=True)
-    return [
-        wrap(_core.sddmm(w._handle, left, right, code, scale, None)) for w, left, right in items
-    ]
+    handles = tuple(w._handle for w in patterns)
+    return list(map(wrap, _core.sddmm_each(handles, x, y, code, scale)))
 
 
 class SddmmPlan(Plan):

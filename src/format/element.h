@@ -17,28 +17,38 @@ static inline bool tw_is_float(tw_dtype dtype) {
     return tw_is_real(dtype) || dtype == TW_F16 || dtype == TW_BF16;
 }
 
+/* X(tw_dtype, C type) */
+#define TW_EACH_INTEGER(X)                                                                         \
+    X(TW_I8, int8_t)                                                                               \
+    X(TW_I16, int16_t)                                                                             \
+    X(TW_I32, int32_t)                                                                             \
+    X(TW_I64, int64_t) X(TW_U8, uint8_t) X(TW_U16, uint16_t) X(TW_U32, uint32_t) X(TW_U64, uint64_t)
+
 /* Including bool. */
 static inline bool tw_is_integer(tw_dtype dtype) {
-    return dtype == TW_I32 || dtype == TW_I64 || dtype == TW_BOOL;
+    return dtype >= TW_I32 && dtype <= TW_U64;
 }
 
+/* A uint64 keeps its bits. */
 static inline int64_t tw_get_integer(const void *element, tw_dtype dtype) {
-    int32_t narrow;
-    int64_t wide;
-    if (dtype == TW_I32)
-        return *(int32_t *)memcpy(&narrow, element, sizeof narrow);
-    if (dtype == TW_I64)
-        return *(int64_t *)memcpy(&wide, element, sizeof wide);
-    return *(const uint8_t *)element != 0;
+#define TW_GET(name, type)                                                                         \
+    case name: return (int64_t) * (type *)memcpy(&(type){0}, element, sizeof(type));
+    switch (dtype) {
+        TW_EACH_INTEGER(TW_GET)
+    default: return *(const uint8_t *)element != 0;
+    }
+#undef TW_GET
 }
 
+/* Wraps round. */
 static inline void tw_set_integer(void *element, tw_dtype dtype, int64_t value) {
-    if (dtype == TW_I32)
-        memcpy(element, &(int32_t){(int32_t)value}, sizeof(int32_t));
-    else if (dtype == TW_I64)
-        memcpy(element, &value, sizeof value);
-    else
-        *(uint8_t *)element = value != 0;
+#define TW_SET(name, type)                                                                         \
+    case name: memcpy(element, &(type){(type)value}, sizeof(type)); break;
+    switch (dtype) {
+        TW_EACH_INTEGER(TW_SET)
+    default: *(uint8_t *)element = value != 0;
+    }
+#undef TW_SET
 }
 
 /* An f32, a bf16 (an f32's upper half) or an f16 (five bits of exponent with a bias of 15, and ten
@@ -86,6 +96,8 @@ static inline void tw_set_real(void *array, tw_dtype dtype, int64_t i, double va
 
 /* An element of any type. */
 static inline double tw_get_number(const void *element, tw_dtype dtype) {
+    if (dtype == TW_U64)
+        return (double)(uint64_t)tw_get_integer(element, dtype);
     if (tw_is_integer(dtype))
         return (double)tw_get_integer(element, dtype);
     return tw_get_real(element, dtype, 0);

@@ -9,9 +9,11 @@ static const struct {
     const char *name;
     size_t size;
 } dtypes[] = {
-    [0] = {"unknown", 0},    [TW_F32] = {"f32", 4},   [TW_F64] = {"f64", 8},
-    [TW_F16] = {"f16", 2},   [TW_BF16] = {"bf16", 2}, [TW_I32] = {"int32", 4},
-    [TW_I64] = {"int64", 8}, [TW_BOOL] = {"bool", 1},
+    [0] = {"unknown", 0},     [TW_F32] = {"f32", 4},    [TW_F64] = {"f64", 8},
+    [TW_F16] = {"f16", 2},    [TW_BF16] = {"bf16", 2},  [TW_I32] = {"int32", 4},
+    [TW_I64] = {"int64", 8},  [TW_BOOL] = {"bool", 1},  [TW_I8] = {"int8", 1},
+    [TW_I16] = {"int16", 2},  [TW_U8] = {"uint8", 1},   [TW_U16] = {"uint16", 2},
+    [TW_U32] = {"uint32", 4}, [TW_U64] = {"uint64", 8},
 };
 
 static int dtype_row(tw_dtype dtype) {
@@ -104,6 +106,21 @@ char *tw_line_at(const tw_tensor *tensor, int64_t line) {
 
 char *tw_item_at(const tw_tensor *tensor, int64_t item) {
     return leading_point(tensor, tensor->rank - 2, item);
+}
+
+tw_status tw_check_batch(const tw_tensor *tensor, const char *name, int64_t count) {
+    TW_TRY(tw_check_input(tensor, name));
+    if (tensor->rank < 2 || tensor->shape[0] != count)
+        return TW_FAIL(TW_ERROR_VALUE, "%s has shape %s, but must be a batch of %" PRId64, name,
+                       tw_show_shape(tensor->rank, tensor->shape).text, count);
+    return TW_OK;
+}
+
+tw_tensor tw_batch_item(const tw_tensor *tensor, int64_t item) {
+    tw_tensor view = {leading_point(tensor, 1, item), tensor->dtype, .rank = tensor->rank - 1};
+    memcpy(view.shape, tensor->shape + 1, (size_t)view.rank * sizeof *view.shape);
+    memcpy(view.strides, tensor->strides + 1, (size_t)view.rank * sizeof *view.strides);
+    return view;
 }
 
 tw_shape_text tw_show_shape(int rank, const int64_t *shape) {

@@ -45,6 +45,10 @@ char *tw_line_at(const tw_tensor *tensor, int64_t line);
 /* Where one matrix of a checked tensor's last two axes begins, in row-major order. */
 char *tw_item_at(const tw_tensor *tensor, int64_t item);
 
+/* An input whose first axis has `count` items; and one of those. */
+tw_status tw_check_batch(const tw_tensor *tensor, const char *name, int64_t count);
+tw_tensor tw_batch_item(const tw_tensor *tensor, int64_t item);
+
 static inline char *tw_matrix_at(const tw_tensor *matrix, int64_t row, int64_t column) {
     return (char *)matrix->data + row * matrix->strides[0] + column * matrix->strides[1];
 }

@@ -24,14 +24,15 @@ typedef struct {
 } lines;
 
 /* It may write past the digits, up to TW_MAX_DECIMAL bytes in all. */
-static inline char *print_integer(char *text, int64_t value) {
-    enum { MAX_DIGITS = 19 };
+static inline char *print_integer(char *text, int64_t value, bool is_signed) {
+    enum { MAX_DIGITS = 20 };
+    const bool negative = is_signed && value < 0;
     char digits[2 * MAX_DIGITS] = "", *end = digits + MAX_DIGITS, *first = end;
-    for (uint64_t size = value < 0 ? -(uint64_t)value : (uint64_t)value; size || first == end;
+    for (uint64_t size = negative ? -(uint64_t)value : (uint64_t)value; size || first == end;
          size /= 10)
         *--first = (char)('0' + size % 10);
     *text = '-';
-    return (char *)memcpy(text + (value < 0), first, MAX_DIGITS) + (end - first);
+    return (char *)memcpy(text + negative, first, MAX_DIGITS) + (end - first);
 }
 
 static int64_t row_of(const tw_pattern *pattern, int64_t entry) {
@@ -49,14 +50,15 @@ static char *format_lines(const lines *l, int64_t first, int64_t end, char *text
         if (pattern) {
             while (pattern->pointers[row] <= i) /* which leaves it counting from 1 */
                 row++;
-            text = print_integer(text, row);
+            text = print_integer(text, row, true);
             *text++ = ' ';
-            text = print_integer(text, pattern->indices[i] + 1);
+            text = print_integer(text, pattern->indices[i] + 1, true);
             *text++ = ' ';
         }
         const char *value = l->values + i * l->stride;
-        text = tw_is_integer(l->dtype) ? print_integer(text, tw_get_integer(value, l->dtype))
-                                       : tw_print_real(text, tw_get_real(value, l->dtype, 0));
+        text = tw_is_integer(l->dtype)
+                   ? print_integer(text, tw_get_integer(value, l->dtype), l->dtype != TW_U64)
+                   : tw_print_real(text, tw_get_real(value, l->dtype, 0));
         *text++ = '\n';
     }
     return text;

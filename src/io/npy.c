@@ -14,8 +14,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 
 enum { LONGEST_HEADER = 10000, HEADER_ALIGNMENT = 64, PIECE_BYTES = 1 << 20 };
 
-/* With the other spellings that numpy.dtype takes on 64-bit Linux. For writing, the first row of a
- * tw_dtype counts. */
+/* With the other spellings that numpy.dtype takes on 64-bit Linux. */
 static const struct element_type {
     char name[3];
     tw_dtype dtype;
@@ -26,12 +25,12 @@ static const struct element_type {
              {"b1", TW_BOOL, " ? bool bool_ "},
              {"i4", TW_I32, " i int32 intc "},
              {"i8", TW_I64, " l q p n int64 int int_ intp long longlong "},
-             {"i1", TW_I64, " b int8 byte "},
-             {"i2", TW_I64, " h int16 short "},
-             {"u1", TW_I64, " B uint8 ubyte "},
-             {"u2", TW_I64, " H uint16 ushort "},
-             {"u4", TW_I64, " I uint32 uintc "},
-             {"u8", TW_I64, " L Q P N uint64 uint uintp ulong ulonglong "}};
+             {"i1", TW_I8, " b int8 byte "},
+             {"i2", TW_I16, " h int16 short "},
+             {"u1", TW_U8, " B uint8 ubyte "},
+             {"u2", TW_U16, " H uint16 ushort "},
+             {"u4", TW_U32, " I uint32 uintc "},
+             {"u8", TW_U64, " L Q P N uint64 uint uintp ulong ulonglong "}};
 
 typedef struct {
     const struct element_type *type;
@@ -145,25 +144,13 @@ static tw_status read_bytes(tw_source *source, const byte_runs *c, tw_array *byt
     return TW_OK;
 }
 
-/* Swaps bytes, and widens integers. */
-static tw_status decode(tw_source *source, const header *h, const tw_array *bytes, char *to) {
-    const size_t size = size_of(h->type), wide = tw_dtype_size(h->type->dtype);
-    const bool is_unsigned = *h->type->name == 'u';
-    if (size == wide && !h->big_endian && !is_unsigned && bytes->count) {
-        memcpy(to, bytes->items, (size_t)bytes->count);
-        return TW_OK;
-    }
-    const int spare = 64 - 8 * (int)size;
-    for (size_t at = 0; at < (size_t)bytes->count; at += size, to += wide) {
-        uint64_t bits = 0;
-        memcpy(&bits, (const char *)bytes->items + at, size);
-        bits = h->big_endian ? __builtin_bswap64(bits) : bits << spare;
-        int64_t value = is_unsigned ? (int64_t)(bits >> spare) : (int64_t)bits >> spare;
-        if (is_unsigned && value < 0)
-            return TW_REFUSE(source, "the value %" PRIu64 " overflows int64", bits);
-        memcpy(to, &value, wide);
-    }
-    return TW_OK;
+static void copy_in_native_order(const header *h, const tw_array *bytes, char *to) {
+    const char *from = bytes->items;
+    const int64_t last = (int64_t)size_of(h->type) - 1;
+    if (!h->big_endian && bytes->count)
+        memcpy(to, from, (size_t)bytes->count);
+    for (int64_t at = 0; h->big_endian && at < bytes->count; at++)
+        to[at] = from[at ^ last];
 }
 
 tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
@@ -182,7 +169,7 @@ tw_status tw_read_npy(tw_source *source, tw_contents *contents) {
     if (status == TW_OK)
         status = tw_tensor_create(shaped.dtype, shaped.rank, shaped.shape, &contents->dense);
     if (status == TW_OK)
-        status = decode(source, &h, &bytes, contents->dense.data);
+        copy_in_native_order(&h, &bytes, contents->dense.data);
     if (status == TW_OK && h.fortran_order)
         contents->dense = tw_tensor_transpose(&contents->dense);
     free(bytes.items);

@@ -41,6 +41,8 @@ const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype) {
 }
 
 const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op) {
+    if (dtype == TW_U64 && op != TW_MIN && op != TW_MAX) /* the same bits, as they wrap round */
+        dtype = TW_I64;
     for (int s = 0; s < TW_COUNT_OF(sets); s++)
         for (const tw_fold_kernel *const *fold = sets[s]->folds; sets[s]->isa == isa && *fold;
              fold++)

@@ -46,7 +46,7 @@ void tw_clear_strip_graph(tw_strip_graph *graph) {
 tw_status tw_take_partition(const tw_tensor *partition, int64_t count, int32_t **numbers,
                             int64_t *parts) {
     TW_TRY(tw_check_input(partition, "the partition"));
-    if (partition->dtype != TW_I32 && partition->dtype != TW_I64)
+    if (!tw_is_integer(partition->dtype) || partition->dtype == TW_BOOL)
         return TW_FAIL(TW_ERROR_TYPE, "the partition must hold integers, not %s",
                        tw_dtype_name(partition->dtype));
     if (partition->rank != 1 || partition->shape[0] != count)

@@ -1,4 +1,4 @@
-/* AVX-512 F. See simd.h for the contract. */
+/* AVX-512 F, BW and DQ. See simd.h for the contract. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 64

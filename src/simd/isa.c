@@ -27,7 +27,9 @@ __attribute__((constructor)) static void detect_features(void) {
     cpu_features = (__builtin_cpu_supports("avx2") ? TW_CPU_AVX2 : 0) |
                    (__builtin_cpu_supports("fma") ? TW_CPU_FMA : 0) |
                    (ecx & bit_F16C ? TW_CPU_F16C : 0) |
-                   (__builtin_cpu_supports("avx512f") ? TW_CPU_AVX512F : 0);
+                   (__builtin_cpu_supports("avx512f") ? TW_CPU_AVX512F : 0) |
+                   (__builtin_cpu_supports("avx512bw") ? TW_CPU_AVX512BW : 0) |
+                   (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0);
 #elif defined(TW_ARM_KERNELS)
     cpu_features = TW_CPU_NEON;
 #endif

@@ -14,6 +14,8 @@ enum {
     TW_CPU_FMA = 1 << 2,
     TW_CPU_F16C = 1 << 3,
     TW_CPU_AVX512F = 1 << 4,
+    TW_CPU_AVX512BW = 1 << 5,
+    TW_CPU_AVX512DQ = 1 << 6,
 };
 
 /* In ascending order of preference. */
@@ -25,7 +27,7 @@ enum {
     TW_NEEDS_portable = 0,
     TW_NEEDS_neon = TW_CPU_NEON,
     TW_NEEDS_avx2 = TW_CPU_AVX2 | TW_CPU_FMA | TW_CPU_F16C,
-    TW_NEEDS_avx512 = TW_NEEDS_avx2 | TW_CPU_AVX512F,
+    TW_NEEDS_avx512 = TW_NEEDS_avx2 | TW_CPU_AVX512F | TW_CPU_AVX512BW | TW_CPU_AVX512DQ,
 };
 
 const char *tw_isa_name(tw_isa isa);

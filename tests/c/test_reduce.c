@@ -10,6 +10,8 @@
 static double term_for(tw_reduce_op op, tw_dtype dtype) {
     if (op == TW_ALL || op == TW_ANY || dtype == TW_BOOL)
         return (random_below(60) == 0) == (op == TW_ANY || op == TW_MAX);
+    if (dtype >= TW_U8)
+        return op == TW_PROD ? 1 : (double)random_below(10);
     return op == TW_PROD ? (double)(1 - 2 * random_below(2)) : (double)(random_below(19) - 9);
 }
 
@@ -86,7 +88,7 @@ static void check_columns(tw_reduce_op op, tw_dtype dtype, int64_t rows, int64_t
 TEST(every_tail_for_every_operation_and_type) {
     seed(7);
     for (tw_reduce_op op = TW_SUM; op <= TW_ANY; op++) {
-        for (tw_dtype dtype = TW_F32; dtype <= TW_BOOL; dtype++) {
+        for (tw_dtype dtype = TW_F32; dtype <= TW_U64; dtype++) {
             for (int64_t n = 1; n <= (tw_is_real(dtype) ? 150 : 70);
                  n += tw_is_real(dtype) ? 1 : 1 + random_below(4)) {
                 check_columns(op, dtype, 1 + n % 19, n,

@@ -166,6 +166,12 @@ static void products(void) {
     RETRIED(tw_matmul(a, TW_RIGHT, &x, &y, &epilogue, NULL));
     RETRIED(tw_normalize(&x, &y, NULL, NULL));
     take_result();
+    const int64_t batch[] = {2, SIDE, WIDTH / 2};
+    const tw_tensor bs = tw_tensor_view(b.data, b.dtype, 3, batch),
+                    cs = tw_tensor_view(c.data, c.dtype, 3, batch);
+    const tw_sparse *const each[] = {a, a};
+    RETRIED(tw_matmul_each(each, 2, TW_LEFT, &bs, &cs, NULL, NULL));
+    take_result();
     RETRIED(tw_sparse_expect_any_width(a));
     RETRIED(tw_matmul(a, TW_RIGHT, &x, &y, NULL, NULL));
     take_result();
@@ -243,6 +249,13 @@ static void sampled(void) {
     take_matrix(scores);
     take_matrix(weights);
     take_matrix(gradient);
+    const tw_tensor xs = tw_tensor_view(x.data, x.dtype, 3, (int64_t[]){2, SIDE, WIDTH / 2}),
+                    ys = tw_tensor_view(y.data, y.dtype, 3, (int64_t[]){2, WIDTH / 2, SIDE});
+    const tw_sparse *const each[] = {a, a};
+    tw_sparse *sampled_each[2];
+    RETRIED(tw_sddmm_each(each, 2, &xs, &ys, TW_F32, 1, NULL, sampled_each));
+    take_matrix(sampled_each[0]);
+    take_matrix(sampled_each[1]);
     RETRIED(tw_plan_sddmm(a, &x, &y, TW_F64, &options, &plan));
     RETRIED(tw_run_sddmm(plan, &x, &y, 2, NULL, &scores));
     take_matrix(scores);
@@ -255,6 +268,13 @@ static void attention(void) {
                     blocks = tw_matrix_view(mask, TW_BOOL, BLOCKS, BLOCKS);
     tw_plan *plan;
     RETRIED(tw_attention(&q, &q, &q, &blocks, &out, NULL, NULL));
+    take_result();
+    tw_tensor at[3];
+    for (int i = 0; i < 3; i++)
+        at[i] = tw_matrix_view((char *)out.data + i * out.strides[0] * (SIDE / 3), out.dtype,
+                               SIDE / 3, WIDTH);
+    const tw_tensor few = view(operand, SIDE / 3, WIDTH);
+    RETRIED(tw_attention_gradient(&few, &few, &few, NULL, &few, at, at + 1, at + 2, NULL, NULL));
     take_result();
     RETRIED(tw_plan_attention(&q, &q, &q, &blocks, &out, NULL, &plan));
     RETRIED(tw_run_attention(plan, &q, &q, &q, &out, NULL));

@@ -225,6 +225,9 @@ def test_random_reductions_match_numpy(comm, rng, op):
 def test_reductions_finish_once_as_one_process_would(comm):
     inf, nan = np.inf, np.nan
     for x, op, options in [
+        ([[0, -45.0], [-45, 0]], "logsumexp", {}),
+        (np.uint64([[2**64 - 1, 1], [1, 2**63]]), "max", {}),
+        (np.int8([[-128, 1], [-128, 127]]), "sum", {}),
         ([[-inf, inf, -inf, nan], [-inf, 0, 2, 1]], "logsumexp", {"scale": 1.5}),
         (np.array([8192] + [1] * 99, "f2")[:, None], "sum", {"keepdims": True}),
         ([[1, nan], [nan, 1], [0, 0]], "max", {}),

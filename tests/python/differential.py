@@ -246,7 +246,7 @@ def graph_attention(p):
 def reduce(p):
     op = p.pick(*OPS)
     narrow = p.target not in (None, "host")
-    dtypes = ["f4", "f2"] if narrow else ["f8", "f4", "f4", "f2", "i4", "i8", "?"]
+    dtypes = ["f4", "f2"] if narrow else ["f8", "f4", "f4", "f2", "i4", "i8", "?", "i1", "u2", "u8"]
     x, axis = random_view(p.rng, p.pick(*dtypes), op, most=20_000)
     expected, tolerance = reference(x, op, axis)
     if p.target:

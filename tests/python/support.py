@@ -141,7 +141,9 @@ def random_view(rng, dtype, op, most=300_000):
         x = np.sign(x) * (1 + x / 1e4) if dtype[0] == "f" else np.sign(x) * (1 + 2 * (x > 3))
     else:
         x = 3 * x * (dtype != "?" or x > 0)
-    x = np.asarray(x).astype(dtype)[(..., *(slice(None, None, step) for step in steps))]
+    x = np.asarray(abs(1.0 * x) if dtype[0] == "u" else x).astype(dtype)[
+        (..., *(slice(None, None, step) for step in steps))
+    ]
     x = x.transpose(rng.permutation(len(shape))) if rng.random() < 0.4 else x
     if x.size < 3000 and rng.random() < 0.2:
         x = np.broadcast_to(x[..., None], (*x.shape, 70))
@@ -151,7 +153,9 @@ def random_view(rng, dtype, op, most=300_000):
 def reference(x, op, axis):
     """The result by NumPy or SciPy in 64 bits, in the type expected, and the error allowed."""
     real = x.dtype.kind == "f"
-    wide = x.astype(np.longdouble if real or op in ("mean", "logsumexp") else np.int64)
+    wide = x.astype(
+        np.longdouble if real or op in ("mean", "logsumexp") else "u8" if x.dtype == "u8" else "i8"
+    )
     wide = wide * wide if op == "sum_squares" else wide
     function = {"sum_squares": np.sum, "logsumexp": scipy.special.logsumexp}.get(op) or getattr(
         np, op

@@ -105,6 +105,95 @@ def test_dense_and_padded(rng, causal):
     assert np.allclose(tw.attention(q, k, v, kept, causal=causal), expected, 0, 1e-5)
 
 
+def dense(q, k, v, seen, bias=0):
+    scores = (q @ k.mT * max(q.shape[-1], 1) ** -0.5 + bias).masked_fill(~seen, -1e300)
+    return (scores.softmax(-1) * seen) @ v
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_gradients_and_biases(seed):
+    rng = np.random.default_rng(seed)
+    queries, keys = (int(rng.choice([0, 1, 3, 20, 37, 70, 210])) for _ in range(2))
+    depth, value_depth = (int(rng.choice([0, 1, 5, 16, 40, 70])) for _ in range(2))
+    block, causal = tuple(map(int, rng.choice([1, 3, 16, 64, 100], 2))), bool(seed % 2)
+    leading, dtype = [(2, 3), (2,), ()][seed % 3], rng.choice(["f4", "f8"])
+    grid = -(-queries // block[0]), -(-keys // block[1])
+    layout = rng.random((*leading[rng.integers(2) :], *grid)) < rng.choice([0.2, 0.6, 1])
+    shapes = (queries, depth), (keys, depth), (keys, value_depth), (queries, value_depth)
+    *given, gradient = (
+        rng.choice(VIEWS)(rng.standard_normal((*leading, *shape)).astype(dtype)) for shape in shapes
+    )
+    shape = [rng.choice([1, n, n]) for n in (*leading, queries, keys)][rng.integers(2) :]
+    bias = rng.choice(VIEWS)(rng.standard_normal(shape).astype(rng.choice(["f2", "f4", "f8"])))
+    options = {"causal": causal, "block_size": block, "bias": bias if seed % 4 > 1 else None}
+    seen = np.kron(layout, np.ones(block, bool))[..., :queries, :keys]
+    exact = [torch.tensor(x.astype(float), requires_grad=True) for x in given]
+    out = dense(
+        *exact,
+        torch.tensor(np.tril(seen) if causal else seen),
+        torch.tensor(bias.astype(float)) * (seed % 4 > 1),
+    )
+    expected = out.detach(), *torch.autograd.grad(out, exact, torch.tensor(gradient.astype(float)))
+    results = []
+    for threads in 1, 3, 0:
+        tw.set_num_threads(threads)
+        results.append(tw.attention_gradient(*given, layout, gradient, **options))
+        assert all(map(np.array_equal, results[0], results[-1]))
+    for ours, theirs in zip(
+        (tw.attention(*given, layout, **options), *results[0]), expected, strict=True
+    ):
+        assert ours.dtype == dtype
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 if dtype == "f4" else 1e-12)
+
+
+def test_masked_rows_take_no_part_in_gradients(rng):
+    q, k, v, gradient = rng.standard_normal((4, 40, 8), "f4")
+    layout = np.eye(5, dtype=bool)
+    expected = tw.attention_gradient(q, k, v, layout, gradient)
+    q[0], k[9], v[17], gradient[26] = np.nan, np.inf, np.nan, np.inf
+    for ours, clean in zip(tw.attention_gradient(q, k, v, layout, gradient), expected, strict=True):
+        assert np.allclose(ours[32:], clean[32:], 0, 1e-5)
+
+
+def test_gradients_of_huge_scores_are_finite(rng):
+    q, k, v, gradient = rng.standard_normal((4, 50, 24), "f4")
+    at_q, at_k, at_v = tw.attention_gradient(1e6 * q, 1e6 * k, v, None, gradient)
+    assert not at_q.any() and not at_k.any()
+    assert np.allclose(at_v, np.eye(50)[(q @ k.T).argmax(1)].T @ gradient, 0, 1e-5)
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_an_additive_mask_means_what_it_does_in_pytorch(rng, queries):
+    q, k, v = (torch.from_numpy(rng.standard_normal((3, n, 8), "f4")) for n in (queries, 120, 120))
+    bias = torch.zeros(3, 1, 120)
+    bias[0, :, :100], bias[1], bias[2, :, 5:] = -torch.inf, torch.finfo().min, -10000
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, bias)
+    torch.testing.assert_close(tw.attention(q, k, v, bias=bias), expected)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        tw.attention(q, k, v, bias=bias[..., :7])
+    with pytest.raises(TypeError, match="a mask is a layout"):
+        tw.attention(q, k, v, bias=bias == 0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_weights_are_right_down_through_the_subnormals(dtype, queries):
+    info = np.finfo(dtype)
+    scores = np.linspace(1.1 * np.log(info.smallest_subnormal), 0, 150).astype(dtype)
+    weights = np.exp(scores.astype(np.longdouble))
+    weights /= weights.sum()
+    close = {"rtol": 8 * info.eps, "atol": 2 * info.smallest_subnormal}
+    row = tw.SparseMatrix.from_arrays("coo", (1, 150), [0] * 150, range(150), scores)
+    np.testing.assert_allclose(tw.softmax(row).values, weights, **close)
+    q, k = np.ones((queries, 1), dtype), scores[:, None]
+    np.testing.assert_allclose(
+        tw.attention(q, k[::-1], np.eye(150, dtype=dtype))[-1, ::-1], weights, **close
+    )
+    for value in info.max / 4, 64 * info.smallest_subnormal:
+        result = tw.attention(q, k, np.full((150, 1), value))
+        np.testing.assert_allclose(result, value, **close)
+
+
 def test_a_checked_run_on_a_described_target_counts_what_was_planned(rng):
     q, k, v = rng.standard_normal((3, 4, 256, 32), "f4")
     layout = rng.random((8, 8)) < 0.5

@@ -29,3 +29,8 @@ def test_the_planners_benchmark_runs(folder, rng):
 def test_the_growth_benchmark_runs(folder):
     printed = run(sys.executable, ROOT / "bench" / "growth.py", "--scale", 0.001).stdout
     assert "| plan a product | 1,000 entries |" in printed
+
+
+def test_the_sweep_races_every_operation():
+    printed = run(sys.executable, ROOT / "bench" / "sweep.py", "--draws", 2, "--seconds", 0).stdout
+    assert "reduce: " in printed and printed.count("in the mean") >= 8

@@ -1,13 +1,15 @@
+import itertools
 import math
 import tracemalloc
 
 import numpy as np
 import pytest
-import scipy.special
 import torch
 
 import tilewise as tw
 from support import OPS, random_view, reference
+
+INTEGERS = "i1", "u1", "i2", "u2", "u4", "i4", "i8", "u8"
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -21,7 +23,7 @@ def default_threads():
 @pytest.mark.parametrize("seed", range(400))
 def test_random_reductions_give_the_same_right_bits_on_any_threads(seed):
     rng = np.random.default_rng(seed)
-    op, dtype = OPS[seed % 9], rng.choice(["f8", "f4", "f4", "f2", "i4", "i8", "?"])
+    op, dtype = OPS[seed % 9], rng.choice(["f8", "f4", "f4", "f2", *INTEGERS[seed % 2 :: 2], "?"])
     x, axis = random_view(rng, dtype, op)
     expected, tolerance = reference(x, op, axis)
     results = []
@@ -58,11 +60,87 @@ def test_logsumexp_at_the_edges(x, expected, dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_logsumexp_is_accurate_over_the_whole_range(dtype):
-    x = np.stack([np.zeros(5001), np.linspace(-800, 30, 5001)]).astype(dtype)
-    expected = scipy.special.logsumexp(x.astype(float), 0)
-    assert np.all(
-        abs(tw.reduce(x, "logsumexp", 0) - expected) <= 2 * np.finfo(dtype).eps * (1 + expected)
-    )
+    """Down through the subnormals, and to exactly 0 beyond them."""
+    least = 1.1 * np.log(np.finfo(dtype).smallest_subnormal)
+    x = np.stack([np.zeros(5001), np.linspace(least, 30, 5001)]).astype(dtype)
+    expected = np.logaddexp(*x.astype(np.longdouble)).astype(dtype)
+    np.testing.assert_array_max_ulp(tw.reduce(x, "logsumexp", 0), expected, 4)
+    assert tw.reduce(x[:, 0], "logsumexp") == 0
+
+
+@pytest.mark.parametrize("dtype, tiny", [("f8", -45), ("f8", -720), ("f4", -45), ("f4", -88)])
+def test_logsumexp_keeps_tiny_terms_on_every_path(rng, dtype, tiny):
+    for length in 2, 9, 300, 70_000:
+        x = np.full((length, 5), tiny, dtype)
+        x[rng.integers(length, size=5), range(5)] = 0
+        expected = float((length - 1) * np.exp(np.longdouble(tiny)))
+        results = [tw.reduce(view, "logsumexp", 0) for view in (x, np.asfortranarray(x), x[::-1])]
+        results.append(tw.reduce(x + 3, "logsumexp", 0, scale=-3))
+        results.append(
+            tw.reduce(x - 50, "logsumexp", 0, scale=50, out=np.full(5, -np.inf, dtype), update=True)
+        )
+        if dtype == "f4":
+            results.append(tw.plan_reduce(x, "logsumexp", 0, target="ipu-mk2", middle_stages=2)(x))
+        np.testing.assert_allclose(results, expected, rtol=1e-6 if dtype == "f4" else 1e-10)
+    assert tw.reduce(np.int8([0, -45]), "logsumexp") == pytest.approx(math.exp(-45), 1e-14, 0)
+    updated = tw.reduce([-45.0], "logsumexp", out=np.zeros(()), update=True)
+    assert updated == pytest.approx(math.exp(-45), 1e-14, 0)
+    short = tw.reduce(torch.tensor([0, -45], dtype=torch.bfloat16), "logsumexp")
+    assert short.item() == pytest.approx(math.exp(-45), 2**-8, 0)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_subnormals_are_ordinary_terms(rng, dtype):
+    steps, least = rng.integers(0, 4, (70, 130)), np.finfo(dtype).smallest_subnormal
+    x = steps.astype(dtype) * least
+    for axis in 0, 1:
+        assert np.array_equal(tw.reduce(x, "sum", axis), steps.sum(axis).astype(dtype) * least)
+        assert np.array_equal(tw.reduce(x, "max", axis), x.max(axis))
+        assert tw.reduce(x + least, "all", axis).all()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_every_integer_type_over_its_whole_range(rng, dtype):
+    info, wide = np.iinfo(dtype), "u8" if dtype == "u8" else "i8"
+    for shape in (3, 5), (70, 67), (2, 40_001), (2000, 300):
+        x = rng.integers(info.min, info.max, shape, dtype, endpoint=True)
+        for view, axis in itertools.product((x, x[:, ::-2]), (0, 1, None)):
+            for op, expected in (
+                ("min", view.min(axis)),
+                ("max", view.max(axis)),
+                ("sum", view.sum(axis, wide)),
+            ):
+                result = tw.reduce(view, op, axis)
+                assert result.dtype == expected.dtype and np.array_equal(result, expected)
+        np.testing.assert_allclose(tw.reduce(x, "mean", 0), x.mean(0), atol=info.max * 1e-14)
+    assert tw.reduce(x[:0], "min") == info.max and tw.reduce(x[:0], "max") == info.min
+    assert tw.reduce(x[:0], "min", dtype="i2") == 2**15 - 1
+    out = np.array(info.max, dtype)
+    assert tw.reduce(np.ones(3, dtype), "max", out=out, update=True) == info.max
+    assert tw.reduce(np.uint8([200]), "max", scale=2) == 400
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u8"])
+def test_integers_and_bools_are_read_in_place(dtype):
+    x = np.ones((1000, 2000), dtype)
+    tracemalloc.start()
+    results = [tw.reduce(view, op, 1) for op in OPS for view in (x, torch.from_numpy(x))]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.size / 4 and results[0].tolist() == [2000] * 1000
+
+
+@pytest.mark.parametrize("length", [70, 5000, 1_500_000])
+def test_one_element_anywhere_decides_all_and_any(rng, length):
+    """Any byte but 0 is true."""
+    places = [0, 7, 8, length - 1, *rng.integers(length, size=4)]
+    x = np.zeros((len(places) + 1, length), "u1")
+    x[range(len(places)), places] = 128
+    rest = np.where(x, 0, rng.choice(np.uint8([1, 2, 128]), length))
+    for op, given, decided in ("any", x.view(bool), True), ("all", rest.view(bool), False):
+        expected = [decided] * len(places) + [not decided]
+        assert tw.reduce(given, op, 1).view("u1").tolist() == expected
+        assert [tw.reduce(row, op) for row in given] == expected
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])

@@ -4,7 +4,16 @@
  * each element of the depth, or for each key, and a column for each query. Keys and values are then
  * read in place, an element at a time, and the softmax needs nothing across a vector. The softmax
  * is online: a tile takes its keys a *chunk* at a time, and rescales its accumulators as the
- * running maximum grows. */
+ * running maximum grows.
+ *
+ * The backward pass recomputes the scores twice, so that each result has one writer. With P the
+ * weights, G the gradient at the output, dP = G V^T and dS = P * (dP - the row sums of P * dP):
+ *
+ *     pass        in the lanes    a chunk's rows    results
+ *     forward     Q               K, V              P V
+ *     at queries  Q, G            K, V              scale dS K, and the statistics
+ *     at keys     K, V            Q, G              scale dS^T Q, and P^T G
+ */
 #ifndef TW_KERNEL_ATTENTION_ATTENTION_H
 #define TW_KERNEL_ATTENTION_ATTENTION_H
 
@@ -12,31 +21,54 @@
 #include <stdint.h>
 
 /* The rows of scores that a kernel may write beyond a chunk's. */
-enum { TW_SPARE_SCORES = 8 };
+enum { TW_SPARE_SCORES = 16 };
+
+/* Of a query: its greatest score, the sum of exp(score - greatest), and the sum of P * dP. After
+ * the pass at the queries, the total is its reciprocal. */
+enum { TW_GREATEST, TW_TOTAL, TW_EXPECTED, TW_STATISTICS };
 
 typedef struct {
-    int vectors; /* in a row: 1, 2, or `most_vectors` */
+    int vectors; /* in a row */
     int64_t depth, value_depth;
-    char *queries; /* `depth` rows */
-    char *sums;    /* `value_depth` rows */
-    char *greatest,
-        *total; /* a row each: the greatest score, and the sum of exp(score - greatest) */
-    char *scores;
-} tw_query_tile;
+    double scale;
+    /* Forward: weights are computed times a power of two, which keeps the tiny ones, and keeps them
+     * normal. The sums then overflow earlier. */
+    bool lifted;
+    char *operands[2]; /* `depth` rows, and `value_depth` rows */
+    char *sums[2];     /* a row for each element of the results */
+    char *statistics;  /* a row each */
+    char *scores, *products;
+} tw_attention_tile;
 
 typedef struct {
     int64_t count;
-    const char *const *keys, *const *values; /* contiguous rows */
-    const uint64_t *lanes; /* for each key, the queries that see it; NULL: all of them */
-} tw_key_chunk;
+    const char *const *rows[2]; /* contiguous, of `depth` and of `value_depth` */
+    const uint64_t *lanes;      /* for each row, the lanes that see it; NULL: all of them */
+    const char *bias;           /* NULL, or laid out as the scores */
+    const char *statistics;     /* at keys: TW_STATISTICS numbers for each of an item's queries */
+    const int32_t *indices;     /* of the rows among those */
+} tw_attention_chunk;
+
+typedef struct {
+    void (*begin)(const tw_attention_tile *tile);
+    /* A hidden row is multiplied by zero, which an Inf or NaN survives. */
+    void (*update)(const tw_attention_tile *tile, const tw_attention_chunk *chunk);
+    /* Leaves the results in the sums. A lane that saw no row has zeros. */
+    void (*end)(const tw_attention_tile *tile);
+} tw_attention_pass;
+
+/* The last is the forward pass for a tile of one query, with vectors along the depth. */
+typedef enum {
+    TW_ATTEND,
+    TW_AT_QUERIES,
+    TW_AT_KEYS,
+    TW_ONE_QUERY,
+    TW_ATTENTION_PASSES
+} tw_pass_kind;
 
 typedef struct {
     int most_vectors;
-    void (*begin)(const tw_query_tile *tile, double scale);
-    /* A hidden key's value is multiplied by zero, which an Inf or NaN survives. */
-    void (*update)(const tw_query_tile *tile, const tw_key_chunk *chunk);
-    /* Divides the sums by the totals. A query that saw no key keeps zeros. */
-    void (*end)(const tw_query_tile *tile);
+    tw_attention_pass passes[TW_ATTENTION_PASSES];
 
     /* On contiguous rows, which may be the same. A score of -Inf takes no part. */
     void (*softmax)(const void *scores, int64_t count, double scale, void *to);

@@ -3,89 +3,296 @@
 #include "kernel/attention/softmax.h"
 #include "kernel/dense/tiles.h"
 
-TW_INLINE vec where_seen(vec score, vec_bits seen) {
-    return (vec)(((vec_bits)score & seen) | ((vec_bits)vec_splat((real)-INFINITY) & ~seen));
-}
-
 _Static_assert(TILE_MOST_VECTORS *LANES <= 64, "a tile's lanes are the bits of a uint64_t");
 
-static void begin_tile(const tw_query_tile *tile, double scale) {
-    vec *queries = (vec *)tile->queries;
-    for (int64_t i = 0; i < tile->depth * tile->vectors; i++)
-        queries[i] *= vec_splat((real)scale);
-    memset(tile->sums, 0, (size_t)(tile->value_depth * tile->vectors) * VECTOR_BYTES);
-    for (int v = 0; v < tile->vectors; v++) {
-        ((vec *)tile->greatest)[v] = vec_splat((real)-INFINITY);
-        ((vec *)tile->total)[v] = vec_zero();
-    }
+typedef const tw_attention_tile tile;
+typedef const tw_attention_chunk chunk;
+
+TW_INLINE vec minus_infinity(void) {
+    return vec_splat((real)-INFINITY);
 }
 
-/* Turns one vector's column of scores into weights, and gives the factor for the older sums. */
-TW_INLINE vec weigh_scores(const tw_query_tile *tile, const tw_key_chunk *chunk, int vectors,
-                           int v) {
-    vec *scores = (vec *)tile->scores + v;
-    const int64_t count = chunk->count;
-    const vec before = ((vec *)tile->greatest)[v];
+TW_INLINE vec where_seen(vec score, vec_bits seen) {
+    return (vec)(((vec_bits)score & seen) | ((vec_bits)minus_infinity() & ~seen));
+}
+
+/* 0 for a hidden score, whatever x holds. */
+TW_INLINE vec if_seen(vec x, vec score) {
+    return (vec)((vec_bits)x & (vec_bits)(score != minus_infinity()));
+}
+
+TW_INLINE vec lifted_weight(vec score, vec greatest, int lift) {
+    const vec negligible =
+        vec_max(vec_splat(TW_BY_TYPE(-FLT_MAX, -DBL_MAX)), greatest + vec_exp_least(lift));
+    return (vec)((vec_bits)vec_exp_lifted(vec_gap(score, greatest), lift) &
+                 ~(vec_bits)(score < negligible));
+}
+
+/* What older sums are multiplied by when the maximum grows. */
+TW_INLINE vec rescaling(vec before, vec greatest) {
+    return vec_unlift(lifted_weight(before, greatest, EXP_LIFT));
+}
+
+TW_INLINE vec *statistic(tile *t, int which) {
+    return (vec *)t->statistics + (int64_t)which * t->vectors;
+}
+
+/* Calls `body` with the tile's number of vectors as a constant. */
+#define WITH_VECTORS(t, body)                                                                      \
+    TW_UNROLLED_FOR (less, TILE_MOST_VECTORS) {                                                    \
+        const int vectors = less + 1;                                                              \
+        if ((t)->vectors == vectors)                                                               \
+            body;                                                                                  \
+    }
+
+/* The products of a chunk's rows with the lanes' operand, on one side: Q K^T, or G V^T. */
+static void multiply(tile *t, chunk *c, int side, char *to) {
+    const int64_t depth = side ? t->value_depth : t->depth;
+    WITH_VECTORS(t, dot_rows(c->rows[side], c->count, depth, t->operands[side], vectors, false, to))
+}
+
+/* sums = sums * factors + rows^T weights */
+static void accumulate(tile *t, chunk *c, int side, const char *weights, const vec *factors,
+                       char *sums) {
+    const int64_t depth = side ? t->value_depth : t->depth;
+    WITH_VECTORS(t, add_outer(c->rows[side], c->count, depth, weights, vectors, factors, sums))
+}
+
+/* Scaled, biased and masked. */
+static void make_scores(tile *t, chunk *c, double scale) {
+    vec *scores = (vec *)t->scores;
+    const int64_t count = c->count, vectors = t->vectors;
     const vec_bits bits = ((vec_bits){0} + 1) << lane_numbers();
-    for (int64_t key = 0; chunk->lanes && key < count; key++) {
-        const uint32_t lanes = (uint32_t)(chunk->lanes[key] >> v * LANES);
-        scores[key * vectors] = where_seen(scores[key * vectors], (vec_bits)((bits & lanes) != 0));
-    }
-    vec greatest = before, other = before, total = vec_zero();
-    for (int64_t key = 0; key < count; key += 2) {
-        greatest = vec_max(scores[key * vectors], greatest);
-        other = vec_max(scores[(key + (key + 1 < count)) * vectors], other);
-    }
-    greatest = vec_max(other, greatest);
-    const vec negligible = negligible_below(greatest),
-              factor = weight_of(before, greatest, negligible);
-    for (int64_t key = 0; key < count; key++)
-        total += scores[key * vectors] = weight_of(scores[key * vectors], greatest, negligible);
-    ((vec *)tile->greatest)[v] = greatest;
-    ((vec *)tile->total)[v] = vec_fma(((vec *)tile->total)[v], factor, total);
-    return factor;
-}
-
-TW_INLINE void update_in(const tw_query_tile *tile, const tw_key_chunk *chunk, int vectors) {
-    vec factors[TILE_MOST_VECTORS];
-    dot_rows(chunk->keys, chunk->count, tile->depth, tile->queries, vectors, false, tile->scores);
-    for (int v = 0; v < vectors; v++)
-        factors[v] = weigh_scores(tile, chunk, vectors, v);
-    add_outer(chunk->values, chunk->count, tile->value_depth, tile->scores, vectors, factors,
-              tile->sums);
-}
-
-static void update_tile(const tw_query_tile *tile, const tw_key_chunk *chunk) {
-    if (tile->vectors == 1)
-        update_in(tile, chunk, 1);
-    else if (tile->vectors == TILE_MOST_VECTORS)
-        update_in(tile, chunk, TILE_MOST_VECTORS);
-    else
-        update_in(tile, chunk, 2);
-}
-
-static void end_tile(const tw_query_tile *tile) {
-    for (int v = 0; v < tile->vectors; v++) {
-        const vec share = share_of(((vec *)tile->total)[v]);
-        for (int64_t d = 0; d < tile->value_depth; d++)
-            ((vec *)tile->sums)[d * tile->vectors + v] *= share;
+    multiply(t, c, 0, t->scores);
+    for (int64_t i = 0; scale != 1 && i < count * vectors; i++)
+        scores[i] *= vec_splat((real)scale);
+    for (int64_t i = 0; c->bias && i < count * vectors; i++)
+        scores[i] += ((const vec *)c->bias)[i];
+    for (int64_t row = 0; c->lanes && row < count; row++) {
+        uint64_t lanes = c->lanes[row];
+        for (int v = 0; v < vectors; v++, scores++, lanes >>= LANES)
+            *scores = where_seen(*scores, (vec_bits)((bits & (uint32_t)lanes) != 0));
     }
 }
+
+/* Raises one vector's running maximum over a chunk, and gives the factor for the older sums. */
+TW_INLINE vec raise_greatest(tile *t, int64_t count, int v) {
+    const vec *scores = (const vec *)t->scores + v, before = statistic(t, TW_GREATEST)[v];
+    vec greatest = before, other = before;
+    for (int64_t row = 0; row < count; row += 2) {
+        greatest = vec_max(scores[row * t->vectors], greatest);
+        other = vec_max(scores[(row + (row + 1 < count)) * t->vectors], other);
+    }
+    return rescaling(before, statistic(t, TW_GREATEST)[v] = vec_max(other, greatest));
+}
+
+static void clear_sums(tile *t, int64_t first_rows, int64_t second_rows) {
+    memset(t->sums[0], 0, (size_t)(first_rows * t->vectors) * VECTOR_BYTES);
+    memset(t->sums[1], 0, (size_t)(second_rows * t->vectors) * VECTOR_BYTES);
+    for (int v = 0; v < t->vectors; v++) {
+        statistic(t, TW_GREATEST)[v] = minus_infinity();
+        statistic(t, TW_TOTAL)[v] = statistic(t, TW_EXPECTED)[v] = vec_zero();
+    }
+}
+
+static void scale_vectors(char *x, int64_t count, double scale) {
+    for (int64_t i = 0; i < count; i++)
+        ((vec *)x)[i] *= vec_splat((real)scale);
+}
+
+/* ---- Forward --------------------------------------------------------------------------------- */
+
+static void begin_forward(tile *t) {
+    scale_vectors(t->operands[0], t->depth * t->vectors, t->scale);
+    clear_sums(t, t->value_depth, 0);
+}
+
+static void update_forward(tile *t, chunk *c) {
+    const int64_t vectors = t->vectors, end = c->count * vectors;
+    const int lift = t->lifted * EXP_LIFT;
+    vec factors[TILE_MOST_VECTORS], *scores = (vec *)t->scores;
+    make_scores(t, c, 1);
+    for (int v = 0; v < vectors; v++) {
+        factors[v] = raise_greatest(t, c->count, v);
+        const vec greatest = statistic(t, TW_GREATEST)[v];
+        vec total = vec_zero();
+        for (int64_t i = v; i < end; i += vectors)
+            total += scores[i] = lifted_weight(scores[i], greatest, lift);
+        statistic(t, TW_TOTAL)[v] = vec_fma(statistic(t, TW_TOTAL)[v], factors[v], total);
+    }
+    accumulate(t, c, 1, t->scores, factors, t->sums[0]);
+}
+
+static void end_forward(tile *t) {
+    const int64_t vectors = t->vectors, end = t->value_depth * vectors;
+    vec *sums = (vec *)t->sums[0];
+    for (int v = 0; v < vectors; v++) {
+        const vec share = share_of(statistic(t, TW_TOTAL)[v]);
+        for (int64_t i = v; i < end; i += vectors)
+            sums[i] *= share;
+    }
+}
+
+/* ---- One query: its operand, sums and scores are each one padded row ------------------------- */
+
+static int64_t vectors_in(int64_t length) {
+    return (length + LANES - 1) / LANES;
+}
+
+static void begin_one(tile *t) {
+    scale_vectors(t->operands[0], vectors_in(t->depth), t->scale);
+    clear_sums(t, vectors_in(t->value_depth), 0);
+}
+
+/* Of LANES keys, whose partial dot products are transposed and added. */
+TW_INLINE vec score_keys(const vec *query, const char *const *keys, int64_t depth) {
+    vec dots[LANES] = {0}, x[LANES] = {0};
+    const char *rows[LANES];
+    for (int64_t d = 0; d < depth; d += LANES, query++)
+        TW_UNROLLED_FOR (l, LANES)
+            dots[l] = vec_fma(vec_load_up_to(keys[l] + d * REAL_BYTES, depth - d), *query, dots[l]);
+    TW_UNROLLED_FOR (l, LANES)
+        rows[l] = (const char *)&dots[l];
+    vec_load_transposed(rows, 0, x);
+    TW_UNROLLED_FOR (level, __builtin_ctz(LANES))
+        TW_UNROLLED_FOR (i, LANES >> (level + 1))
+            x[i] = x[2 * i] + x[2 * i + 1];
+    return x[0];
+}
+
+/* For `vectors` vectors from element `first` on, the last of which has `tail` elements. */
+TW_INLINE void add_values(tile *t, chunk *c, int64_t first, int vectors, int64_t tail, vec factor) {
+    vec *to = (vec *)t->sums[0] + first / LANES, sums[4] = {0};
+    for (int64_t key = 0; key < c->count; key++) {
+        const real *value = (const real *)c->rows[1][key] + first;
+        const vec weight = vec_splat(((const real *)t->scores)[key]);
+        TW_UNROLLED_FOR (v, vectors)
+            sums[v] =
+                vec_fma(vec_load_up_to(value + (int64_t)v * LANES, v + 1 < vectors ? LANES : tail),
+                        weight, sums[v]);
+    }
+    TW_UNROLLED_FOR (v, vectors)
+        to[v] = vec_fma(to[v], factor, sums[v]);
+}
+
+static void update_one(tile *t, chunk *c) {
+    const int64_t count = c->count, vectors = vectors_in(count);
+    const int lift = t->lifted * EXP_LIFT;
+    const vec before = *statistic(t, TW_GREATEST);
+    vec *scores = (vec *)t->scores, greatest = before, total = vec_zero();
+    for (int64_t v = 0, first = 0; v < vectors; v++, first += LANES) {
+        const char *padded[LANES], *const *keys = c->rows[0] + first;
+        for (int l = 0; first + LANES > count && l < LANES; l++)
+            padded[l] = keys[first + l < count ? l : 0];
+        vec x = score_keys((const vec *)t->operands[0], first + LANES > count ? padded : keys,
+                           t->depth);
+        x += c->bias ? ((const vec *)c->bias)[v] : vec_zero();
+        scores[v] = where_seen(x, (vec_bits)(lane_numbers() < (uint32_t)(count - first)));
+        greatest = vec_max(scores[v], greatest);
+    }
+    *statistic(t, TW_GREATEST) = greatest = across_lanes(greatest, true);
+    for (int64_t v = 0; v < vectors; v++)
+        total += scores[v] = lifted_weight(scores[v], greatest, lift);
+    const vec factor = rescaling(before, greatest);
+    *statistic(t, TW_TOTAL) = vec_fma(*statistic(t, TW_TOTAL), factor, total);
+    int64_t d = 0;
+    for (; t->value_depth - d >= INT64_C(4) * LANES; d += INT64_C(4) * LANES)
+        add_values(t, c, d, 4, LANES, factor);
+    for (; t->value_depth - d > LANES; d += INT64_C(2) * LANES)
+        add_values(t, c, d, 2, t->value_depth - d - LANES, factor);
+    if (d < t->value_depth)
+        add_values(t, c, d, 1, t->value_depth - d, factor);
+}
+
+static void end_one(tile *t) {
+    const vec share = share_of(across_lanes(*statistic(t, TW_TOTAL), false));
+    scale_vectors(t->sums[0], vectors_in(t->value_depth), share[0]);
+}
+
+/* ---- Backward -------------------------------------------------------------------------------- */
+
+/* The expectation of dP is not known until the end, so the sums are (P * dP) K and P K apart. Both
+ * passes scale the scores after the product, and so get the same bits for them. */
+static void begin_at_queries(tile *t) {
+    clear_sums(t, t->depth, t->depth);
+}
+
+static void update_at_queries(tile *t, chunk *c) {
+    const int64_t vectors = t->vectors, end = c->count * vectors;
+    vec factors[TILE_MOST_VECTORS], *scores = (vec *)t->scores, *products = (vec *)t->products;
+    make_scores(t, c, t->scale);
+    multiply(t, c, 1, t->products);
+    for (int v = 0; v < vectors; v++) {
+        factors[v] = raise_greatest(t, c->count, v);
+        const vec greatest = statistic(t, TW_GREATEST)[v];
+        vec total = vec_zero(), expected = vec_zero();
+        for (int64_t i = v; i < end; i += vectors) {
+            const vec weight = lifted_weight(scores[i], greatest, 0);
+            expected += products[i] = if_seen(weight * products[i], scores[i]);
+            total += scores[i] = weight;
+        }
+        statistic(t, TW_TOTAL)[v] = vec_fma(statistic(t, TW_TOTAL)[v], factors[v], total);
+        statistic(t, TW_EXPECTED)[v] = vec_fma(statistic(t, TW_EXPECTED)[v], factors[v], expected);
+    }
+    accumulate(t, c, 0, t->products, factors, t->sums[0]);
+    accumulate(t, c, 0, t->scores, factors, t->sums[1]);
+}
+
+static void end_at_queries(tile *t) {
+    const int64_t vectors = t->vectors, end = t->depth * vectors;
+    vec *sums = (vec *)t->sums[0];
+    for (int v = 0; v < vectors; v++) {
+        const vec share = statistic(t, TW_TOTAL)[v] = share_of(statistic(t, TW_TOTAL)[v]);
+        const vec expected = statistic(t, TW_EXPECTED)[v] *= share;
+        const vec factor = share * vec_splat((real)t->scale);
+        for (int64_t i = v; i < end; i += vectors)
+            sums[i] = (sums[i] - expected * ((const vec *)t->sums[1])[i]) * factor;
+    }
+}
+
+static void begin_at_keys(tile *t) {
+    clear_sums(t, t->depth, t->value_depth);
+}
+
+static void update_at_keys(tile *t, chunk *c) {
+    const int vectors = t->vectors;
+    vec ones[TILE_MOST_VECTORS], *score = (vec *)t->scores, *product = (vec *)t->products;
+    TW_UNROLLED_FOR (v, TILE_MOST_VECTORS)
+        ones[v] = vec_splat(1);
+    make_scores(t, c, t->scale);
+    multiply(t, c, 1, t->products);
+    for (int64_t row = 0; row < c->count; row++) {
+        const real *of = (const real *)c->statistics + (int64_t)c->indices[row] * TW_STATISTICS;
+        const vec greatest = vec_splat(of[TW_GREATEST]), share = vec_splat(of[TW_TOTAL]),
+                  expected = vec_splat(of[TW_EXPECTED]);
+        for (int v = 0; v < vectors; v++, score++, product++) {
+            const vec weight = if_seen(lifted_weight(*score, greatest, 0) * share, *score);
+            *product = if_seen(weight * (*product - expected), *score);
+            *score = weight;
+        }
+    }
+    accumulate(t, c, 0, t->products, ones, t->sums[0]);
+    accumulate(t, c, 1, t->scores, ones, t->sums[1]);
+}
+
+static void end_at_keys(tile *t) {
+    scale_vectors(t->sums[0], t->depth * t->vectors, t->scale);
+}
+
+/* ---- The softmax of a row -------------------------------------------------------------------- */
 
 TW_INLINE vec scaled_scores(const real *x, int64_t left, vec scale) {
     const vec scores = vec_load_up_to(x, left);
-    vec_bits seen = (vec_bits)(scores != vec_splat((real)-INFINITY));
+    vec_bits seen = (vec_bits)(scores != minus_infinity());
     if (left < LANES)
         seen &= (vec_bits)(lane_numbers() < (uint32_t)left);
     return where_seen(scores * scale, seen);
 }
 
-/* exp((score - greatest) * stretch) */
+/* exp((score - greatest) * stretch), lifted */
 TW_INLINE vec stretched_weight(vec score, vec greatest, vec stretch) {
-    const vec lead =
-        (vec)((vec_bits)((score - greatest) * stretch) & (vec_bits)(score != greatest));
-    return weight_of(where_seen(lead, (vec_bits)(score != vec_splat((real)-INFINITY))), vec_zero(),
-                     vec_splat(EXP_LEAST));
+    return vec_exp_or_zero(
+        where_seen(vec_gap(score, greatest) * stretch, (vec_bits)(score != minus_infinity())));
 }
 
 /* What a scale has beyond 1 is applied after the greatest score is taken off, so none overflows. */
@@ -94,7 +301,7 @@ static void softmax(const void *scores, int64_t count, double by, void *result) 
     real *to = result;
     const double beyond = fabs(by) > 1 ? fabs(by) : 1;
     const vec scale = vec_splat((real)(by / beyond)), stretch = vec_splat((real)beyond);
-    vec greatest = vec_splat((real)-INFINITY), total = vec_zero();
+    vec greatest = minus_infinity(), total = vec_zero();
     for (int64_t i = 0; i < count; i += LANES)
         greatest = vec_max(scaled_scores(x + i, count - i, scale), greatest);
     greatest = across_lanes(greatest, true);
@@ -104,9 +311,10 @@ static void softmax(const void *scores, int64_t count, double by, void *result) 
         if (count - i > LANES)
             vec_store(to + i, last);
     }
-    const vec share = share_of(across_lanes(total, false));
+    const vec share = share_of(across_lanes(total, false) * vec_splat(1 / EXP_LIFTED_ONE));
     for (int64_t i = 0; i < count; i += LANES)
-        vec_store_up_to(to + i, count - i, (count - i > LANES ? vec_load(to + i) : last) * share);
+        vec_store_up_to(to + i, count - i,
+                        vec_unlift((count - i > LANES ? vec_load(to + i) : last) * share));
 }
 
 /* scale * p * (g - p . g) */
@@ -124,4 +332,10 @@ static void softmax_gradient(const void *weights, const void *gradient, int64_t 
 }
 
 const tw_attention_kernel TW_SYMBOL(tw_attention) = {
-    TILE_MOST_VECTORS, begin_tile, update_tile, end_tile, softmax, softmax_gradient};
+    TILE_MOST_VECTORS,
+    {[TW_ATTEND] = {begin_forward, update_forward, end_forward},
+     [TW_AT_QUERIES] = {begin_at_queries, update_at_queries, end_at_queries},
+     [TW_AT_KEYS] = {begin_at_keys, update_at_keys, end_at_keys},
+     [TW_ONE_QUERY] = {begin_one, update_one, end_one}},
+    softmax,
+    softmax_gradient};

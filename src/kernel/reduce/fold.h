@@ -1,35 +1,49 @@
 /* Rows combined element by element. A `vec` is only the container here: the f64 set also serves
- * int64, and the f32 set bools, which are bytes of 0 or 1. */
+ * 64-bit integers, and the f32 set narrower ones. A bool is a byte, and true unless it is 0. */
 #ifndef TW_KERNEL_REDUCE_FOLD_H
 #define TW_KERNEL_REDUCE_FOLD_H
 
 #include "base/sizes.h"
+#include "format/element.h"
 #include "kernel/epilogue/exp.h"
 #include "kernel/reduce/reduce.h"
+
+_Static_assert(TW_LOGSUMEXP_LIFT(REAL_DTYPE) == EXP_LIFT, "the epilogue undoes the lift");
 
 /* Constant wherever it is passed. */
 typedef struct {
     tw_dtype dtype;
     tw_reduce_op op;
+    int size; /* of an element */
 } fold_kind;
 
-TW_INLINE vec fold_integers(tw_reduce_op op, vec x, vec y) {
-    typedef int64_t with_sign __attribute__((vector_size(VECTOR_BYTES)));
-    const vec_bits a = (vec_bits)x, b = (vec_bits)y, less = (vec_bits)((with_sign)x < (with_sign)y);
-    switch (op) {
-    case TW_PROD: return (vec)(a * b);
-    case TW_MIN: return (vec)(b ^ ((a ^ b) & less));
-    case TW_MAX: return (vec)(a ^ ((a ^ b) & less));
-    case TW_ALL: return (vec)(a & b);
-    case TW_ANY: return (vec)(a | b);
-    default: return (vec)(a + b);
+TW_INLINE vec fold_extreme(tw_dtype dtype, bool least, vec x, vec y) {
+#define EXTREME(name, type)                                                                        \
+    if (dtype == (name)) {                                                                         \
+        typedef type lanes __attribute__((vector_size(VECTOR_BYTES)));                             \
+        const lanes a = (lanes)x, b = (lanes)y, first = (lanes)(least ? a < b : a > b);            \
+        return (vec)((a & first) | (b & ~first));                                                  \
+    }
+    TW_EACH_INTEGER(EXTREME)
+#undef EXTREME
+    return x;
+}
+
+TW_INLINE vec fold_integers(fold_kind kind, vec x, vec y) {
+    switch (kind.op) {
+    case TW_PROD: return (vec)((vec_bits)x * (vec_bits)y);
+    case TW_MIN:
+    case TW_MAX: return fold_extreme(kind.dtype, kind.op == TW_MIN, x, y);
+    case TW_ALL: return fold_extreme(TW_U8, true, x, y);
+    case TW_ANY: return (vec)((vec_bits)x | (vec_bits)y);
+    default: return (vec)((vec_bits)x + (vec_bits)y);
     }
 }
 
 /* vec_min and vec_max pass on a NaN in b. One in a is made anew, from all ones. */
 TW_INLINE vec fold_two(fold_kind kind, vec a, vec b) {
-    if (kind.dtype == TW_I64 || kind.dtype == TW_BOOL)
-        return fold_integers(kind.op, a, b);
+    if (tw_is_integer(kind.dtype))
+        return fold_integers(kind, a, b);
     const vec_bits nan = (vec_bits)(a != a); /* NOLINT(misc-redundant-expression) */
     switch (kind.op) {
     case TW_PROD: return a * b;
@@ -41,7 +55,8 @@ TW_INLINE vec fold_two(fold_kind kind, vec a, vec b) {
 }
 
 TW_INLINE vec fold_term(fold_kind kind, vec x) {
-    return kind.op == TW_SUM_SQUARES ? fold_two((fold_kind){kind.dtype, TW_PROD}, x, x) : x;
+    return kind.op == TW_SUM_SQUARES ? fold_two((fold_kind){kind.dtype, TW_PROD, kind.size}, x, x)
+                                     : x;
 }
 
 TW_INLINE vec fold_tree(fold_kind kind, const vec *terms, int count) {
@@ -63,9 +78,15 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
     const vec all = fold_tree(kind, x, count);
     vec_store(state + at, all);
     if (kind.op == TW_LOGSUMEXP) {
-        TW_UNROLLED_FOR (i, count)
-            x[i] = vec_exp_below(x[i], all);
-        vec_store(state + plane + at, fold_tree((fold_kind){kind.dtype, TW_SUM}, x, count));
+        const vec_bits one = (vec_bits)vec_splat(EXP_LIFTED_ONE);
+        vec ties = vec_splat(-EXP_LIFTED_ONE); /* the terms that equal the greatest, but for one */
+        TW_UNROLLED_FOR (i, count) {
+            const vec_bits tie = (vec_bits)(x[i] == all);
+            ties += (vec)(one & tie);
+            x[i] = (vec)((vec_bits)vec_exp_or_zero(x[i] - all) & ~tie);
+        }
+        vec_store(state + plane + at,
+                  ties + fold_tree((fold_kind){kind.dtype, TW_SUM, kind.size}, x, count));
     }
 }
 
@@ -102,13 +123,15 @@ TW_INLINE void fold_merge(fold_kind kind, char *state, const char *other, int64_
     for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
         const vec a = vec_load(state + at), b = vec_load(other + at), both = fold_two(kind, a, b);
         if (kind.op == TW_LOGSUMEXP) {
-            /* Only the sum under the lesser term is scaled. */
+            /* The lesser of the two greatest terms joins its sum, which is then scaled. */
             const vec_bits of_a = (vec_bits)vec_load(state + plane + at),
                            of_b = (vec_bits)vec_load(other + plane + at),
                            swap = (of_a ^ of_b) & (vec_bits)(a > b);
-            vec_store(state + plane + at,
-                      vec_fma((vec)(of_a ^ swap), vec_exp_below(vec_min(a, b), both),
-                              (vec)(of_b ^ swap)));
+            const vec lesser =
+                vec_fma((vec)(of_a ^ swap), vec_splat(1 / EXP_LIFTED_ONE), vec_splat(1));
+            vec_store(
+                state + plane + at,
+                vec_fma(lesser, vec_exp_or_zero(vec_gap(vec_min(a, b), both)), (vec)(of_b ^ swap)));
         }
         vec_store(state + at, both);
     }
@@ -119,6 +142,12 @@ TW_INLINE void fold_halve(fold_kind kind, char *state, int64_t bytes, int64_t ke
         fold_merge(kind, state, state + bytes, bytes, plane);
 }
 
+/* Whether eight bools decide an `all` or an `any`. */
+TW_INLINE bool fold_is_decided(fold_kind kind, uint64_t bytes) {
+    const uint64_t ones = UINT64_MAX / 255;
+    return kind.op == TW_ANY ? bytes : kind.op == TW_ALL && (bytes - ones) & ~bytes & ones << 7;
+}
+
 /* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums.
  * Fetching is left to the hardware, as prefetch instructions slow a Zen 4 core by a third. */
 TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
@@ -126,6 +155,8 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
     enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4 };
     const char *const end = run + bytes;
     vec all = identity, some = identity;
+    if (kind.dtype == TW_BOOL && fold_is_decided(kind, (uint64_t)tw_get_integer(run, TW_I64)))
+        return vec_load(run);
     for (int trees = 1; end - run >= TREE_BYTES; run += TREE_BYTES, trees++) {
         vec x[TW_LEAF_ROWS];
         TW_UNROLLED_FOR (i, TW_LEAF_ROWS) {
@@ -136,6 +167,12 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
         if (trees % TREES == 0) {
             all = fold_two(kind, all, some);
             some = identity;
+            bool decided = false;
+            TW_UNROLLED_FOR (i, VECTOR_BYTES / 8)
+                decided |=
+                    fold_is_decided(kind, (uint64_t)tw_get_integer((char *)&all + 8 * i, TW_I64));
+            if (decided)
+                return all;
         }
     }
     for (; end - run >= VECTOR_BYTES; run += VECTOR_BYTES)
@@ -152,9 +189,10 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
                          int64_t bytes, const void *neutral, char *state) {
     const vec identity = vec_load(neutral);
     vec_bits in_tail = {0};
-    for (int lane = 0; lane < LANES; lane++)
-        in_tail[lane] -= lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
-    for (int64_t first = 0; first < count; first += LANES, state += VECTOR_BYTES) {
+    for (int lane = 0; lane < LANES; lane++) /* narrow elements may be taken twice */
+        in_tail[lane] -=
+            kind.size < REAL_BYTES || lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
+    for (int64_t first = 0; first < count; first += LANES, state += (int64_t)LANES * kind.size) {
         vec of_run[LANES], x[LANES] = {0};
         const char *rows[LANES];
         for (int l = 0; l < LANES; l++)
@@ -165,7 +203,14 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
             rows[l] = (const char *)&of_run[l];
         vec_load_transposed(rows, 0, x);
         enum { HALF = LANES / 2 };
-        vec_store(state, fold_two(kind, fold_tree(kind, x, HALF), fold_tree(kind, x + HALF, HALF)));
+        vec all = fold_two(kind, fold_tree(kind, x, HALF), fold_tree(kind, x + HALF, HALF));
+        for (int bits = TW_REAL_BITS / 2; bits >= 8 * kind.size; bits /= 2)
+            all = fold_two(kind, all, (vec)((vec_bits)all >> bits));
+        if (kind.size == REAL_BYTES)
+            vec_store(state, all);
+        for (int l = 0; kind.size < REAL_BYTES && l < LANES; l++)
+            tw_set_integer(state + l * kind.size, kind.size == 1 ? TW_U8 : TW_U16,
+                           (int64_t)((vec_bits)all)[l]);
     }
 }
 

@@ -2,39 +2,72 @@
 #include "kernel/pack/convert.h"
 #include "kernel/reduce/fold.h"
 
-#define WHOLE TW_BY_TYPE(TW_BOOL, TW_I64)
-
-static void widen_whole(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to) {
-    widen(from, dtype, stride, count, WHOLE, to);
+TW_INLINE void convert_each(const char *restrict from, tw_dtype given, int64_t stride,
+                            int64_t count, fold_kind wanted, char *restrict to) {
+    for (int64_t i = 0; i < count; i++, from += stride, to += wanted.size) {
+        if (tw_is_real(wanted.dtype))
+            *(real *)to = (real)tw_get_number(from, given);
+        else if (given == TW_F64)
+            *to = (char)(tw_get_real(from, given, 0) != 0);
+        else if (tw_is_float(given))
+            *to = (char)(tw_get_float(from, given) != 0);
+        else
+            tw_set_integer(to, wanted.dtype, tw_get_integer(from, given));
+    }
 }
 
-#define FOLD(name, dtype, op, member, neutral)                                                     \
+/* Narrow integers are only ever gathered from their own type. */
+TW_INLINE void convert(const char *from, tw_dtype given, int64_t stride, int64_t count,
+                       fold_kind wanted, char *to) {
+    const bool from_any = tw_is_real(wanted.dtype) || wanted.dtype == TW_BOOL || wanted.size == 8;
+#define FROM(name, type)                                                                           \
+    if (given == (name) && (from_any || wanted.dtype == (name)) &&                                 \
+        (tw_is_integer(name) || wanted.dtype == TW_BOOL)) {                                        \
+        if (stride == sizeof(type))                                                                \
+            convert_each(from, name, sizeof(type), count, wanted, to);                             \
+        else                                                                                       \
+            convert_each(from, name, stride, count, wanted, to);                                   \
+    }
+    if (tw_is_real(wanted.dtype) && tw_is_float(given))
+        widen_to_reals(from, given, stride, count, to);
+    TW_EACH_INTEGER(FROM)
+    FROM(TW_BOOL, uint8_t)
+    FROM(TW_F16, uint16_t)
+    FROM(TW_BF16, uint16_t)
+    FROM(TW_F32, float)
+    FROM(TW_F64, double)
+}
+
+#define CONVERSION(type, dtype)                                                                    \
+    static void to_##type(const char *from, tw_dtype given, int64_t stride, int64_t count,         \
+                          char *to) {                                                              \
+        convert(from, given, stride, count, (fold_kind){dtype, .size = sizeof(type)}, to);         \
+    }
+
+#define FOLD(name, type, dtype, op, ...)                                                           \
+    static const fold_kind kind_##name = {dtype, op, sizeof(type)};                                \
     static void leaf_##name(const char *const *rows, int count, int64_t bytes, char *state,        \
                             int64_t plane) {                                                       \
-        fold_leaf((fold_kind){dtype, op}, rows, count, bytes, state, plane);                       \
+        fold_leaf(kind_##name, rows, count, bytes, state, plane);                                  \
     }                                                                                              \
     static void merge_##name(char *state, const char *other, int64_t bytes, int64_t plane) {       \
-        fold_merge((fold_kind){dtype, op}, state, other, bytes, plane);                            \
+        fold_merge(kind_##name, state, other, bytes, plane);                                       \
     }                                                                                              \
     static void halve_##name(char *state, int64_t bytes, int64_t kept, int64_t plane) {            \
-        fold_halve((fold_kind){dtype, op}, state, bytes, kept, plane);                             \
+        fold_halve(kind_##name, state, bytes, kept, plane);                                        \
     }                                                                                              \
     static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
                             const void *identity, char *state) {                                   \
-        if (TW_FOLDS_RUNS(dtype, op))                                                              \
-            fold_runs((fold_kind){dtype, op}, data, stride, count, bytes, identity, state);        \
+        if ((op) != TW_LOGSUMEXP)                                                                  \
+            fold_runs(kind_##name, data, stride, count, bytes, identity, state);                   \
     }                                                                                              \
-    static const tw_fold_kernel name = {dtype,                                                     \
-                                        op,                                                        \
-                                        1 + ((op) == TW_LOGSUMEXP),                                \
-                                        {.member = (neutral)},                                     \
-                                        leaf_##name,                                               \
-                                        merge_##name,                                              \
-                                        halve_##name,                                              \
-                                        runs_##name,                                               \
-                                        (dtype) == REAL_DTYPE ? widen_to_reals : widen_whole}
+    static const tw_fold_kernel name = {dtype,         op,          1 + ((op) == TW_LOGSUMEXP),    \
+                                        {__VA_ARGS__}, leaf_##name, merge_##name,                  \
+                                        halve_##name,  runs_##name, to_##type}
 
-#define REAL_FOLD(name, op, neutral) FOLD(name, REAL_DTYPE, op, TW_BY_TYPE(f32, f64), neutral)
+#define REAL_FOLD(name, op, neutral)                                                               \
+    FOLD(name, real, REAL_DTYPE, op, .TW_BY_TYPE(f32, f64) = (neutral))
+CONVERSION(real, REAL_DTYPE)
 REAL_FOLD(real_sum, TW_SUM, -0.0F);
 REAL_FOLD(real_squares, TW_SUM_SQUARES, 0);
 REAL_FOLD(real_prod, TW_PROD, 1);
@@ -42,18 +75,36 @@ REAL_FOLD(real_min, TW_MIN, INFINITY);
 REAL_FOLD(real_max, TW_MAX, -INFINITY);
 REAL_FOLD(real_logsumexp, TW_LOGSUMEXP, -INFINITY);
 
+#define EXTREMES(type, dtype, least, greatest)                                                     \
+    CONVERSION(type, dtype)                                                                        \
+    FOLD(min_##type, type, dtype, TW_MIN, .bits = (int64_t)(greatest));                            \
+    FOLD(max_##type, type, dtype, TW_MAX, .bits = (least))
+
 #if TW_REAL_BITS == 32
-FOLD(whole_all, TW_BOOL, TW_ALL, flag, 1);
-FOLD(whole_any, TW_BOOL, TW_ANY, flag, 0);
-#define WHOLE_FOLDS &whole_all, &whole_any
+EXTREMES(int8_t, TW_I8, INT8_MIN, INT8_MAX);
+EXTREMES(int16_t, TW_I16, INT16_MIN, INT16_MAX);
+EXTREMES(int32_t, TW_I32, INT32_MIN, INT32_MAX);
+EXTREMES(uint8_t, TW_U8, 0, UINT8_MAX);
+EXTREMES(uint16_t, TW_U16, 0, UINT16_MAX);
+EXTREMES(uint32_t, TW_U32, 0, UINT32_MAX);
+CONVERSION(char, TW_BOOL)
+FOLD(all_true, char, TW_BOOL, TW_ALL, .bits = 1);
+FOLD(any_true, char, TW_BOOL, TW_ANY, .bits = 0);
+#define INTEGER_FOLDS                                                                              \
+    &min_int8_t, &max_int8_t, &min_int16_t, &max_int16_t, &min_int32_t, &max_int32_t,              \
+        &min_uint8_t, &max_uint8_t, &min_uint16_t, &max_uint16_t, &min_uint32_t, &max_uint32_t,    \
+        &all_true, &any_true
 #else
-FOLD(whole_sum, TW_I64, TW_SUM, i64, 0);
-FOLD(whole_squares, TW_I64, TW_SUM_SQUARES, i64, 0);
-FOLD(whole_prod, TW_I64, TW_PROD, i64, 1);
-FOLD(whole_min, TW_I64, TW_MIN, i64, INT64_MAX);
-FOLD(whole_max, TW_I64, TW_MAX, i64, INT64_MIN);
-#define WHOLE_FOLDS &whole_sum, &whole_squares, &whole_prod, &whole_min, &whole_max
+EXTREMES(int64_t, TW_I64, INT64_MIN, INT64_MAX);
+EXTREMES(uint64_t, TW_U64, 0, UINT64_MAX);
+FOLD(integer_sum, int64_t, TW_I64, TW_SUM, .bits = 0);
+FOLD(integer_squares, int64_t, TW_I64, TW_SUM_SQUARES, .bits = 0);
+FOLD(integer_prod, int64_t, TW_I64, TW_PROD, .bits = 1);
+#define INTEGER_FOLDS                                                                              \
+    &min_int64_t, &max_int64_t, &min_uint64_t, &max_uint64_t, &integer_sum, &integer_squares,      \
+        &integer_prod
 #endif
 
-const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {
-    &real_sum, &real_squares, &real_prod, &real_min, &real_max, &real_logsumexp, WHOLE_FOLDS, NULL};
+const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {&real_sum,     &real_squares, &real_prod,
+                                                     &real_min,     &real_max,     &real_logsumexp,
+                                                     INTEGER_FOLDS, NULL};

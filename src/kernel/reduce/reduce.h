@@ -1,8 +1,9 @@
 /* The kernels of reductions. They combine rows element by element, and know nothing of axes.
  *
  * A *state* is a row of partial results in scratch. A logsumexp's has two planes, `plane` bytes
- * apart: the greatest term m, and the sum of exp(term - m). Scratch rows have TW_SLACK after them,
- * which kernels may read and overwrite. */
+ * apart: the greatest term m, and the sum of exp(term - m) over the other terms. Leaving out the 1
+ * keeps tiny terms, and that sum is held times 2^TW_LOGSUMEXP_LIFT, which keeps subnormal ones.
+ * Scratch rows have TW_SLACK after them, which kernels may read and overwrite. */
 #ifndef TW_KERNEL_REDUCE_REDUCE_H
 #define TW_KERNEL_REDUCE_REDUCE_H
 
@@ -13,7 +14,7 @@ enum {
     TW_LEAST_LEAF_BYTES = 64, /* the widest vector */
 };
 
-#define TW_FOLDS_RUNS(dtype, op) ((dtype) != TW_BOOL && (op) != TW_LOGSUMEXP)
+#define TW_LOGSUMEXP_LIFT(dtype) ((dtype) == TW_F32 ? 40 : 72)
 
 /* The numbers in a partial result: a logsumexp keeps a maximum and a sum. */
 static inline int64_t tw_planes_of(tw_reduce_op op) {
@@ -21,14 +22,13 @@ static inline int64_t tw_planes_of(tw_reduce_op op) {
 }
 
 typedef struct {
-    tw_dtype dtype; /* of terms and states: f32, f64, int64 or bool */
+    tw_dtype dtype; /* of terms and states: f32, f64, an integer or bool */
     tw_reduce_op op;
     int planes;
     union {
         float f32;
         double f64;
-        int64_t i64;
-        uint8_t flag;
+        int64_t bits;
     } identity; /* a term that changes no result, not even the sign of a zero */
 
     /* The state of 2, 4 or 8 rows of terms, combined as a balanced tree. It reads exactly `bytes`
@@ -42,7 +42,7 @@ typedef struct {
     void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
 
     /* The state of `count` runs of `bytes` each, `stride` apart: one result for each run. A run has
-     * at least TW_LEAST_LEAF_BYTES, and `identity` is a row of it. Only where TW_FOLDS_RUNS. */
+     * at least TW_LEAST_LEAF_BYTES, and `identity` is a row of it. Not for a logsumexp. */
     void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
                  const void *identity, char *state);
 
@@ -50,7 +50,8 @@ typedef struct {
     void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
 } tw_fold_kernel;
 
-/* For every op but TW_MEAN, in the types where it makes sense; NULL otherwise. */
+/* Reals have every op but mean, all and any; 64-bit integers sums, products, min and max; other
+ * integers min and max; and bools all and any. */
 const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op);
 
 #endif

@@ -8,8 +8,13 @@
 /* In FMAs: for a vector of scores, and for transposing a vector of queries or results. */
 enum { FMAS_A_WEIGHT = 28, FMAS_A_TRANSPOSE = 16 };
 
-/* A request's key: the problem, and then the layout's runs. */
+/* A request's key is the problem, and then the layout's runs. */
 enum { PROBLEM_WORDS = sizeof(tw_attention_problem) / sizeof(uint32_t) };
+
+typedef struct {
+    tw_tensor layout;         /* with each distinct matrix once */
+    tw_array transposed_runs; /* for the pass at the keys */
+} context;
 
 typedef struct {
     tw_candidate candidate;
@@ -28,15 +33,16 @@ static json_t *describe(const tw_schedule *schedule) {
                      "block_size", (json_int_t)p->block_rows, (json_int_t)p->block_columns,
                      "causal", p->causal, "scale", p->scale,
                      "kernel", "attention-", tw_isa_name(s->set->isa),
-                     "tile_queries", (json_int_t)s->tiling.width,
+                     "tile_queries", (json_int_t)s->tilings[0].width,
                      "n_split", 1, "bands", 1, "passes", 1);
     /* clang-format on */
 }
 
 static void clear(tw_schedule *schedule) {
     tw_attention_schedule *s = (tw_attention_schedule *)schedule;
-    tw_clear_tiling(&s->tiling);
-    free(s->first_units);
+    tw_clear_tiling(&s->tilings[0]);
+    tw_clear_tiling(&s->tilings[1]);
+    free(s->units);
 }
 
 static const tw_kernel_set *kernels_for(const tw_planner *planner) {
@@ -45,97 +51,147 @@ static const tw_kernel_set *kernels_for(const tw_planner *planner) {
                               p->input == TW_F64 || p->output == TW_F64 ? TW_F64 : TW_F32);
 }
 
-static tw_status tile_layout(const tw_planner *planner, int64_t width, tw_tiling *tiling) {
+static bool has_results(const tw_attention_problem *p) {
+    return p->items && (p->backward || p->value_depth);
+}
+
+static tw_status prepare(tw_planner *planner) {
     const tw_attention_problem *p = planner->request->key;
-    *tiling = (tw_tiling){width, p->queries, p->keys, p->block_rows, .causal = p->causal};
+    context *c = planner->request->context;
+    if (!p->backward || !has_results(p))
+        return TW_OK;
+    tw_tensor transposed = c->layout;
+    for (int i = 1, rank = transposed.rank; i <= 2; i++) {
+        transposed.shape[rank - i] = c->layout.shape[rank + i - 3];
+        transposed.strides[rank - i] = c->layout.strides[rank + i - 3];
+    }
+    return tw_encode_runs(&transposed, p->block_rows, &c->transposed_runs);
+}
+
+static tw_status tile_layout(const tw_planner *planner, int stage, int64_t width,
+                             tw_tiling *tiling) {
+    const tw_attention_problem *p = planner->request->key;
+    const tw_array *transposed = &((const context *)planner->request->context)->transposed_runs;
+    if (stage) {
+        *tiling = (tw_tiling){width, p->keys, p->queries, p->block_columns, .upper = p->causal};
+        return tw_tile_runs(tiling, transposed->items, transposed->count);
+    }
+    *tiling = (tw_tiling){width, p->queries, p->keys, p->block_rows, .lower = p->causal};
     return tw_tile_runs(tiling, (const uint32_t *)(p + 1),
                         (int64_t)(planner->request->key_bytes / sizeof(uint32_t)) - PROBLEM_WORDS);
 }
 
-static int64_t count_units(const tw_attention_problem *p, int64_t width) {
-    return p->value_depth ? p->items * tw_ceil_div(p->queries, width) : 0;
+static int64_t count_units(const tw_attention_problem *p, const tw_tiling *tiling) {
+    return has_results(p) ? p->items * tw_ceil_div(tiling->rows, tiling->width) : 0;
 }
 
-/* Adds a unit's costs to a task. Each element of a key or a value is one load, for all the vectors.
- * A scratchpad holds the unit's queries and results, and receives its keys and values. */
+/* Adds a unit's cost to a task. A tile broadcasts each element of a key or a value once, for all
+ * its vectors, and a single query loads them in vectors. A backward stage does twice the forward
+ * one's products. A scratchpad holds the unit's own rows, and receives those that it visits. */
 static void price(const tw_planner *planner, const tw_tiling *tiling, int64_t unit, tw_task *task) {
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
+    const tw_kernel_set *set = kernels_for(planner);
     const tw_tile_start *start = tw_start_of_unit(p, tiling, unit);
-    const int64_t keys = start[1].columns_before - start->columns_before;
-    const double depths = (double)(p->depth + p->value_depth), width = (double)tiling->width;
-    const double *core = target->core,
-                 fma = core[TW_FMA] * width / tw_lanes_of(kernels_for(planner));
+    const int64_t first = unit % tw_ceil_div(tiling->rows, tiling->width) * tiling->width,
+                  count = tw_min(tiling->width, tiling->rows - first),
+                  lanes = tw_lanes_for(p, set, count),
+                  visited = start[1].columns_before - start->columns_before;
+    const double *core = target->core, rows = (double)visited,
+                 depths = (double)((p->depth + p->value_depth) * (1 + p->backward)),
+                 vectors = (double)(lanes > 1 ? lanes : count) / tw_lanes_of(set),
+                 fma = vectors * core[TW_FMA],
+                 loads = lanes > 1 ? core[TW_SCALAR_LOAD] / 3 : 4 * vectors * core[TW_VECTOR_LOAD];
     task->cycles.compute +=
         tw_prices_instructions(target)
-            ? (double)keys * (depths * (fma + core[TW_SCALAR_LOAD] / 3) + FMAS_A_WEIGHT * fma) +
+            ? rows * (depths * (fma + loads) + FMAS_A_WEIGHT * fma) +
                   depths * FMAS_A_TRANSPOSE * fma + core[TW_SWEEP]
-            : tw_half_peak_cycles(target, p->input, 2 * width * depths * (double)(keys + 1));
+            : tw_half_peak_cycles(target, p->input, 2 * (double)count * depths * (rows + 1));
     if (!tw_has_caches(target)) {
-        const int64_t bytes = keys * (p->depth + p->value_depth) * (int64_t)tw_dtype_size(p->input);
+        const int64_t bytes =
+            visited * (p->depth + p->value_depth) * (int64_t)tw_dtype_size(p->input);
         task->exchange_bytes += bytes;
         task->cycles.exchange += (double)bytes / target->exchange_rate;
-        task->held_bytes += tiling->width * tw_attention_row_bytes(p);
+        task->held_bytes += count * tw_attention_row_bytes(p);
     }
 }
 
 static tw_task price_all(const tw_planner *planner, const tw_tiling *tiling) {
     tw_task all = {0};
-    for (int64_t unit = 0; unit < count_units(planner->request->key, tiling->width); unit++)
+    for (int64_t unit = 0; unit < count_units(planner->request->key, tiling); unit++)
         price(planner, tiling, unit, &all);
     return all;
 }
 
 /* The width affects rounding, so on cores the estimate ignores the number of threads. */
-static tw_status estimate(tw_planner *planner) {
+static tw_status propose(tw_planner *planner, int64_t width) {
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
-    const tw_kernel_set *set = kernels_for(planner);
-    for (int64_t width = (int64_t)set->attention->most_vectors * tw_lanes_of(set);
-         width >= tw_lanes_of(set); width /= 2) {
+    double cycles = 1, held = 0;
+    for (int stage = 0; stage <= p->backward; stage++) {
         tw_tiling tiling;
-        const tw_status status = tile_layout(planner, width, &tiling);
+        const tw_status status = tile_layout(planner, stage, width, &tiling);
         const tw_task all = status == TW_OK ? price_all(planner, &tiling) : (tw_task){0};
         tw_clear_tiling(&tiling);
         TW_TRY(status);
         const int64_t tiles =
-            tw_has_caches(target) ? 1 : tw_max(1, tw_min(target->tiles, count_units(p, width)));
-        const double cycles = 1 + tw_total(all.cycles) / (double)tiles,
-                     bytes = (double)(tw_attention_scratch_bytes(p, set, width) +
-                                      tw_ceil_div(all.held_bytes, tiles));
-        const config c = {{cycles, bytes, .overfill = bytes / tw_memory_limit(target)}, width};
-        TW_TRY(tw_propose(planner, &c.candidate));
+            tw_has_caches(target) ? 1 : tw_max(1, tw_min(target->tiles, count_units(p, &tiling)));
+        cycles += tw_total(all.cycles) / (double)tiles;
+        held = fmax(held, (double)all.held_bytes / (double)tiles);
     }
+    const double bytes = held + (double)tw_attention_scratch_bytes(p, kernels_for(planner), width);
+    const config c = {{cycles, bytes, .overfill = bytes / tw_memory_limit(target)}, width};
+    return tw_propose(planner, &c.candidate);
+}
+
+static tw_status estimate(tw_planner *planner) {
+    const tw_kernel_set *set = kernels_for(planner);
+    for (int vectors = set->attention->most_vectors; vectors > 0; vectors /= 2)
+        TW_TRY(propose(planner, (int64_t)vectors * tw_lanes_of(set)));
+    return TW_OK;
+}
+
+static tw_status add_tasks(const tw_planner *planner, tw_attention_schedule *s,
+                           const tw_tiling *tiling) {
+    const double all = price_all(planner, tiling).cycles.compute;
+    const int64_t units = count_units(&s->problem, tiling),
+                  tasks = units ? tw_tiles_worth(planner->target, all, units) : 0,
+                  scratch = tw_attention_scratch_bytes(&s->problem, s->set, tiling->width);
+    double assigned = 0;
+    for (int64_t i = 0, unit = 0; i < tasks; i++) {
+        const double goal = i + 1 < tasks ? all * (double)(i + 1) / (double)tasks : INFINITY;
+        tw_task task = {(int)i, .scratch_bytes = scratch};
+        s->units[s->schedule.tasks.count].first = unit;
+        while (unit < units && assigned + task.cycles.compute < goal)
+            price(planner, tiling, unit++, &task);
+        s->units[s->schedule.tasks.count].end = unit;
+        assigned += task.cycles.compute;
+        TW_TRY(tw_add_task(&s->schedule, task));
+    }
+    s->schedule.divisible |= tasks && tw_is_worth_stealing(planner->target, all / (double)tasks);
+    s->schedule.own_bytes += tiling->starts.capacity * (int64_t)sizeof(tw_tile_start) +
+                             tiling->spans.capacity * (int64_t)sizeof(tw_column_span);
     return TW_OK;
 }
 
 static tw_status build(tw_planner *planner, const tw_candidate *candidate, tw_schedule **out) {
+    static const char *const names[] = {"attend", "at queries", "at keys"};
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
-    const int64_t width = ((const config *)candidate)->width, units = count_units(p, width);
     tw_attention_schedule *s = tw_schedule_create(sizeof *s, &tw_attention_operation, target);
     if (!(*out = (tw_schedule *)s) ||
-        !(s->first_units = tw_allocate_zeros(target->tiles + 1, sizeof *s->first_units)))
+        !(s->units = tw_allocate(2 * target->tiles, sizeof *s->units)))
         return TW_ERROR_MEMORY;
     s->problem = *p;
     s->set = kernels_for(planner);
-    TW_TRY(tile_layout(planner, width, &s->tiling));
-    TW_TRY(tw_add_stage(*out, "attend"));
-    const double all = price_all(planner, &s->tiling).cycles.compute;
-    const int64_t tasks = units ? tw_tiles_worth(target, all, units) : 0;
-    double assigned = 0;
-    for (int64_t i = 0, unit = 0; i < tasks; s->first_units[++i] = unit) {
-        const double goal = i + 1 < tasks ? all * (double)(i + 1) / (double)tasks : INFINITY;
-        tw_task task = {(int)i, .scratch_bytes = tw_attention_scratch_bytes(p, s->set, width)};
-        while (unit < units && assigned + task.cycles.compute < goal)
-            price(planner, &s->tiling, unit++, &task);
-        assigned += task.cycles.compute;
-        TW_TRY(tw_add_task(*out, task));
-    }
-    s->schedule.divisible = tasks && tw_is_worth_stealing(target, all / (double)tasks);
     s->schedule.at_half_peak = !tw_prices_instructions(target);
-    s->schedule.own_bytes = s->tiling.starts.capacity * (int64_t)sizeof(tw_tile_start) +
-                            s->tiling.spans.capacity * (int64_t)sizeof(tw_column_span);
+    s->schedule.shared_bytes =
+        p->backward * p->items * p->queries * TW_STATISTICS * tw_real_bytes(s->set);
+    for (int stage = 0; stage <= p->backward; stage++) {
+        TW_TRY(tile_layout(planner, stage, ((const config *)candidate)->width, &s->tilings[stage]));
+        TW_TRY(tw_add_stage(*out, names[p->backward + stage]));
+        TW_TRY(add_tasks(planner, s, &s->tilings[stage]));
+    }
     return TW_OK;
 }
 
@@ -147,41 +203,46 @@ static json_t *describe_config(const tw_planner *planner, const tw_candidate *ca
 
 static const tw_plan_strategy strategies[] = {
     {.name = "query tiles", .estimate = estimate, .build = build}, {0}};
-static const tw_search_space space = {
-    .strategies = strategies, .candidate_bytes = sizeof(config), .describe = describe_config};
+static const tw_search_space space = {.strategies = strategies,
+                                      .candidate_bytes = sizeof(config),
+                                      .prepare = prepare,
+                                      .describe = describe_config};
 const tw_operation tw_attention_operation = {"attention", &space, tw_run_attention_task,
                                              describe,    NULL,   clear};
 
 /* An axis along which the layout is broadcast is encoded once. */
-static tw_status make_key(const tw_attention_problem *p, const tw_tensor *layout, tw_array *key) {
+static tw_status make_key(const tw_attention_problem *p, tw_tensor *layout, tw_array *key) {
     if (!tw_array_extend(key, PROBLEM_WORDS, sizeof(uint32_t)))
         return TW_ERROR_MEMORY;
     memcpy(key->items, p, sizeof *p);
-    tw_tensor distinct = *layout;
     for (int axis = 0; axis < layout->rank - 2; axis++)
-        distinct.shape[axis] = layout->strides[axis] ? layout->shape[axis] : 1;
-    return count_units(p, 1) ? tw_encode_runs(&distinct, p->block_columns, key) : TW_OK;
+        layout->shape[axis] = layout->strides[axis] ? layout->shape[axis] : 1;
+    return has_results(p) ? tw_encode_runs(layout, p->block_columns, key) : TW_OK;
 }
 
-tw_status tw_schedule_attention(const tw_attention_call *call, const tw_tensor *layout,
+tw_status tw_schedule_attention(tw_attention_call *call, const tw_tensor *layout,
                                 const tw_attention_options *given, tw_attention_schedule **out) {
     tw_attention_problem p;
     tw_attention_options options = TW_ATTENTION_OPTIONS_INIT;
     TW_TRY(tw_take_options(&options, given, "options"));
     TW_TRY(tw_check_attention(call, &p));
-    const tw_tensor dense = tw_matrix_view("\1", TW_BOOL, p.queries > 0, p.keys > 0);
+    context c = {.layout =
+                     layout ? *layout : tw_matrix_view("\1", TW_BOOL, p.queries > 0, p.keys > 0)};
     if (!layout)
         options.block_rows = options.block_columns = 0;
-    TW_TRY(tw_check_attention_layout(layout ? layout : &dense, &options, &p));
+    TW_TRY(tw_check_attention_layout(&c.layout, &options, &p));
+    if (options.bias)
+        TW_TRY(tw_take_attention_bias(options.bias, &p, call));
     if (options.target)
         TW_TRY(tw_check_target_type(options.target, p.output == TW_F64 ? TW_F64 : p.input));
     tw_array key = {0};
-    tw_status status = make_key(&p, layout ? layout : &dense, &key);
+    tw_status status = make_key(&p, &c.layout, &key);
     if (status == TW_OK)
         status = tw_schedule_for(&(tw_request){&tw_attention_operation, key.items,
-                                               (size_t)key.count * sizeof(uint32_t),
+                                               (size_t)key.count * sizeof(uint32_t), &c,
                                                .target = options.target},
                                  (tw_schedule **)out);
+    free(c.transposed_runs.items);
     free(key.items);
     return status;
 }

@@ -5,6 +5,9 @@
 #include "format/tensor.h"
 #include "ops/attention/attention.h"
 
+static const char *const input_names[] = {"q", "k", "v", "the bias", "the gradient"},
+                         *const result_names[] = {"at_q", "at_k", "at_v"};
+
 tw_status tw_check_scale(double scale) {
     if (!(fabs(scale) <= FLT_MAX))
         return TW_FAIL(TW_ERROR_VALUE, "scale is %g, but must be a finite number in f32's range",
@@ -39,33 +42,76 @@ static tw_status check_operand(const tw_tensor *x, const char *name) {
 
 tw_status tw_check_attention(const tw_attention_call *call, tw_attention_problem *problem) {
     const tw_tensor *q = call->q, *k = call->k, *v = call->v, *out = call->out;
+    const char *name = call->at[0] ? "the gradient" : "out";
     TW_TRY(check_operand(q, "q"));
     TW_TRY(check_operand(k, "k"));
     TW_TRY(check_operand(v, "v"));
-    TW_TRY(check_operand(out, "out"));
+    TW_TRY(check_operand(out, name));
     if (k->dtype != q->dtype || v->dtype != q->dtype)
         return TW_FAIL(TW_ERROR_TYPE, "q, k and v must have one type, not %s, %s and %s",
                        tw_dtype_name(q->dtype), tw_dtype_name(k->dtype), tw_dtype_name(v->dtype));
     TW_TRY(check_pair(q, "q", k, "k", 1, "depths"));
     TW_TRY(check_pair(k, "k", v, "v", 2, "lengths"));
-    TW_TRY(check_pair(q, "q", out, "out", 2, "lengths"));
-    TW_TRY(check_pair(v, "v", out, "out", 1, "depths"));
+    TW_TRY(check_pair(q, "q", out, name, 2, "lengths"));
+    TW_TRY(check_pair(v, "v", out, name, 1, "depths"));
+    for (int i = 0; call->at[0] && i < 3; i++) {
+        const tw_tensor *at = call->at[i], *of = (const tw_tensor *[]){q, k, v}[i];
+        TW_TRY(tw_check_layout(at, result_names[i]));
+        if (at->dtype != of->dtype || !tw_has_shape(at, of->rank, of->shape))
+            return TW_FAIL(at->dtype != of->dtype ? TW_ERROR_TYPE : TW_ERROR_VALUE,
+                           "%s must be %s of shape %s, as %s is", result_names[i],
+                           tw_dtype_name(of->dtype), tw_show_shape(of->rank, of->shape).text,
+                           input_names[i]);
+    }
     const int length = q->rank - 2, depth = q->rank - 1;
-    *problem = (tw_attention_problem){
-        1,        q->shape[length], k->shape[length], q->shape[depth], v->shape[depth],
-        q->dtype, out->dtype,       .rank = length};
+    *problem = (tw_attention_problem){1,
+                                      q->shape[length],
+                                      k->shape[length],
+                                      q->shape[depth],
+                                      v->shape[depth],
+                                      q->dtype,
+                                      out->dtype,
+                                      .rank = (int16_t)length,
+                                      .backward = call->at[0] != NULL};
     for (int axis = 0; axis < length; axis++)
         problem->items *= problem->shape[axis] = q->shape[axis];
     return TW_OK;
 }
 
 tw_status tw_check_attention_memory(const tw_attention_call *call) {
-    TW_TRY(tw_check_output(call->out, "out"));
-    const tw_tensor *inputs[] = {call->q, call->k, call->v};
-    static const char *const names[] = {"q", "k", "v"};
-    for (int i = 0; i < 3; i++) {
-        TW_TRY(tw_check_input(inputs[i], names[i]));
-        TW_TRY(tw_check_apart(call->out, "out", inputs[i], names[i]));
+    const bool backward = call->at[0];
+    const tw_tensor *inputs[] = {call->q, call->k, call->v, call->bias.rank ? &call->bias : NULL,
+                                 backward ? call->out : NULL};
+    for (int r = 0; r < (backward ? 3 : 1); r++) {
+        const tw_tensor *result = backward ? call->at[r] : call->out;
+        const char *name = backward ? result_names[r] : "out";
+        TW_TRY(tw_check_output(result, name));
+        for (int other = 0; other < r; other++)
+            TW_TRY(tw_check_apart(result, name, call->at[other], result_names[other]));
+        for (int i = 0; i < TW_COUNT_OF(inputs); i++) {
+            TW_TRY(inputs[i] ? tw_check_input(inputs[i], input_names[i]) : TW_OK);
+            TW_TRY(inputs[i] ? tw_check_apart(result, name, inputs[i], input_names[i]) : TW_OK);
+        }
+    }
+    return TW_OK;
+}
+
+tw_status tw_take_attention_bias(const tw_tensor *bias, const tw_attention_problem *p,
+                                 tw_attention_call *call) {
+    TW_TRY(tw_check_layout(bias, "the bias"));
+    TW_TRY(tw_check_float(bias->dtype, "the bias"));
+    tw_tensor *view = &call->bias;
+    *view = (tw_tensor){bias->data, bias->dtype, .rank = p->rank + 2};
+    memcpy(view->shape, p->shape, sizeof p->shape);
+    view->shape[p->rank] = p->queries;
+    view->shape[p->rank + 1] = p->keys;
+    for (int axis = 0, own = view->rank - bias->rank; axis < bias->rank; axis++, own++) {
+        if (own < 0 || (bias->shape[axis] != 1 && bias->shape[axis] != view->shape[own]))
+            return TW_FAIL(TW_ERROR_VALUE,
+                           "the bias has shape %s, which does not broadcast to the scores' %s",
+                           tw_show_shape(bias->rank, bias->shape).text,
+                           tw_show_shape(view->rank, view->shape).text);
+        view->strides[own] = bias->shape[axis] == 1 ? 0 : bias->strides[axis];
     }
     return TW_OK;
 }
@@ -104,6 +150,7 @@ tw_status tw_check_attention_layout(const tw_tensor *layout, const tw_attention_
     p->block_rows = options->block_rows;
     p->block_columns = options->block_columns;
     p->causal = options->causal != 0;
+    p->biased = options->bias != NULL;
     p->scale = isnan(options->scale) ? 1 / sqrt((double)tw_max(p->depth, 1)) : options->scale;
     TW_TRY(infer_block(p->queries, layout->shape[layout->rank - 2], "queries", &p->block_rows));
     TW_TRY(infer_block(p->keys, layout->shape[layout->rank - 1], "keys", &p->block_columns));

@@ -1,13 +1,17 @@
-/* A task takes tiles of queries, and passes each over the keys that it sees, a chunk at a time. */
+/* A task takes tiles, and passes each over the rows that it sees, a chunk at a time. The table in
+ * kernel/attention/attention.h says what the lanes and the rows are in each pass. */
+#include <string.h>
+
 #include "format/tensor.h"
 #include "ops/attention/attention.h"
 
 /* A multiple of every register tile's height, and few enough that the scores stay in L1. */
-enum { CHUNK_KEYS = 96 };
+enum { CHUNK = 96 };
 
 /* One item of an operand. */
 typedef struct {
     char *data;
+    tw_dtype dtype;
     int64_t row, column, rows, depth;
 } matrix;
 
@@ -15,36 +19,54 @@ typedef struct {
     const tw_attention_problem *p;
     const tw_kernel_set *set;
     const tw_tiling *tiling;
-    matrix q, k, v, out;
-    char *packed_keys, *packed_values;
-    int32_t *iota; /* 0, 1, 2 and so on, through the depth */
-    tw_query_tile tile;
-    int64_t count; /* of the chunk's keys so far */
-    int32_t keys[CHUNK_KEYS];
-    uint64_t lanes[CHUNK_KEYS];
-    bool masked; /* some key so far is hidden from some query */
+    tw_pass_kind pass;
+    tw_attention_tile tile;
+    char *packed[2], *packed_bias;
+    int32_t *iota; /* 0, 1, 2 and so on, through the depths */
+
+    /* The unit. */
+    matrix in_lanes[2], in_rows[2], results[2], bias; /* the bias has a column for each lane */
+    char *statistics;
+    const tw_tile_start *start;
+    int64_t first; /* the index of lane 0 */
 } context;
+
+/* Some of a tile's lanes, on their way over its rows. */
+typedef struct {
+    const tw_attention_pass *kernel;
+    int64_t first, count, width;
+    bool masked;  /* some row so far is hidden from some lane */
+    int64_t rows; /* in the chunk so far */
+    int32_t indices[CHUNK];
+    uint64_t lanes[CHUNK];
+} sweep;
 
 /* Gives the bytes that it takes. Without scratch it only counts. */
 static int64_t take_scratch(context *c, int64_t width, char *scratch) {
+    const tw_attention_problem *p = c->p;
     const int64_t size = tw_real_bytes(c->set), row = width * size, lanes = tw_lanes_of(c->set);
-    const int64_t depth = c->p->depth, value_depth = c->p->value_depth;
+    const int64_t deepest = tw_max(p->depth, p->value_depth),
+                  scores = (CHUNK + TW_SPARE_SCORES) * row;
     const struct {
         char **place;
         int64_t bytes;
-    } parts[] = {
-        {&c->tile.queries, (depth + 1) * row + TW_SLACK},
-        {&c->tile.sums, value_depth * row + TW_SLACK},
-        {&c->tile.greatest, row},
-        {&c->tile.total, row},
-        {&c->tile.scores, (CHUNK_KEYS + TW_SPARE_SCORES) * row},
-        {&c->packed_keys, (CHUNK_KEYS + 1) * tw_round_up(depth, lanes) * size + TW_SLACK},
-        {&c->packed_values, (CHUNK_KEYS + 1) * tw_round_up(value_depth, lanes) * size + TW_SLACK}};
-    int64_t taken = tw_scratch_size(depth * (int64_t)sizeof *c->iota);
-    for (int i = 0; i < TW_COUNT_OF(parts); taken += tw_scratch_size(parts[i++].bytes))
+    } parts[] = {{&c->tile.operands[0], (p->depth + 1) * row},
+                 {&c->tile.operands[1], p->backward * (p->value_depth + 1) * row},
+                 {&c->tile.sums[0], (p->backward ? p->depth : p->value_depth) * row},
+                 {&c->tile.sums[1], p->backward * deepest * row},
+                 {&c->tile.statistics, TW_STATISTICS * row},
+                 {&c->tile.scores, scores},
+                 {&c->tile.products, p->backward * scores},
+                 {&c->packed_bias, p->biased * scores},
+                 {&c->packed[0], (CHUNK + 1) * tw_round_up(p->depth, lanes) * size},
+                 {&c->packed[1], (CHUNK + 1) * tw_round_up(p->value_depth, lanes) * size}};
+    int64_t taken = tw_scratch_size(deepest * (int64_t)sizeof *c->iota);
+    for (int i = 0; i < TW_COUNT_OF(parts); i++) {
         *parts[i].place = scratch ? scratch + taken : NULL;
+        taken += tw_scratch_size(parts[i].bytes + TW_WINDOW_BYTES);
+    }
     c->iota = (int32_t *)scratch;
-    for (int32_t i = 0; scratch && i < depth; i++)
+    for (int32_t i = 0; scratch && i < deepest; i++)
         c->iota[i] = i;
     return taken;
 }
@@ -54,70 +76,158 @@ int64_t tw_attention_scratch_bytes(const tw_attention_problem *p, const tw_kerne
     return take_scratch(&(context){.p = p, .set = set}, width, NULL);
 }
 
+/* Some rows of x, at the sweep's columns, as rows of its width. */
+static void pack_lanes(const context *c, const sweep *s, matrix x, const int32_t *rows,
+                       int64_t count, char *to) {
+    if (count)
+        c->set->pack(&(tw_pack_args){x.data + s->first * x.column, x.dtype, x.row, x.column, x.rows,
+                                     rows, count, s->count, s->width, to, 0});
+}
+
+static matrix transposed(matrix x) {
+    return (matrix){x.data, x.dtype, x.column, x.row, x.depth, x.rows};
+}
+
 /* Rows that are not contiguous, or of another type, are packed. */
-static void point_at_rows(const context *c, const matrix *x, char *packed, const char **rows) {
-    const int64_t size = tw_real_bytes(c->set), width = tw_round_up(x->depth, tw_lanes_of(c->set));
-    const bool in_place = c->p->input == c->set->dtype && x->column == size && x->depth;
-    if (!in_place)
-        c->set->pack(&(tw_pack_args){x->data, c->p->input, x->row, x->column, x->rows, c->keys,
-                                     c->count, x->depth, width, packed, 0});
-    for (int64_t i = 0; i < c->count; i++)
-        rows[i] = in_place ? x->data + c->keys[i] * x->row : packed + i * width * size;
-}
-
-static void run_chunk(context *c, uint64_t all) {
-    const char *keys[CHUNK_KEYS], *values[CHUNK_KEYS];
-    uint64_t common = all;
-    for (int64_t i = 0; i < c->count; i++)
-        common &= c->lanes[i];
-    point_at_rows(c, &c->k, c->packed_keys, keys);
-    point_at_rows(c, &c->v, c->packed_values, values);
-    c->set->attention->update(
-        &c->tile, &(tw_key_chunk){c->count, keys, values, common == all ? NULL : c->lanes});
-    c->masked |= common != all;
-    c->count = 0;
-}
-
-/* For the `count` queries from `lane` on, of the tile that begins at the query `first`. False, with
- * nothing stored, if a hidden key's Inf or NaN may have come through. */
-static bool attend(context *c, const tw_tile_start *start, int64_t first, int64_t lane,
-                   int64_t count, int64_t width) {
-    const tw_kernel_set *set = c->set;
-    const tw_column_span *spans = c->tiling->spans.items;
-    const uint64_t all = tw_lanes_between(0, count);
-    const int64_t query = first + lane, diagonal = c->p->causal ? first : INT64_MAX;
-    c->tile.vectors = (int)(width / tw_lanes_of(set));
-    c->masked = false;
-    if (c->q.depth)
-        set->pack(&(tw_pack_args){c->q.data + query * c->q.row, c->p->input, c->q.column, c->q.row,
-                                  c->q.depth, c->iota, c->q.depth, count, width, c->tile.queries,
-                                  0});
-    set->attention->begin(&c->tile, c->p->scale);
-    for (int64_t i = start->first_span; i < start[1].first_span; i++) {
-        for (int32_t key = spans[i].first; key < spans[i].end; key++) {
-            const uint64_t below = key > diagonal ? UINT64_MAX << (key - diagonal) : UINT64_MAX;
-            c->keys[c->count] = key;
-            c->lanes[c->count] = (spans[i].lanes & below) >> lane & all;
-            c->count += c->lanes[c->count] != 0;
-            if (c->count == CHUNK_KEYS)
-                run_chunk(c, all);
-        }
+static void point_at_rows(const context *c, const sweep *s, int side, const char **rows) {
+    const matrix x = c->in_rows[side];
+    if (x.dtype == c->set->dtype && x.column == tw_real_bytes(c->set) && x.depth) {
+        for (int64_t i = 0; i < s->rows; i++)
+            rows[i] = x.data + s->indices[i] * x.row;
+        return;
     }
-    if (c->count)
-        run_chunk(c, all);
-    set->attention->end(&c->tile);
-    if (c->masked && !set->all_finite(c->tile.sums, c->v.depth * width))
-        return false;
-    set->store(&(tw_store_args){c->tile.sums, width * tw_real_bytes(set), c->v.depth, count,
-                                c->out.data + query * c->out.row, c->p->output, c->out.column,
-                                c->out.row, NULL});
+    const int64_t width = tw_round_up(x.depth, tw_lanes_of(c->set));
+    c->set->pack(&(tw_pack_args){x.data, x.dtype, x.row, x.column, x.rows, s->indices, s->rows,
+                                 x.depth, width, c->packed[side], 0});
+    for (int64_t i = 0; i < s->rows; i++)
+        rows[i] = c->packed[side] + i * width * tw_real_bytes(c->set);
+}
+
+static void run_chunk(const context *c, sweep *s) {
+    const char *rows[2][CHUNK];
+    uint64_t hidden = 0;
+    for (int64_t i = 0; i < s->rows; i++)
+        hidden |= ~s->lanes[i];
+    hidden &= tw_lanes_between(0, s->count);
+    point_at_rows(c, s, 0, rows[0]);
+    point_at_rows(c, s, 1, rows[1]);
+    if (c->p->biased)
+        pack_lanes(c, s, c->bias, s->indices, s->rows, c->packed_bias);
+    s->kernel->update(&c->tile, &(tw_attention_chunk){s->rows,
+                                                      {rows[0], rows[1]},
+                                                      hidden ? s->lanes : NULL,
+                                                      c->p->biased ? c->packed_bias : NULL,
+                                                      c->statistics,
+                                                      s->indices});
+    s->masked |= hidden != 0;
+    s->rows = 0;
+}
+
+/* Appends rows that the same lanes see. */
+static void add_rows(const context *c, sweep *s, int64_t first, int64_t end, uint64_t lanes) {
+    lanes = lanes >> (s->first - c->first) & tw_lanes_between(0, s->count);
+    while (lanes && first < end) {
+        const int64_t at = s->rows, count = tw_min(end - first, CHUNK - at);
+        for (int32_t i = 0; i < count; i++) {
+            s->indices[at + i] = (int32_t)first + i;
+            s->lanes[at + i] = lanes;
+        }
+        first += count;
+        if ((s->rows += count) == CHUNK)
+            run_chunk(c, s);
+    }
+}
+
+/* Under a causal mask, the rows that the diagonal crosses each have lanes of their own. */
+static void add_span(const context *c, sweep *s, tw_column_span span) {
+    const tw_tiling *t = c->tiling;
+    const int64_t begin = t->lower || t->upper ? tw_min(tw_max(c->first, span.first), span.end)
+                                               : span.end,
+                  end = tw_max(begin, tw_min(c->first + t->width, span.end));
+    add_rows(c, s, span.first, begin, span.lanes);
+    for (int64_t row = begin, lane = row - c->first; row < end; row++, lane++)
+        add_rows(c, s, row, row + 1,
+                 span.lanes & (t->lower ? UINT64_MAX << lane : tw_lanes_between(0, lane + 1)));
+    add_rows(c, s, end, span.end, span.lanes);
+}
+
+static void store_results(const context *c, const sweep *s) {
+    const int64_t size = tw_real_bytes(c->set);
+    for (int i = 0; i < 2 && c->results[i].rows; i++) {
+        const matrix x = c->results[i];
+        char *to = x.depth ? x.data + s->first * x.row : NULL;
+        if (to && s->width == 1)
+            c->set->store(&(tw_store_args){c->tile.sums[i], 0, 1, x.depth, to, x.dtype, x.row,
+                                           x.column, NULL});
+        else if (to)
+            c->set->store(&(tw_store_args){c->tile.sums[i], s->width * size, x.depth, s->count, to,
+                                           x.dtype, x.column, x.row, NULL});
+    }
+    for (int64_t lane = 0; c->pass == TW_AT_QUERIES && lane < s->count; lane++)
+        for (int64_t i = 0; i < TW_STATISTICS; i++)
+            memcpy(c->statistics + ((s->first + lane) * TW_STATISTICS + i) * size,
+                   c->tile.statistics + (i * s->width + lane) * size, (size_t)size);
+}
+
+/* For `count` lanes from the index `first` on. False, with nothing stored, if a result is not
+ * finite and that may be the doing of a hidden row, or of lifted weights. */
+static bool run_lanes(context *c, int64_t first, int64_t count, bool lifted) {
+    const int64_t width = tw_lanes_for(c->p, c->set, count);
+    sweep s; /* the arrays are written before they are read */
+    s.kernel = &c->set->attention->passes[width > 1 ? c->pass : TW_ONE_QUERY];
+    s.first = first;
+    s.count = count;
+    s.width = width;
+    s.masked = false;
+    s.rows = 0;
+    c->tile.vectors = (int)tw_ceil_div(width, tw_lanes_of(c->set));
+    c->tile.lifted = lifted;
+    for (int i = 0; i <= c->p->backward; i++)
+        pack_lanes(c, &s, transposed(c->in_lanes[i]), c->iota, c->in_lanes[i].depth,
+                   c->tile.operands[i]);
+    s.kernel->begin(&c->tile);
+    for (int64_t i = c->start->first_span; i < c->start[1].first_span; i++)
+        add_span(c, &s, ((const tw_column_span *)c->tiling->spans.items)[i]);
+    if (s.rows)
+        run_chunk(c, &s);
+    s.kernel->end(&c->tile);
+    for (int i = 0; (s.masked || lifted) && i < 2; i++)
+        if (!c->set->all_finite(c->tile.sums[i], c->results[i].depth * width))
+            return false;
+    store_results(c, &s);
     return true;
 }
 
+/* One lane alone visits only the rows that it sees. */
+static void run_unit(context *c, int64_t count) {
+    const bool lifted = c->pass == TW_ATTEND;
+    if (tw_lanes_for(c->p, c->set, count) > 1 && run_lanes(c, c->first, count, lifted))
+        return;
+    for (int64_t i = c->first; i < c->first + count; i++)
+        if (!run_lanes(c, i, 1, lifted))
+            run_lanes(c, i, 1, false);
+}
+
 static matrix item_of(const tw_tensor *tensor, int64_t item) {
+    if (!tensor || !tensor->rank)
+        return (matrix){0};
     const int length = tensor->rank - 2;
-    return (matrix){tw_item_at(tensor, item), tensor->strides[length], tensor->strides[length + 1],
-                    tensor->shape[length], tensor->shape[length + 1]};
+    return (matrix){tw_item_at(tensor, item),    tensor->dtype,         tensor->strides[length],
+                    tensor->strides[length + 1], tensor->shape[length], tensor->shape[length + 1]};
+}
+
+static void enter_item(context *c, const tw_attention_call *call, int64_t item) {
+    const bool at_keys = c->pass == TW_AT_KEYS;
+    matrix *by_query = at_keys ? c->in_rows : c->in_lanes,
+           *by_key = at_keys ? c->in_lanes : c->in_rows;
+    by_query[0] = item_of(call->q, item);
+    by_query[1] = item_of(call->out, item);
+    by_key[0] = item_of(call->k, item);
+    by_key[1] = item_of(call->v, item);
+    c->results[0] = c->pass == TW_ATTEND ? by_query[1] : item_of(call->at[at_keys], item);
+    c->results[1] = item_of(at_keys ? call->at[2] : NULL, item);
+    c->bias = item_of(&call->bias, item);
+    c->bias = at_keys ? c->bias : transposed(c->bias);
 }
 
 const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_tiling *tiling,
@@ -132,27 +242,24 @@ const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_ti
 void tw_run_attention_task(tw_tile *tile, int64_t task) {
     const tw_attention_schedule *s = (const tw_attention_schedule *)tile->schedule;
     const tw_attention_problem *p = &s->problem;
-    const tw_attention_call *call = tile->call;
-    const int64_t width = s->tiling.width, tiles = tw_ceil_div(p->queries, width);
-    context c = {p, s->set, &s->tiling, .tile = {.depth = p->depth, .value_depth = p->value_depth}};
+    const tw_tiling *tiling = &s->tilings[tile->stage];
+    const int64_t width = tiling->width, tiles = tw_ceil_div(tiling->rows, width);
+    context c = {p, s->set, tiling, (tw_pass_kind)(p->backward + tile->stage),
+                 .tile = {.depth = p->depth, .value_depth = p->value_depth, .scale = p->scale}};
     tw_note_scratch(tile, take_scratch(&c, width, tile->scratch));
     for (int64_t done = -1, unit;
-         (unit = s->first_units[task] + (done = tw_next_unit(tile, done))) <
-         s->first_units[task + 1];) {
-        const tw_tile_start *start = tw_start_of_unit(p, &s->tiling, unit);
-        const int64_t item = unit / tiles, first = unit % tiles * width;
-        const int64_t count = tw_min(width, p->queries - first);
-        c.q = item_of(call->q, item);
-        c.k = item_of(call->k, item);
-        c.v = item_of(call->v, item);
-        c.out = item_of(call->out, item);
-        /* One query alone visits only the keys that it sees. */
-        if (!attend(&c, start, first, 0, count, width))
-            for (int64_t lane = 0; lane < count; lane++)
-                attend(&c, start, first, lane, 1, tw_lanes_of(s->set));
+         (unit = s->units[task].first + (done = tw_next_unit(tile, done))) < s->units[task].end;) {
+        const int64_t item = unit / tiles;
+        enter_item(&c, tile->call, item);
+        c.statistics =
+            tile->shared + p->backward * item * p->queries * TW_STATISTICS * tw_real_bytes(s->set);
+        c.start = tw_start_of_unit(p, tiling, unit);
+        c.first = unit % tiles * width;
+        const int64_t count = tw_min(width, tiling->rows - c.first);
+        run_unit(&c, count);
         if (tile->audit && !tw_has_caches(&s->schedule.target)) {
             tw_note_held(tile, count * tw_attention_row_bytes(p));
-            tw_note_exchange(tile, (start[1].columns_before - start->columns_before) *
+            tw_note_exchange(tile, (c.start[1].columns_before - c.start->columns_before) *
                                        (p->depth + p->value_depth) *
                                        (int64_t)tw_dtype_size(p->input));
         }

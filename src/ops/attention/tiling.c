@@ -38,7 +38,7 @@ tw_status tw_encode_runs(const tw_tensor *mask, int64_t block_columns, tw_array 
  * left at the next tile's first. */
 static tw_status add_tile(tw_tiling *t, int64_t first, const uint32_t **runs) {
     const int64_t end = tw_min(first + t->width, t->rows), height = t->block_rows;
-    const int64_t last_column = t->causal ? tw_min(end, t->columns) : t->columns;
+    const int64_t last_column = t->lower ? tw_min(end, t->columns) : t->columns;
     const uint32_t *edges[64];
     uint64_t lanes_of[64], lanes = 0;
     int count = 0;
@@ -60,13 +60,14 @@ static tw_status add_tile(tw_tiling *t, int64_t first, const uint32_t **runs) {
             edges[r] += *edges[r] == column;
             edge = tw_min(edge, *edges[r]);
         }
-        if (!lanes)
+        const int64_t begin = t->upper ? tw_max(column, first) : column;
+        if (!lanes || begin >= edge)
             continue;
         tw_column_span *span = tw_array_extend(&t->spans, 1, sizeof *span);
         if (!span)
             return TW_ERROR_MEMORY;
-        *span = (tw_column_span){(int32_t)column, (int32_t)edge, lanes};
-        *next = (tw_tile_start){t->spans.count, next->columns_before + edge - column};
+        *span = (tw_column_span){(int32_t)begin, (int32_t)edge, lanes};
+        *next = (tw_tile_start){t->spans.count, next->columns_before + edge - begin};
     }
     return tw_poll();
 }

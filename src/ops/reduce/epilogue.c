@@ -18,27 +18,35 @@ static double update_real(tw_reduce_op op, double old, double x) {
     }
 }
 
-static int64_t update_integer(tw_reduce_op op, int64_t old, int64_t x) {
-    switch (op) {
+static int64_t update_integer(const tw_reduce_problem *p, int64_t old, int64_t x) {
+    const bool less = p->output == TW_U64 ? (uint64_t)old < (uint64_t)x : old < x;
+    switch (p->op) {
     case TW_PROD: return (int64_t)((uint64_t)old * (uint64_t)x);
-    case TW_MIN: return tw_min(old, x);
-    case TW_MAX: return tw_max(old, x);
+    case TW_MIN: return less ? old : x;
+    case TW_MAX: return less ? x : old;
     case TW_ALL: return old ? x : 0;
     case TW_ANY: return old ? 1 : x;
     default: return (int64_t)((uint64_t)old + (uint64_t)x);
     }
 }
 
+/* The min or the max of no terms is the output type's extreme. */
+static int64_t extreme_of(tw_dtype dtype, bool greatest) {
+    const bool is_signed = dtype == TW_I8 || dtype == TW_I16 || dtype == TW_I32 || dtype == TW_I64;
+    const int64_t most = (int64_t)(UINT64_MAX >> (64 - 8 * tw_dtype_size(dtype) + is_signed));
+    return greatest ? most : is_signed ? ~most : 0;
+}
+
 static void store_integers(const tw_reduce_problem *p, const char *state, int64_t count, char *out,
                            int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
+    const bool unbounded = p->terms == 0 && (p->op == TW_MIN || p->op == TW_MAX);
     for (int64_t i = 0; i < count; i++, state += size) {
-        int64_t x = tw_get_integer(state, p->working);
-        if (p->terms == 0 && p->output == TW_I32)
-            x = tw_max(INT32_MIN, tw_min(x, INT32_MAX)); /* the identities of min and max */
-        x = update_integer(TW_PROD, x, (int64_t)p->scale);
+        int64_t x =
+            unbounded ? extreme_of(p->output, p->op == TW_MIN) : tw_get_integer(state, p->working);
+        x = (int64_t)((uint64_t)x * (uint64_t)(int64_t)p->scale);
         if (p->update)
-            x = update_integer(p->op, tw_get_integer(out + i * stride, p->output), x);
+            x = update_integer(p, tw_get_integer(out + i * stride, p->output), x);
         tw_set_integer(out + i * stride, p->output, x);
     }
 }
@@ -53,8 +61,9 @@ static void store_reals(const tw_reduce_problem *p, const char *state, int64_t p
     tw_get_numbers(state, p->working, size, count, x);
     if (p->op == TW_LOGSUMEXP) {
         tw_get_numbers(state + plane, p->working, size, count, other);
+        const double unlift = ldexp(1, -TW_LOGSUMEXP_LIFT(p->working));
         for (int64_t i = 0; i < count; i++)
-            x[i] += log(other[i]) + scale;
+            x[i] = x[i] + scale + log1p(other[i] * unlift);
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)
@@ -75,8 +84,11 @@ void tw_reduce_epilogue(const tw_reduce_problem *p, const char *state, int64_t p
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     const bool unchanged =
         p->op != TW_MEAN && p->op != TW_LOGSUMEXP && p->scale == 1 && !p->update && p->terms > 0;
-    if (unchanged && p->output == p->working && p->output != TW_BOOL &&
-        (stride == size || count == 1))
+    if (unchanged && p->output == TW_BOOL && stride == 1)
+        for (int64_t i = 0; i < count; i++)
+            out[i] = (char)(state[i] != 0);
+    else if (unchanged && p->output == p->working && p->output != TW_BOOL &&
+             (stride == size || count == 1))
         memcpy(out, state, (size_t)(count * size));
     else if (tw_is_integer(p->output))
         store_integers(p, state, count, out, stride);

@@ -20,9 +20,9 @@ tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int6
     tw_folding f = {rows, reduced->length, 1, 1, false};
     if (rows == 0)
         return f;
-    if (TW_FOLDS_RUNS(problem->working, problem->op) && problem->input == problem->working &&
-        rows == f.run && reduced->stride == size && rows * size >= TW_LEAST_LEAF_BYTES &&
-        rows * size <= MOST_WHOLE_RUN_BYTES)
+    if (problem->op != TW_LOGSUMEXP && (cached || problem->input == problem->working) &&
+        rows == f.run && reduced->stride == (int64_t)tw_dtype_size(problem->input) &&
+        rows * size >= TW_LEAST_LEAF_BYTES && rows * size <= MOST_WHOLE_RUN_BYTES)
         return (tw_folding){rows, rows, TW_LEAST_LEAF_BYTES / size, 1, true};
     const bool side_by_side =
         kept->length <= most_bytes && reduced->stride == kept->length * kept->stride;
@@ -67,8 +67,15 @@ int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
 }
 
 /* Halving starts from a power of two. */
-int64_t tw_fold_width(const tw_folding *f) {
+static int64_t halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
+}
+
+/* The spare rows together must hold a run that is converted. */
+int64_t tw_fold_width(const tw_fold_kernel *kernel, const tw_terms *t) {
+    const bool converts = t->folding.by_runs && t->dtype != kernel->dtype;
+    return tw_max(halved_width(&t->folding),
+                  converts ? tw_ceil_div(t->folding.run, TW_LEAF_ROWS) : 0);
 }
 
 tw_terms tw_plain_rows(const char *data, tw_dtype dtype, const tw_dimension *rows) {
@@ -186,7 +193,7 @@ static void advance(walk *w, int64_t elements) {
 }
 
 static void halve(const tw_fold_stack *f, const tw_terms *t, tw_tree *leaves, int64_t kept) {
-    const int64_t bytes = tw_fold_width(&t->folding) * f->size;
+    const int64_t bytes = halved_width(&t->folding) * f->size;
     char *state = tw_close(leaves);
     if (bytes > leaves->bytes)
         memcpy(state + leaves->bytes, f->identity, (size_t)(bytes - leaves->bytes));
@@ -212,12 +219,33 @@ static void fold_leaves(const tw_fold_stack *f, walk *w, tw_tree *units) {
     halve(f, w->terms, &leaves, units->bytes);
 }
 
+/* One result for each of `count` runs of `length` terms, `apart` bytes apart. Those that need it
+ * are converted first, as many at a time as stay in L1. */
+static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, int64_t stride,
+                      int64_t length, int64_t apart, int64_t count, char *to) {
+    const tw_fold_kernel *kernel = f->tree.kernel;
+    const int64_t bytes = length * f->size;
+    if (dtype == kernel->dtype && stride == f->size) {
+        kernel->runs(data, apart, count, bytes, f->identity, to);
+        return;
+    }
+    const int64_t most = tw_min(TW_LEAF_ROWS * f->tree.plane, MOST_WHOLE_RUN_BYTES) / bytes;
+    for (int64_t first = 0; first < count; first += most) {
+        const int64_t some = tw_min(most, count - first),
+                      at_once = apart == length * stride ? some : 1;
+        for (int64_t i = 0; i < some; i += at_once)
+            kernel->widen(data + (first + i) * apart, dtype, stride, at_once * length,
+                          f->spare + i * bytes);
+        kernel->runs(f->spare, bytes, some, bytes, f->identity, to + first * f->size);
+    }
+}
+
 /* A unit of evenly spaced long rows, each reduced to one result. From L3, that single stream is
  * faster than a leaf's eight. */
 static void fold_each_row(const tw_fold_stack *f, const walk *w, int64_t rows, int64_t apart,
                           tw_tree *units) {
-    units->kernel->runs(w->start + w->at * w->stride, apart, rows, w->width * f->size, f->identity,
-                        units->top);
+    fold_runs(f, w->start + w->at * w->stride, w->terms->dtype, w->stride, w->width, apart, rows,
+              units->top);
     memcpy(units->top + rows * f->size, f->identity,
            (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
     units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
@@ -229,8 +257,8 @@ static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *
     w.start += offset;
     const tw_terms *t = w.terms;
     const int64_t stretch = TW_FOLDED_UNIT_ROWS * w.width;
-    const bool streams = w.in_place && t->folding.period == 1 && w.width >= TW_FOLDED_UNIT_ROWS &&
-                         TW_FOLDS_RUNS(t->dtype, units->kernel->op);
+    const bool streams =
+        t->folding.period == 1 && w.width >= TW_FOLDED_UNIT_ROWS && units->kernel->planes == 1;
     const bool rows_are_runs = w.width == w.length && t->rank == 2;
     for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
         if (streams && rows_are_runs) {
@@ -243,8 +271,10 @@ static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *
         } else {
             fold_leaves(f, &w, units);
         }
+        const bool decided = units->kernel->dtype == TW_BOOL && units->bytes == 1 &&
+                             (*units->top != 0) == (units->kernel->op == TW_ANY);
         tw_push(units);
-        if (tw_poll_at((int64_t)units->count) != TW_OK)
+        if (decided || tw_poll_at((int64_t)units->count) != TW_OK)
             return;
     }
 }
@@ -268,8 +298,8 @@ static walk begin_walk(const tw_fold_stack *f, const tw_terms *t) {
 
 void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *to) {
     if (t->folding.by_runs) {
-        f->tree.kernel->runs(t->data, t->column_stride, columns, t->folding.run * f->size,
-                             f->identity, to);
+        fold_runs(f, t->data, t->dtype, t->dimensions->stride, t->folding.run, t->column_stride,
+                  columns, to);
         return;
     }
     if (t->folding.fold == 1) {

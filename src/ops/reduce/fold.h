@@ -110,7 +110,7 @@ typedef struct {
 
 /* The states that these terms stack up, and the accumulators that a state needs at least. */
 int64_t tw_fold_height(const tw_terms *terms);
-int64_t tw_fold_width(const tw_folding *folding);
+int64_t tw_fold_width(const tw_fold_kernel *kernel, const tw_terms *terms);
 
 int64_t tw_fold_stack_bytes(const tw_fold_kernel *kernel, int64_t width, int64_t height);
 tw_fold_stack tw_take_fold_stack(tw_tile *tile, const tw_fold_kernel *kernel, int64_t width,

@@ -180,7 +180,7 @@ static tw_status check_placement(const tw_tensor *tiles, const tw_tensor *placed
     if (!tiles)
         return TW_OK;
     TW_TRY(tw_check_input(tiles, name));
-    if (tiles->dtype != TW_I32 && tiles->dtype != TW_I64)
+    if (!tw_is_integer(tiles->dtype) || tiles->dtype == TW_BOOL)
         return TW_FAIL(TW_ERROR_TYPE, "%s must hold integers, not %s", name,
                        tw_dtype_name(tiles->dtype));
     bool fits = tiles->rank == placed->rank;

@@ -19,7 +19,7 @@ tw_dtype tw_reduce_dtype(tw_reduce_op op, tw_dtype input) {
         return TW_BOOL;
     if (!tw_is_integer(input) || op == TW_MIN || op == TW_MAX)
         return input;
-    return op == TW_MEAN || op == TW_LOGSUMEXP ? TW_F64 : TW_I64;
+    return op == TW_MEAN || op == TW_LOGSUMEXP ? TW_F64 : input == TW_U64 ? TW_U64 : TW_I64;
 }
 
 tw_reduce_op tw_local_op(const tw_reduce_problem *problem) {
@@ -55,14 +55,16 @@ static tw_status choose_types(tw_dtype asked, tw_reduce_problem *p) {
         return TW_FAIL(TW_ERROR_TYPE, "the %s of %s does not fit an output of %s", op, input,
                        tw_dtype_name(p->output));
     const bool wide = p->input == TW_F64 || p->output == TW_F64 || tw_is_integer(p->input);
+    const tw_dtype widest = p->input == TW_U64 ? TW_U64 : TW_I64;
     const tw_dtype usual = natural == TW_BOOL         ? TW_BOOL
-                           : tw_is_integer(p->output) ? TW_I64
+                           : tw_is_integer(p->output) ? natural
                            : wide                     ? TW_F64
                                                       : TW_F32;
-    const bool halved = tw_dtype_size(asked) == 2, rounds = halved || tw_is_real(asked);
-    const bool fits = !asked || asked == usual ||
-                      (tw_is_real(usual) && (rounds ? !halved || p->op != TW_LOGSUMEXP
-                                                    : asked == TW_I64 && tw_is_integer(natural)));
+    const bool halved = tw_is_float(asked) && !tw_is_real(asked);
+    const bool fits =
+        !asked || asked == usual ||
+        (tw_is_float(asked) ? tw_is_real(usual) && !(halved && p->op == TW_LOGSUMEXP)
+                            : asked == widest && usual != TW_BOOL && tw_is_integer(natural));
     if (!fits)
         return TW_FAIL(TW_ERROR_TYPE, "the %s of %s into %s cannot have partials of %s", op, input,
                        tw_dtype_name(p->output), tw_dtype_name(asked));

@@ -8,7 +8,7 @@
 typedef struct {
     tw_reduce_op op;
     tw_dtype input, output;
-    tw_dtype working;  /* of the kernels: f32, f64, int64 or bool */
+    tw_dtype working;  /* of the kernels: f32, f64, an integer or bool */
     tw_dtype partials; /* between stages */
     int32_t update;
     int32_t rank, out_rank;

@@ -49,7 +49,7 @@ static context context_of(const tw_reduce_schedule *s, const tw_reduce_task *tas
                                  SEGMENT_BYTES / (int64_t)tw_dtype_size(c.problem->working));
     for (int64_t i = 0; i < tw_max(task->sources, 1); i++) {
         const tw_terms terms = terms_of(&c, i);
-        c.width = tw_max(c.width, tw_fold_width(&terms.folding));
+        c.width = tw_max(c.width, tw_fold_width(c.kernel, &terms));
         c.height = tw_max(c.height, tw_fold_height(&terms));
     }
     c.height += tw_tree_height(task->sources) - 1;

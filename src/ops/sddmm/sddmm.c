@@ -92,6 +92,25 @@ tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, t
     return status;
 }
 
+tw_status tw_sddmm_each(const tw_sparse *const *a, int64_t count, const tw_tensor *x,
+                        const tw_tensor *y, tw_dtype dtype, double scale, const tw_run_options *run,
+                        tw_sparse **out) {
+    TW_TRY(tw_check_batch(x, "x", count));
+    TW_TRY(tw_check_batch(y, "y", count));
+    for (int64_t i = 0; i < count; i++) {
+        TW_REQUIRE(a);
+        TW_REQUIRE(out);
+        const tw_tensor own_x = tw_batch_item(x, i), own_y = tw_batch_item(y, i);
+        tw_status status = tw_poll();
+        if (status == TW_OK)
+            status = tw_sddmm(a[i], &own_x, &own_y, dtype, scale, run, &out[i]);
+        for (int64_t made = 0; status != TW_OK && made < i; out[made++] = NULL)
+            tw_sparse_free(out[made]);
+        TW_TRY(status);
+    }
+    return TW_OK;
+}
+
 /* It keeps the pattern, for its results to share, as a matrix without values. */
 typedef struct {
     tw_plan plan;
