@@ -64,6 +64,33 @@ def graph(source: Source) -> Iterator[Case]:
     )
 
 
+def spmv(source: Source) -> Iterator[Case]:
+    return (product(name, a, 1, np.float64) for name, a in source("graphs"))
+
+
+def oneshot(source: Source) -> Iterator[Case]:
+    """From SciPy's arrays, with nothing kept. Every fourth matrix is transposed."""
+
+    def case(name: str, a: sp.sparray, n: int) -> Case:
+        b, c = normal(a.shape[1], n), normal(a.shape[0], n)
+        make = getattr(torch, f"sparse_{a.format}_tensor")
+        torch_a = make(a.indptr, a.indices, a.data, a.shape, check_invariants=True)
+        calls = {
+            OURS: lambda: tw.matmul(a, b, out=c),
+            "SciPy": lambda: a @ b,
+            "PyTorch CSR": lambda: torch_a @ torch.from_numpy(b),
+        }
+        return Case(f"{name}, n = {n}", calls, a.astype(np.float64) @ b, 2 * a.nnz * n, "GFLOP/s")
+
+    for i, (name, pattern) in enumerate(source("graphs")):
+        a = sp.csr_array((normal(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)
+        yield (
+            case(f"{name} transposed", a.T, 16)
+            if i % 4 == 3
+            else case(name, a, (1, 16, 128)[i % 4])
+        )
+
+
 def block(_: Source) -> Iterator[Case]:
     for side in 4, 8, 16, 32:
         for m, density in (1024, 1 / 2), (2048, 1 / 8), (4096, 1 / 16):
@@ -71,4 +98,4 @@ def block(_: Source) -> Iterator[Case]:
             yield product(f"{m} x {m}, blocks of {side}, density {density}", a, 256)
 
 
-SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph, block)}
+SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph, spmv, oneshot, block)}

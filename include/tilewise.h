@@ -450,11 +450,18 @@ typedef struct {
             TW_NO_ACTIVATION                                                                       \
     }
 
-/* Multiplies, planning on first use: `a` keeps its latest plans. B and C are both vectors, or both
- * matrices with the same leading axes, if any, for a batch. Each has any float type. The product is
- * computed in f64 if either is, and otherwise in f32. */
+/* Multiplies. B and C are both vectors, or both matrices with the same leading axes, if any, for a
+ * batch. Each has any float type. The product is computed in f64 if either is, and otherwise in
+ * f32. `a` is planned once its products would have repaid that, and a repeated call keeps its bits.
+ */
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
+
+/* The same on the caller's arrays, which are read in place (BSR is copied). Indices may be unsorted
+ * or repeated. They are checked before C is written. Nothing is planned, and nothing is kept. */
+TW_API tw_status tw_matmul_arrays(const tw_sparse_arrays *a, tw_side side, const tw_tensor *b,
+                                  const tw_tensor *c, const tw_epilogue *epilogue,
+                                  const tw_run_options *run);
 
 /* A batch with a matrix for each item of the first axis of B, of C, and of a residual or a gate.
  * The matrices have one shape. Items run in turn, so earlier ones are written if memory runs out.

@@ -2,10 +2,12 @@
 #include "bridge.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-/* A matrix, or one for each item, and their side; or a plan. */
+/* A matrix, its arrays, or a matrix for each item, and their side; or a plan. */
 typedef struct {
     tw_sparse *a;
+    tw_sparse_arrays arrays;
     const tw_sparse **each;
     int64_t count;
     tw_side side;
@@ -30,9 +32,10 @@ const tw_sparse **take_each_sparse(PyObject *tuple) {
 
 static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *c,
                      const tw_epilogue *epilogue) {
-    const tw_dtype own = by->count ? tw_sparse_dtype(*by->each)
-                         : by->a   ? tw_sparse_dtype(by->a)
-                                   : c->dtype;
+    const tw_dtype own = by->count           ? tw_sparse_dtype(*by->each)
+                         : by->a             ? tw_sparse_dtype(by->a)
+                         : by->arrays.format ? by->arrays.value_type
+                                             : c->dtype;
     const bool narrows = own != c->dtype && tw_dtype_size(own) >= tw_dtype_size(c->dtype);
     if (!by->vetted && (narrows || b->dtype != c->dtype))
         Py_RETURN_FALSE;
@@ -40,7 +43,10 @@ static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *
     WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, &by->run)
                         : by->each
                             ? tw_matmul_each(by->each, by->count, by->side, b, c, epilogue, NULL)
-                            : tw_matmul(by->a, by->side, b, c, epilogue, NULL));
+
+                        : by->a ? tw_matmul(by->a, by->side, b, c, epilogue, NULL)
+                                : tw_matmul_arrays(&by->arrays, by->side, b, c, epilogue, NULL));
+
     if (status == TW_ERROR_TYPE || status == TW_ERROR_OVERLAP)
         Py_RETURN_FALSE;
     return status == TW_OK ? Py_NewRef(Py_True) : raise_failure(status);
@@ -56,6 +62,61 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
 }
 
+static bool view_line(PyObject *array, tw_tensor *line) {
+    return view_array(array, false, line) && line->rank == 1 &&
+           (line->shape[0] < 2 || line->strides[0] == (int64_t)tw_dtype_size(line->dtype));
+}
+
+/* From (format, rows, columns, outer, inner, values). It is false, with or without an exception,
+ * unless the arrays are contiguous and have the types and lengths that the library takes. */
+static bool view_borrowed(PyObject *tuple, tw_sparse_arrays *a) {
+    enum { FORMAT, ROWS, COLUMNS, OUTER, INNER, VALUES, ITEMS };
+    tw_tensor outer, inner, values;
+    if (PyTuple_Size(tuple) != ITEMS || !view_line(PyTuple_GetItem(tuple, OUTER), &outer) ||
+        !view_line(PyTuple_GetItem(tuple, INNER), &inner) ||
+        !view_line(PyTuple_GetItem(tuple, VALUES), &values))
+        return false;
+    *a = (tw_sparse_arrays){(tw_format)PyLong_AsLong(PyTuple_GetItem(tuple, FORMAT)),
+                            PyLong_AsLongLong(PyTuple_GetItem(tuple, ROWS)),
+                            PyLong_AsLongLong(PyTuple_GetItem(tuple, COLUMNS)),
+                            .count = inner.shape[0],
+                            .index_type = inner.dtype,
+                            .value_type = values.dtype,
+                            .outer = outer.data,
+                            .inner = inner.data,
+                            .values = values.data};
+    if (PyErr_Occurred() || outer.dtype != inner.dtype || values.shape[0] != a->count ||
+        (inner.dtype != TW_I32 && inner.dtype != TW_I64) || values.dtype < TW_F32 ||
+        values.dtype > TW_BF16)
+        return false;
+    return a->format == TW_COO
+               ? outer.shape[0] == a->count
+               : outer.shape[0] > 0 &&
+                     outer.shape[0] - 1 == (a->format == TW_CSR ? a->rows : a->columns);
+}
+
+static bool take_borrowed(PyObject *tuple, tw_sparse_arrays *a) {
+    const bool viewed = view_borrowed(tuple, a);
+    if (!viewed && !PyErr_Occurred())
+        PyErr_SetString(PyExc_ValueError, "the sparse operand's arrays do not fit one another");
+    return viewed;
+}
+
+/* SciPy allows spare room after the last entry, which Python then cuts off. */
+static PyObject *can_borrow(PyObject *Py_UNUSED(module), PyObject *tuple) {
+    tw_sparse_arrays a;
+    if (!view_borrowed(tuple, &a))
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
+    const int64_t lines = a.format == TW_CSR ? a.rows : a.columns;
+    int32_t narrow = 0;
+    int64_t wide = a.format == TW_COO ? a.count : 0;
+    const size_t size = tw_dtype_size(a.index_type);
+    if (a.format != TW_COO)
+        memcpy(a.index_type == TW_I32 ? (void *)&narrow : &wide,
+               (char *)a.outer + (size_t)lines * size, size);
+    return PyBool_FromLong(narrow + wide == a.count);
+}
+
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     enum { HANDLE, SIDE, B, C, EPILOGUE, COUNTS, VETTED, ARGUMENTS };
     if (count != ARGUMENTS)
@@ -64,7 +125,11 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py
     if (!view_array(args[B], false, &b) || !view_array(args[C], true, &c))
         Py_RETURN_FALSE;
     multiplier by = {.side = (tw_side)PyLong_AsLong(args[SIDE]), .vetted = args[VETTED] == Py_True};
-    if (PyTuple_Check(args[HANDLE])) {
+    const bool several = PyTuple_Check(args[HANDLE]);
+    if (several && PyTuple_Size(args[HANDLE]) && PyLong_Check(PyTuple_GetItem(args[HANDLE], 0)))
+        return take_borrowed(args[HANDLE], &by.arrays) ? finish_and_run(&by, &b, &c, args[EPILOGUE])
+                                                       : NULL;
+    if (several) {
         by.count = PyTuple_Size(args[HANDLE]);
         by.each = take_each_sparse(args[HANDLE]);
         PyObject *done = by.each ? finish_and_run(&by, &b, &c, args[EPILOGUE]) : NULL;
@@ -108,5 +173,6 @@ static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef matmul_methods[] = {
     {"multiply", (PyCFunction)(void (*)(void))multiply, METH_FASTCALL, NULL},
+    {"can_borrow", can_borrow, METH_O, NULL},
     {"plan_matmul", plan_matmul, METH_VARARGS, NULL},
     {0}};

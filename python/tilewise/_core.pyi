@@ -91,7 +91,7 @@ def normalize(
     x: _Array, y: _Array, kind: int, eps: float, weight: _Array | None, bias: _Array | None, /
 ) -> None: ...
 def multiply(
-    by: Sparse | Plan | tuple[Sparse, ...],
+    by: Sparse | Plan | tuple[object, ...],
     side: int,
     b: object,
     c: object,
@@ -100,6 +100,7 @@ def multiply(
     vetted: bool,
     /,
 ) -> bool: ...
+def can_borrow(arrays: tuple[object, ...], /) -> bool: ...
 
 # Options are what _options.translate gives.
 def plan_matmul(

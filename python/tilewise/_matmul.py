@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from numpy.typing import DTypeLike
 
 from . import _core
+from ._borrowed import borrow_matrix
 from ._dense import (
     CODES,
     as_input,
@@ -47,7 +48,8 @@ def matmul(
     where None is no limit. `out_dtype` rounds or widens the result, and is then the type of `out`
     and of the epilogue's operands too.
 
-    A SparseMatrix keeps its plans. A SciPy or PyTorch matrix is converted and planned every time.
+    A SciPy or PyTorch matrix is read in place, and nothing is kept. A SparseMatrix is planned once
+    its products would have repaid that.
     A list of SparseMatrix gives each item of the dense operand's first axis a matrix of its own.
     """
     if isinstance(a, SparseMatrix):
@@ -55,9 +57,9 @@ def matmul(
     elif isinstance(b, SparseMatrix):
         by, dense = b._right, a
     elif is_sparse(a):
-        by, dense = SparseMatrix(a)._left, b
+        by, dense = borrow_matrix(a, _core.LEFT), b
     elif is_sparse(b):
-        by, dense = SparseMatrix(b)._right, a
+        by, dense = borrow_matrix(b, _core.RIGHT), a
     elif is_batch(a) or is_batch(b):
         dense = b if is_batch(a) else a
         by = _for_each([w._left for w in a] if is_batch(a) else [w._right for w in b], dense)

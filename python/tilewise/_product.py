@@ -24,7 +24,7 @@ from ._epilogue import Epilogue
 
 
 class Multiplier(NamedTuple):
-    """A sparse matrix, a plan for it, or a matrix for each item, on one side of a product."""
+    """A matrix, its arrays, a plan for it, or a matrix for each item, on one side of a product."""
 
     handle: "_core.Sparse | _core.Plan | tuple[Any, ...]"
     side: int
@@ -82,9 +82,15 @@ def _converted(x: Array, dtype: DType, copy: bool, name: str = "") -> Array:
     return (x if dtype == BF16 else for_numpy(x)).astype(dtype, copy=copy)
 
 
+def _copy_arrays(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.copy() if isinstance(x, np.ndarray) else x for x in items)
+
+
 def _run(by: Multiplier, b: Array, c: Array, epilogue: Epilogue | None, copy: bool) -> bool:
     if epilogue:
         epilogue = epilogue.map(lambda x, name: _converted(as_input(x, name), c.dtype, copy, name))
+    if copy and isinstance(by.handle, tuple):
+        by = by._replace(handle=_copy_arrays(by.handle))
     return _core.multiply(
         by.handle, by.side, b.copy("K") if copy else b, c, epilogue, by.counts, True
     )

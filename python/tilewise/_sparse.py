@@ -40,7 +40,7 @@ class SparseMatrix:
     summed, or a dense one, whose zeros are dropped. It is copied. Integers and bools become float64
     unless `dtype` says otherwise. NumPy has no bfloat16, so such values come out as float32.
 
-    `w @ b` and `x @ w` are planned on first use, and the matrix keeps its latest plans.
+    `w @ b` and `x @ w` are planned once they would have repaid it, and the matrix keeps its plans.
     """
 
     __slots__ = ("__weakref__", "_handle", "_left", "_nnz", "_right", "_transpose")

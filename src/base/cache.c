@@ -27,14 +27,20 @@ static bool matches(const entry *e, const tw_key *key) {
     return same;
 }
 
-void *tw_cache_find(tw_cache *cache, const tw_key *key) {
-    tw_lock();
+static entry *take_out(tw_cache *cache, const tw_key *key) {
     entry **link = &cache->latest;
     while (*link && !matches(*link, key))
         link = &(*link)->older;
     entry *found = *link;
-    if (found) {
+    if (found)
         *link = found->older;
+    return found;
+}
+
+void *tw_cache_find(tw_cache *cache, const tw_key *key) {
+    tw_lock();
+    entry *found = take_out(cache, key);
+    if (found) {
         found->older = cache->latest;
         cache->latest = found;
     }
@@ -53,13 +59,16 @@ void tw_cache_add(tw_cache *cache, const tw_key *key, const void *object, int64_
         if (key->parts[i].bytes)
             memcpy(added->key + at, key->parts[i].data, key->parts[i].bytes);
     tw_lock();
+    entry *replaced = take_out(cache, key);
     added->older = cache->latest;
     cache->latest = added;
     entry **link = &added->older;
     for (int kept = 1; *link && kept < TW_CACHE_ENTRIES && (bytes += (*link)->bytes) <= budget;
          kept++)
         link = &(*link)->older;
-    tw_cache evicted = {*link};
+    if (replaced)
+        replaced->older = *link;
+    tw_cache evicted = {replaced ? replaced : *link};
     *link = NULL;
     tw_unlock();
     tw_cache_clear(&evicted);

@@ -23,8 +23,9 @@ typedef struct {
 /* A new reference to the object, or NULL. */
 void *tw_cache_find(tw_cache *cache, const tw_key *key);
 
-/* Copies the key and retains the object, which weighs `bytes`, and evicts down to `budget`. An
- * object that passes the budget alone, or for whose entry there is no memory, is not kept. */
+/* Copies the key and retains the object, which weighs `bytes`, in place of any other with that key,
+ * and evicts down to `budget`. An object that passes the budget alone, or for whose entry there is
+ * no memory, is not kept. */
 void tw_cache_add(tw_cache *cache, const tw_key *key, const void *object, int64_t bytes,
                   int64_t budget);
 

@@ -44,3 +44,48 @@ tw_status tw_check_arrays(const tw_sparse_arrays *arrays, tw_grid *grid) {
     }
     return TW_OK;
 }
+
+tw_status tw_check_pointers(const tw_sparse_arrays *arrays, const tw_grid *grid) {
+    int64_t begin = tw_get_index(arrays->outer, arrays->index_type, 0);
+    if (begin != 0)
+        return TW_FAIL(TW_ERROR_VALUE, "%s 0: pointers must start at 0, not %" PRId64, grid->line,
+                       begin);
+    for (int64_t line = 0; line < grid->lines; line++) {
+        int64_t end = tw_get_index(arrays->outer, arrays->index_type, line + 1);
+        if (end < begin)
+            return TW_FAIL(TW_ERROR_VALUE,
+                           "%s %" PRId64 ": pointers decrease from %" PRId64 " to %" PRId64,
+                           grid->line, line, begin, end);
+        begin = end;
+    }
+    if (begin != arrays->count)
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "%s pointers end at %" PRId64 ", but there are %" PRId64 " indices",
+                       grid->line, begin, arrays->count);
+    return TW_OK;
+}
+
+tw_status tw_check_indices(const tw_sparse_arrays *arrays, const tw_grid *grid) {
+    const tw_dtype type = arrays->index_type;
+    if (arrays->format != TW_COO)
+        TW_TRY(tw_check_pointers(arrays, grid));
+    for (int64_t i = 0, line = 0; i < arrays->count; i++) {
+        const int64_t index = tw_get_index(arrays->inner, type, i);
+        if (arrays->format == TW_COO)
+            line = tw_get_index(arrays->outer, type, i);
+        else
+            while (line + 1 < grid->lines && tw_get_index(arrays->outer, type, line + 1) <= i)
+                line++;
+        if (line >= 0 && line < grid->lines && index >= 0 && index < grid->extent)
+            continue;
+        if (arrays->format == TW_COO)
+            return TW_FAIL(TW_ERROR_VALUE,
+                           "entry %" PRId64 ", at row %" PRId64 " and column %" PRId64
+                           ", is outside a matrix of %" PRId64 " x %" PRId64,
+                           i, line, index, arrays->rows, arrays->columns);
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "%s %" PRId64 ": %s %" PRId64 " is out of range for %" PRId64 " %ss",
+                       grid->line, line, grid->coordinate, index, grid->extent, grid->coordinate);
+    }
+    return TW_OK;
+}

@@ -17,6 +17,10 @@ typedef struct {
 /* Checks every field, but not what the arrays hold. */
 tw_status tw_check_arrays(const tw_sparse_arrays *arrays, tw_grid *grid);
 
+/* These check the pointers, and the indices too, one at a time, and name the first that is bad. */
+tw_status tw_check_pointers(const tw_sparse_arrays *arrays, const tw_grid *grid);
+tw_status tw_check_indices(const tw_sparse_arrays *arrays, const tw_grid *grid);
+
 tw_status tw_check_blocks(int64_t rows, int64_t columns, int64_t height, int64_t width);
 
 static inline int64_t tw_get_index(const void *array, tw_dtype type, int64_t i) {

@@ -20,6 +20,7 @@ static void clear_pattern(void *self) {
     tw_pattern *pattern = self;
     tw_cache_clear(&pattern->schedules);
     tw_release(pattern->transpose);
+    tw_release(pattern->row_order);
     free(pattern->pointers);
     free(pattern->indices);
     free(pattern->origins);

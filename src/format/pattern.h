@@ -16,13 +16,14 @@ typedef struct {
 
     void *_Atomic transpose; /* a tw_pattern, built on first use */
     int64_t *origins;        /* in such a transpose: each entry's index in the original */
-    tw_cache schedules;
+    void *_Atomic row_order; /* its rows by clusters, once found */
+    tw_cache schedules;      /* and its analysis */
 
 } tw_pattern;
 
 /* The bytes that a pattern's schedules may take, and likewise the plans of each matrix on it. */
 static inline int64_t tw_cache_budget(const tw_pattern *pattern) {
-    return (8 << 20) + 64 * (pattern->entries + pattern->rows);
+    return (2 << 20) + 48 * (pattern->entries + pattern->rows);
 }
 
 tw_status tw_check_dimensions(int64_t rows, int64_t columns);

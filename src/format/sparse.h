@@ -15,6 +15,7 @@ typedef struct {
 
     void *_Atomic transpose; /* a tw_csr, built on first use */
     tw_cache plans;
+    _Atomic int64_t spent;    /* modelled cycles in its first products */
     _Atomic bool widths_vary; /* see tw_sparse_expect_any_width */
 } tw_csr;
 

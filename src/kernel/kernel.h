@@ -12,6 +12,7 @@
 #include "kernel/pack/pack.h"
 #include "kernel/reduce/reduce.h"
 #include "kernel/sddmm/sddmm.h"
+#include "kernel/spmm/csr.h"
 #include "kernel/spmm/spmm.h"
 
 struct tw_kernel_set {
@@ -27,6 +28,9 @@ struct tw_kernel_set {
     tw_store_kernel *store;
     tw_norm_kernel *norm;
     tw_axpy_kernel *axpy;
+    tw_csr_kernel *csr_gather, *csr_scatter;
+    tw_indices_kernel *indices_within;
+    tw_pointers_kernel *pointers_ascend;
 };
 
 const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype);

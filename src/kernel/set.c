@@ -12,6 +12,9 @@ tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
 tw_norm_kernel TW_SYMBOL(tw_norm);
 tw_axpy_kernel TW_SYMBOL(tw_axpy);
+tw_csr_kernel TW_SYMBOL(tw_csr_gather), TW_SYMBOL(tw_csr_scatter);
+tw_indices_kernel TW_SYMBOL(tw_indices_within);
+tw_pointers_kernel TW_SYMBOL(tw_pointers_ascend);
 
 const tw_kernel_set TW_SYMBOL(tw_set) = {
     .isa = TW_SIMD_ISA,
@@ -27,4 +30,8 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .store = TW_SYMBOL(tw_store),
     .norm = TW_SYMBOL(tw_norm),
     .axpy = TW_SYMBOL(tw_axpy),
+    .csr_gather = TW_SYMBOL(tw_csr_gather),
+    .csr_scatter = TW_SYMBOL(tw_csr_scatter),
+    .indices_within = TW_SYMBOL(tw_indices_within),
+    .pointers_ascend = TW_SYMBOL(tw_pointers_ascend),
 };

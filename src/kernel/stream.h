@@ -10,7 +10,7 @@
 #include "simd/isa.h"
 
 /* The packed formats, each defined in sparse/formats/NAME.c. */
-#define TW_EACH_FORMAT(X) X(sparse) X(paired) X(dense) X(direct) X(window)
+#define TW_EACH_FORMAT(X) X(sparse) X(paired) X(dense) X(direct) X(window) X(diagonal)
 
 #define TW_NAME_FORMAT(name) TW_FORMAT_##name,
 typedef enum { TW_EACH_FORMAT(TW_NAME_FORMAT) } tw_format_id;
@@ -28,6 +28,12 @@ typedef struct {
     const uint16_t *shared; /* per group, in the paired format: its shared steps */
     const void *indices, *values;
 } tw_stream;
+
+/* A step of the diagonal format: where bit r of `rows` is set, row r meets row `first` + r of B. */
+typedef struct {
+    int32_t first;
+    uint32_t rows;
+} tw_diagonal_step;
 
 /* A band of a panel of B, packed or in place, cut into *strips* of one register tile's width. */
 typedef struct {

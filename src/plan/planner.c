@@ -305,7 +305,7 @@ static tw_status choose(tw_planner *p) {
     const tw_request *r = p->request;
     const tw_search_space *space = space_of(p);
     const bool timed = r->findings == TW_MAKE_FINDINGS;
-    const bool shown = r->findings != TW_USE_FINDINGS && !r->child; /* it may be reported */
+    const bool shown = r->findings != TW_USE_FINDINGS && !r->uncounted; /* it may be reported */
     tw_finding finding = {0};
     if (space->prepare)
         TW_TRY(space->prepare(p));
@@ -323,7 +323,7 @@ static tw_status choose(tw_planner *p) {
             return r->trace ? record_candidates(p) : TW_OK;
         }
     }
-    searched += !r->child;
+    searched += !r->uncounted;
     p->slack = r->trace       ? INFINITY
                : timed        ? WORTH_TIMING
                : p->shortlist ? WORTH_BUILDING
@@ -353,7 +353,7 @@ tw_status tw_schedule_for(const tw_request *r, tw_schedule **out) {
                          {r->key, r->key_bytes},
                          {r->target, r->target ? sizeof *r->target : 0}}};
     if (!r->uncached && (*out = tw_cache_find(cache, &key))) {
-        reused += !r->child;
+        reused += !r->uncounted;
         return TW_OK;
     }
     tw_target target;
@@ -372,7 +372,7 @@ tw_status tw_plan_child(tw_schedule *parent, tw_request request, const tw_schedu
     tw_target tile = parent->target;
     tile.tiles = 1;
     request.target = &tile;
-    request.child = true;
+    request.uncounted = true;
     tw_schedule **slot = tw_array_extend(&parent->children, 1, sizeof(tw_schedule *));
     if (!slot)
         return TW_ERROR_MEMORY;

@@ -71,7 +71,8 @@ typedef struct {
     tw_cache *cache;         /* NULL: the process's */
     int64_t cache_budget;    /* of one's own cache */
     bool uncached;           /* the key does not determine the schedule */
-    bool trace, child;
+    bool trace;
+    bool uncounted; /* a child, or planned in constant time: see tw_get_planning_counts */
     tw_findings_use findings;
 } tw_request;
 

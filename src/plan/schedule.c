@@ -68,6 +68,7 @@ void *tw_plan_create(size_t bytes, const tw_schedule *schedule) {
         return NULL;
     plan->schedule = tw_retain(schedule);
     plan->values = tw_allocate(schedule->value_bytes, 1);
+    tw_prefer_huge_pages(plan->values, schedule->value_bytes, 1);
     if (plan->values)
         return plan;
     tw_release(plan);

@@ -38,6 +38,13 @@ TW_INLINE vec vec_load_part(const void *p, int count) {
     return (vec)_mm256_maskload_ps(p, mask);
 }
 
+/* Each lane's bit is shifted into the sign of its words. */
+TW_INLINE vec vec_load_masked(const void *p, uint32_t bits) {
+    const __m256i shifts = TW_BY_TYPE(_mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24),
+                                      _mm256_setr_epi32(31, 31, 30, 30, 29, 29, 28, 28));
+    return (vec)_mm256_maskload_ps(p, _mm256_sllv_epi32(_mm256_set1_epi32((int)bits), shifts));
+}
+
 /* By halves, since a masked store is microcoded on AMD's cores before Zen 4. */
 TW_INLINE void vec_store_part(void *p, int count, vec x) {
     char *to = p;

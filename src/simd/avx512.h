@@ -37,6 +37,10 @@ TW_INLINE vec vec_load_part(const void *p, int count) {
     return OP(maskz_loadu)((lane_mask)((1U << count) - 1), p);
 }
 
+TW_INLINE vec vec_load_masked(const void *p, uint32_t bits) {
+    return OP(maskz_loadu)((lane_mask)bits, p);
+}
+
 TW_INLINE void vec_store_part(void *p, int count, vec x) {
     OP(mask_storeu)(p, (lane_mask)((1U << count) - 1), x);
 }

@@ -8,9 +8,10 @@
  *   vec_fma(a, b, c), vec_fms          c + a * b, c - a * b
  *   vec_sqrt(x)                        correctly rounded
  *   vec_max(limit, x), vec_min         a NaN in x comes through
- *   vec_load_part(p, n)                lanes below n, 0 < n <= LANES, and zeros; reads nothing else
- *   vec_store_part(p, n, x)            likewise
- *   vec_load_transposed(rows, at, t)   t[i][j] = element i of the vector at rows[j] + at
+ *   vec_load_part(p, n)                lanes below n, 0 <= n <= LANES, and zeros; reads nothing
+ * else vec_store_part(p, n, x)            likewise vec_load_masked(p, bits)           lanes whose
+ * bit is set, and zeros; reads nothing else vec_load_transposed(rows, at, t)   t[i][j] = element i
+ * of the vector at rows[j] + at
  *
  * and, where vectors have at most 32 bytes, for pieces of 4, 8 or 16 bytes that are `width` lanes:
  *

@@ -61,3 +61,11 @@ void tw_clear_analysis(tw_analysis *analysis) {
     tw_clear_reuse(&analysis->of_mask);
     tw_release(analysis->mask);
 }
+
+int64_t tw_analysis_bytes(const tw_analysis *analysis) {
+    const tw_pattern *mask = analysis->mask;
+    const int64_t ranked = (analysis->entries.own_ranks ? analysis->entries.pattern->entries : 0) +
+                           analysis->entries.used +
+                           (mask ? 2 * (mask->entries + mask->rows) + analysis->of_mask.used : 0);
+    return (int64_t)sizeof *analysis + ranked * (int64_t)sizeof(int32_t);
+}

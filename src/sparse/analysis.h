@@ -21,6 +21,7 @@ typedef struct {
  * `side` 0, the side is the largest whose blocks are nearly full. */
 tw_status tw_find_blocks(const tw_pattern *pattern, int64_t side, tw_analysis *analysis);
 void tw_clear_analysis(tw_analysis *analysis);
+int64_t tw_analysis_bytes(const tw_analysis *analysis);
 
 static inline const tw_reuse *tw_blocks_of(const tw_analysis *analysis) {
     return analysis->mask ? &analysis->of_mask : &analysis->entries;

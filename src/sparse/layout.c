@@ -1,10 +1,20 @@
-/* A layout is built part by part and sweep by sweep: list the rows' segments in the band, put them
- * in order, and write their groups. */
+/* A layout is built part by part and block by block: cut the rows into segments, one for each band
+ * where they have entries, put each band's in order, and write their groups. */
 #include "sparse/layout.h"
 
 #include "base/interrupt.h"
 
 #include <string.h>
+
+typedef struct {
+    tw_segment segment;
+    int64_t next; /* in its band; -1: none */
+} linked_segment;
+
+typedef struct {
+    int64_t first_rank;    /* in the part at hand */
+    int64_t first_segment; /* of the block at hand; -1: none */
+} band_list;
 
 typedef struct {
     const tw_reuse *reuse;
@@ -15,8 +25,9 @@ typedef struct {
     int32_t *own_ranks;    /* the writer's, where they are renumbered */
     int32_t *named;        /* the ranks that a part uses */
     int32_t *rank_in_part; /* for each rank, its place in `named` */
-    tw_segment *rows;      /* of the block at hand, each at the band at hand */
-    tw_segment *listed;    /* those in its sweep */
+    band_list *bands;      /* and one more */
+    tw_array segments;     /* of the block at hand */
+    tw_segment *listed;    /* those in the sweep at hand */
     tw_row_scratch scratch;
 } builder;
 
@@ -120,35 +131,76 @@ static uint32_t length_of(const tw_segment *row) {
     return row->count;
 }
 
-static tw_status add_sweep(builder *b, const tw_row_piece *pieces, int64_t rows, int64_t used,
-                           int64_t band) {
+/* Bands are nearly equal, so a rank's is found in a step or two. */
+static int64_t band_of(const builder *b, double bands_a_rank, int32_t rank) {
+    int64_t band = tw_min((int64_t)(rank * bands_a_rank), b->layout->config.bands - 1);
+    while (rank < b->bands[band].first_rank)
+        band--;
+    while (band + 1 < b->layout->config.bands && rank >= b->bands[band + 1].first_rank)
+        band++;
+    return band;
+}
+
+/* From the last row to the first, so that each band's list ascends. */
+static tw_status cut_segments(builder *b, const tw_row_piece *pieces, int64_t rows) {
+    const int64_t bands = b->layout->config.bands;
+    const double bands_a_rank = (double)bands / (double)tw_max(b->bands[bands].first_rank, 1);
+    const int32_t *ranks = b->writer.ranks;
+    b->segments.count = 0;
+    for (int64_t band = 0; band < bands; band++)
+        b->bands[band].first_segment = -1;
+    for (int64_t row = rows - 1; row >= 0; row--) {
+        int64_t begin = pieces[row].begin;
+        const int64_t end = begin + pieces[row].count, first = b->segments.count;
+        linked_segment *next =
+            tw_array_extend(&b->segments, tw_min(bands, end - begin), sizeof *next);
+        if (!next)
+            return TW_ERROR_MEMORY;
+        for (b->segments.count = first; begin < end; b->segments.count++) {
+            band_list *band = b->bands + (bands > 1 ? band_of(b, bands_a_rank, ranks[begin]) : 0);
+            int64_t place = band == b->bands + bands - 1 ? end : begin;
+            while (place < end && ranks[place] < band[1].first_rank)
+                place++;
+            *next++ = (linked_segment){{begin, (uint32_t)(place - begin), (uint16_t)row, 0},
+                                       band->first_segment};
+            band->first_segment = b->segments.count;
+            begin = place;
+        }
+    }
+    return TW_OK;
+}
+
+/* Adds to the sweep's `count` rows those of the block's `rows` that have entries in the band, or
+ * those that have none, or both. */
+static int64_t list_rows(builder *b, int64_t band, int64_t rows, bool filled, bool empty,
+                         int64_t count) {
+    const linked_segment *segments = b->segments.items;
+    for (int64_t at = b->bands[band].first_segment, row = 0;; at = segments[at].next, row++) {
+        for (const int64_t end = at < 0 ? rows : segments[at].segment.row; empty && row < end;
+             row++)
+            b->listed[count++] = (tw_segment){.row = (uint16_t)row};
+        if (at < 0)
+            return count;
+        if (filled)
+            b->listed[count++] = segments[at].segment;
+    }
+}
+
+static tw_status add_sweep(builder *b, int64_t rows, int64_t band) {
     const tw_config *config = &b->layout->config;
     const tw_packed_format *format = tw_format_of(config->kernel);
-    const int32_t *ranks = b->writer.ranks;
-    const bool last = band == config->bands - 1,
-               every_row = !config->kernel->sddmm && (band == 0 || last);
-    const int64_t end_rank = b->writer.end_rank = tw_band_begin(used, config->bands, band + 1);
-    b->writer.first_rank = tw_band_begin(used, config->bands, band);
+    const bool every_row = !config->kernel->sddmm && (band == 0 || band == config->bands - 1);
+    b->writer.first_rank = b->bands[band].first_rank;
+    b->writer.end_rank = b->bands[band + 1].first_rank;
 
-    const bool in_order = every_row && format->in_place; /* empty rows need no padding */
-    int64_t count = 0;
-    for (tw_segment *row = b->rows; row < b->rows + rows; row++) {
-        const int64_t end = pieces[row->row].begin + pieces[row->row].count;
-        row->begin += row->count;
-        int64_t place = last ? end : row->begin;
-        while (place < end && ranks[place] < end_rank)
-            place++;
-        row->count = (uint32_t)(place - row->begin);
-        if (row->count || in_order)
-            b->listed[count++] = *row;
-    }
-    if (config->sorted)
+    /* In place, empty rows need no padding, and keep their order. */
+    int64_t count = list_rows(b, band, rows, true, every_row && format->in_place, 0);
+    if (count && config->sorted)
         tw_sort_segments(b->listed, count, 1, length_of, b->scratch.segments);
-    if (format->arrange)
-        format->arrange(ranks, b->listed, count, &b->scratch);
-    for (int64_t i = 0; every_row && count < rows; i++)
-        if (!b->rows[i].count)
-            b->listed[count++] = b->rows[i];
+    if (count && format->arrange)
+        format->arrange(b->writer.ranks, b->listed, count, &b->scratch);
+    if (every_row && count < rows)
+        count = list_rows(b, band, rows, false, true, count);
 
     if (count)
         TW_TRY(begin_sweep(b, band));
@@ -172,19 +224,19 @@ static tw_status add_part(builder *b, tw_part *part, int64_t rows) {
     layout->widest_band = tw_max(layout->widest_band, tw_widest_band(part->used, config->bands));
     if (layout->widest_band > tw_most_band_rows(config))
         return TW_FAIL(TW_ERROR_LIMIT, "a band is too wide for the kernel's indices");
+    for (int64_t band = 0; band <= config->bands; band++)
+        b->bands[band].first_rank = tw_band_begin(part->used, config->bands, band);
     const int64_t blocks = tw_ceil_div(rows, config->block_rows);
     const int64_t grain = config->block_rows % TW_GRAIN ? 1 : TW_GRAIN;
     for (int64_t block = 0; block < blocks; block++) {
         const int64_t begin = part->extent.first_piece + tw_cut(rows, grain, blocks, block);
         const int64_t count =
             part->extent.first_piece + tw_cut(rows, grain, blocks, block + 1) - begin;
-        const tw_row_piece *pieces = b->partitioning.pieces + begin;
         TW_TRY(begin_block(b, begin));
-        for (int64_t i = 0; i < count; i++)
-            b->rows[i] = (tw_segment){pieces[i].begin, 0, (uint16_t)i, 0};
+        TW_TRY(cut_segments(b, b->partitioning.pieces + begin, count));
         for (int64_t band = 0; band < config->bands; band++) {
             TW_TRY(tw_poll());
-            TW_TRY(add_sweep(b, pieces, count, part->used, band));
+            TW_TRY(add_sweep(b, count, band));
         }
     }
     return TW_OK;
@@ -239,6 +291,7 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
     layout->entries = entries;
     layout->place_type = entries <= INT32_MAX / config->kernel->rows ? TW_I32 : TW_I64;
     layout->places = tw_allocate(entries, tw_dtype_size(layout->place_type));
+    tw_prefer_huge_pages(layout->places, entries, tw_dtype_size(layout->place_type));
     layout->parts = tw_allocate(config->parts + 1, sizeof *layout->parts);
     builder b = {.reuse = reuse,
                  .layout = layout,
@@ -250,12 +303,12 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
                  .own_ranks = tw_allocate(entries, sizeof(int32_t)),
                  .named = tw_allocate(reuse->used + 1, sizeof(int32_t)),
                  .rank_in_part = tw_allocate_zeros(reuse->used, sizeof(int32_t)),
-                 .rows = tw_allocate(config->block_rows, sizeof(tw_segment)),
+                 .bands = tw_allocate(config->bands + 1, sizeof(band_list)),
                  .listed = tw_allocate(config->block_rows, sizeof(tw_segment)),
                  .scratch = {tw_allocate(config->block_rows, sizeof(tw_segment)),
                              tw_allocate(config->block_rows, sizeof(tw_signature))}};
     tw_status status = TW_ERROR_MEMORY;
-    if (layout->places && layout->parts && b.own_ranks && b.named && b.rank_in_part && b.rows &&
+    if (layout->places && layout->parts && b.own_ranks && b.named && b.rank_in_part && b.bands &&
         b.listed && b.scratch.segments && b.scratch.signatures)
         status = tw_partition_entries(analysis, config, &b.partitioning);
     b.writer.entries = analysis->order ? reuse->pattern->origins : b.partitioning.entries;
@@ -270,7 +323,8 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
     free(b.own_ranks);
     free(b.named);
     free(b.rank_in_part);
-    free(b.rows);
+    free(b.bands);
+    free(b.segments.items);
     free(b.listed);
     free(b.scratch.segments);
     free(b.scratch.signatures);

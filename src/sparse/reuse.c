@@ -20,8 +20,7 @@ static tw_status rank_columns(const tw_pattern *pattern, tw_reuse *reuse) {
     uint64_t *seen = tw_allocate_zeros(words, sizeof *seen);
     int32_t *before = tw_allocate_zeros(words, sizeof *before);
     reuse->columns = tw_allocate(tw_min(pattern->columns, pattern->entries), sizeof(int32_t));
-    reuse->ranks = tw_allocate(pattern->entries, sizeof(int32_t));
-    bool allocated = seen && before && reuse->columns && reuse->ranks;
+    bool allocated = seen && before && reuse->columns;
     if (allocated) {
         for (int64_t entry = 0; entry < pattern->entries; entry++)
             seen[pattern->indices[entry] / 64] |= 1ULL << pattern->indices[entry] % 64;
@@ -32,14 +31,15 @@ static tw_status rank_columns(const tw_pattern *pattern, tw_reuse *reuse) {
             for (uint64_t bits = seen[word]; bits; bits &= bits - 1)
                 reuse->columns[reuse->used++] = (int32_t)(word * 64 + __builtin_ctzll(bits));
         }
-        for (int64_t entry = 0; entry < pattern->entries; entry++) {
-            int32_t column = pattern->indices[entry];
-            uint64_t lower = seen[column / 64] & ((1ULL << column % 64) - 1);
-            reuse->ranks[entry] = reuse->used == pattern->columns
-                                      ? column
-                                      : before[column / 64] + __builtin_popcountll(lower);
-        }
     }
+    if (allocated && reuse->used < pattern->columns)
+        allocated = (reuse->own_ranks = tw_allocate(pattern->entries, sizeof(int32_t)));
+    for (int64_t entry = 0; reuse->own_ranks && entry < pattern->entries; entry++) {
+        const int32_t column = pattern->indices[entry];
+        const uint64_t lower = seen[column / 64] & ((1ULL << column % 64) - 1);
+        reuse->own_ranks[entry] = before[column / 64] + __builtin_popcountll(lower);
+    }
+    reuse->ranks = reuse->own_ranks ? reuse->own_ranks : pattern->indices;
     free(seen);
     free(before);
     return allocated ? TW_OK : TW_ERROR_MEMORY;
@@ -75,6 +75,9 @@ tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
                 fresh += latest[ranks[entry]] <= run_begins[h];
             reuse->unions[h] += fresh;
         }
+        for (int64_t entry = begin, above = row ? pattern->pointers[row - 1] : 0; entry < end;
+             entry++)
+            reuse->continuing += ranks[entry] && latest[ranks[entry] - 1] > above;
         for (int64_t entry = begin; entry < end; entry++) {
             if (entry > begin)
                 tally(reuse->gaps, reuse->gap_sums, ranks[entry] - ranks[entry - 1]);
@@ -91,7 +94,7 @@ tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
 
 void tw_clear_reuse(tw_reuse *reuse) {
     free(reuse->columns);
-    free(reuse->ranks);
+    free(reuse->own_ranks);
 }
 
 /* A gap of g has a band's edge in it with probability min(1, g / band). */

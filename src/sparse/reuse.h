@@ -10,9 +10,11 @@ enum { TW_OCTAVES = 64, TW_MOST_HEIGHT = 63 };
 typedef struct {
     const tw_pattern *pattern;
     int64_t filled_rows, longest_row;
-    int64_t used;     /* columns with entries */
-    int32_t *columns; /* of each rank */
-    int32_t *ranks;   /* of each entry */
+    int64_t continuing;   /* entries that continue a diagonal from the row above */
+    int64_t used;         /* columns with entries */
+    int32_t *columns;     /* of each rank */
+    int32_t *own_ranks;   /* NULL if every column is used, and ranks are columns */
+    const int32_t *ranks; /* of each entry */
 
     /* Gaps in rank between a row's neighbouring entries, by octave. */
     int64_t gaps[TW_OCTAVES], gap_sums[TW_OCTAVES];

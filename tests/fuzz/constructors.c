@@ -40,6 +40,22 @@ static void check_and_free(tw_sparse *a) {
     tw_sparse_free(a);
 }
 
+/* The arrays are multiplied in place exactly if they make a matrix. */
+static void check_borrowed(const tw_sparse_arrays *s, bool valid, int64_t n) {
+    if (s->rows < 0 || s->columns < 0 || !is_short(s->rows) || !is_short(s->columns) ||
+        s->value_type == TW_BOOL)
+        return;
+    float *x = calloc((size_t)(s->columns * n), sizeof *x),
+          *y = calloc((size_t)(s->rows * n), sizeof *y);
+    const tw_tensor b = tw_matrix_view(x, TW_F32, s->columns, n),
+                    c = tw_matrix_view(y, TW_F32, s->rows, n);
+    REQUIRE(accepted(tw_matmul_arrays(s, TW_LEFT, &b, &c, NULL, NULL)) == valid);
+    const tw_tensor right = tw_tensor_transpose(&c), result = tw_tensor_transpose(&b);
+    REQUIRE(accepted(tw_matmul_arrays(s, TW_RIGHT, &right, &result, NULL, NULL)) == valid);
+    free(x);
+    free(y);
+}
+
 void fuzz_arrays(input in) {
     tw_sparse_arrays s = {.format = (tw_format)(next_byte(&in) % 6)};
     int64_t *const sizes[] = {&s.rows, &s.columns, &s.block_rows, &s.block_columns, &s.count};
@@ -62,7 +78,9 @@ void fuzz_arrays(input in) {
     s.values = next_array(&in, values, s.value_type, false);
     int64_t *positions = next_array(&in, values, TW_I64, true);
     tw_sparse *a;
-    if (accepted(tw_sparse_from_arrays(&s, positions, &a))) {
+    const bool valid = accepted(tw_sparse_from_arrays(&s, positions, &a));
+    check_borrowed(&s, valid, 1 + next_byte(&in) % 40);
+    if (valid) {
         for (int64_t i = 0; i < values; i++)
             REQUIRE(0 <= positions[i] && positions[i] < tw_sparse_entries(a));
         check_and_free(a);

@@ -178,6 +178,30 @@ static void products(void) {
     tw_sparse_free(a);
 }
 
+/* Enough products to pay for a plan, and then for one of their own width. */
+static void earned_plans(void) {
+    tw_sparse *a = example();
+    const tw_run_options checked = {sizeof checked, 0, NULL, 0, &(tw_check){0}};
+    for (int i = 0; i < 8; i++) {
+        const tw_tensor x = view(operand, WIDTH + (i > 1), SIDE),
+                        y = view(result, WIDTH + (i > 1), SIDE);
+        RETRIED(tw_matmul(a, TW_RIGHT, &x, &y, NULL, i ? &checked : NULL));
+        take_result();
+    }
+    tw_sparse_free(a);
+}
+
+static void borrowed_arrays(void) {
+    int32_t pointers[] = {0, 1, 2}, indices[] = {1, 0};
+    const tw_tensor b = view(operand, 2, WIDTH), c = view(result, 2, WIDTH);
+    for (tw_format format = TW_CSR; format <= TW_BSR; format++) {
+        const tw_sparse_arrays a = {format, 2,      2,        1,       1,      2,
+                                    TW_I32, TW_F32, pointers, indices, operand};
+        RETRIED(tw_matmul_arrays(&a, TW_LEFT, &b, &c, NULL, NULL));
+        take_result();
+    }
+}
+
 static tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
 
 static void planned_product(void) {
@@ -439,10 +463,11 @@ int main(int count, char **words) {
     if (count > 1)
         cmocka_set_test_filter(words[1]);
     const struct CMUnitTest tests[] = {
-        STORY(conversions), STORY(writing),        STORY(reading),
-        STORY(targets),     STORY(products),       cmocka_unit_test(products_of_every_kind),
-        STORY(measuring),   STORY(saved_findings), cmocka_unit_test(calibration_in_part),
-        STORY(partitions),  STORY(sampled),        STORY(attention),
-        STORY(reductions),  STORY(factors),        STORY(graphs)};
+        STORY(conversions),  STORY(writing),        STORY(reading),
+        STORY(targets),      STORY(products),       cmocka_unit_test(products_of_every_kind),
+        STORY(measuring),    STORY(saved_findings), cmocka_unit_test(calibration_in_part),
+        STORY(partitions),   STORY(sampled),        STORY(attention),
+        STORY(reductions),   STORY(factors),        STORY(graphs),
+        STORY(earned_plans), STORY(borrowed_arrays)};
     return cmocka_run_group_tests(tests, begin, end);
 }

@@ -102,10 +102,15 @@ def matmul(p):
     epilogue = {"out": out, "alpha": alpha, "beta": beta, "activation": None if low else "relu"}
     epilogue["bias"], added = p.pick((bias, added), (None, 0 * added))
     if p.target:
-        options = p.options(k, n, ["sparse", "dense", "direct"])
+        options = p.options(k, n, ["sparse", "dense", "direct", "diagonal"])
         side = "right" if right else "left"
         tw.plan_matmul(w.T if right else w, n, side=side, batch=batch, **options)(given, **epilogue)
     else:
+        if p.dtype in ("f32", "f64") and p.pick(0, 1):
+            w = w.to_scipy(p.pick("csr", "csc", "coo"))
+        elif m * k * n < 1e5:  # enough use to earn a plan
+            for _ in range(p.pick(0, 0, 100)):
+                tw.matmul(*((given, w.T) if right else (w, given)))
         tw.matmul(*((given, w.T) if right else (w, given)), **epilogue)
     if right:
         b, old, out = b.mT, old.mT, out.mT

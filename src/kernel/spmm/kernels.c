@@ -1,4 +1,5 @@
 /* The SpMM microkernels of one instruction set and type: their descriptors and their list. */
+#include "kernel/spmm/diagonal.h"
 #include "kernel/spmm/narrow.h"
 #include "kernel/spmm/wide.h"
 #include "kernel/spmm/window.h"
@@ -50,6 +51,9 @@ WIDE(blocks_8, dense, "dense", 8, 3, 8);
 NARROW(tall, tall_sweep(args), dense, TALL_ROWS, .family = "dense-narrow", .unit = 1,
        .units = TALL_COLUMNS, .index_bytes = 2);
 
+NARROW(diagonal, diagonal_sweep(args), diagonal, DIAGONAL_ROWS, .family = "diagonal", .unit = 1,
+       .units = 1, .index_bytes = sizeof(tw_diagonal_step));
+
 #if VECTOR_BYTES <= 32
 /* For panels of `width` columns, which put several rows in a vector. */
 #define PIECES(name, width)                                                                        \
@@ -90,7 +94,7 @@ const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1, &sparse_2, &sparse_2_w
                                                &pieces_4,
 #endif
 #endif
-                                               NULL};
+                                               &diagonal, NULL};
 
 void TW_SYMBOL(tw_axpy)(const tw_b_panel *b, const char *row, const void *value, char *to) {
     const vec scale = vec_splat(real_load(value));

@@ -141,8 +141,8 @@ static tw_status run_trial(generator random, int64_t number, const tw_target *ho
                     .most_plan_bytes = INFINITY,
                     .slack = SLACK,
                     .least_cycles = INFINITY};
-    tw_status status =
-        tw_propose_configs(&p, &(tw_product_search){&model, &key.constraints, &(tw_array){0}, 0});
+    tw_status status = tw_propose_configs(
+        &p, &(tw_product_search){&model, &key.constraints, &(tw_array){0}, 0, false});
     if (status == TW_OK) {
         qsort(p.candidates.items, (size_t)p.candidates.count, sizeof(tw_product_candidate),
               by_cycles);

@@ -1,77 +1,15 @@
 /* The public calls for SpMM: check the operands, get a plan, and run it. */
+#include "format/arrays.h"
 #include "format/tensor.h"
+#include "ops/spmm/effort.h"
 #include "ops/spmm/task.h"
-#include "plan/executor.h"
+#include "ops/spmm/unpacked.h"
 #include "sparse/product/planner.h"
 
 typedef struct {
     tw_plan plan;
     int64_t free_length; /* of the planned operand's matrices */
 } matmul_plan;
-
-/* Packs the values, a transpose's from where they lie. It gives up the schedule. */
-static tw_status make_plan(const tw_csr *csr, const tw_pattern *pattern, tw_schedule *s,
-                           int thread_limit, matmul_plan **out) {
-    *out = tw_plan_create(sizeof **out, s);
-    if (*out)
-        tw_pack_values(&tw_as_product(s)->layout, csr->values, csr->dtype,
-                       pattern == csr->pattern ? NULL : pattern->origins,
-                       tw_team_for(s, thread_limit), (*out)->plan.values);
-    tw_release(s);
-    return *out ? TW_OK : TW_ERROR_MEMORY;
-}
-
-/* A matrix that expects any width has a plan for each of a few classes: part of a vector, one
- * vector, one panel, and panels enough to share out. */
-static const int64_t class_widths[] = {4, 16, 64, 128};
-
-static void widen_to_class(tw_product_problem *problem) {
-    /* One column passes for a row-major matrix, but it is to go with the wider ones of its side. */
-    if (problem->n == 1 && problem->side == TW_RIGHT)
-        problem->b_order = problem->c_order = TW_BY_COLUMNS;
-    int i = 0;
-    while (i + 1 < TW_COUNT_OF(class_widths) && class_widths[i] < problem->n * problem->batch)
-        i++;
-    problem->n = class_widths[i];
-    problem->batch = 1;
-}
-
-/* The first product of a kind pays for all its classes, so that no later width waits. */
-static tw_status schedule_classes(tw_pattern *pattern, tw_product_key key) {
-    for (int i = 0; i < TW_COUNT_OF(class_widths); i++) {
-        tw_schedule *s;
-        key.problem.n = class_widths[i];
-        TW_TRY(tw_schedule_product(&tw_spmm_product, pattern, &key, &s));
-        tw_release(s);
-    }
-    return TW_OK;
-}
-
-/* The planner caches schedules by pattern. A matrix also keeps its packed values for them. */
-static tw_status packed_plan(tw_csr *csr, tw_pattern *pattern, tw_product_problem problem,
-                             const tw_run_options *run, matmul_plan **plan) {
-    problem.n = tw_planned_width(problem.n);
-    problem.batch = tw_planned_width(problem.batch);
-    const bool any_width = csr->widths_vary;
-    if (any_width)
-        widen_to_class(&problem);
-    problem.side = TW_LEFT;
-    const int64_t settings[] = {tw_get_num_threads(), tw_findings_epoch(), pattern != csr->pattern};
-    const tw_key key = {{{&problem, sizeof problem}, {settings, sizeof settings}}};
-    if ((*plan = tw_cache_find(&csr->plans, &key)))
-        return TW_OK;
-    tw_run_options options = TW_RUN_OPTIONS_INIT;
-    TW_TRY(tw_take_options(&options, run, "run"));
-    const tw_product_key whole = {.problem = problem};
-    if (any_width)
-        TW_TRY(schedule_classes(pattern, whole));
-    tw_schedule *s;
-    TW_TRY(tw_schedule_product(&tw_spmm_product, pattern, &whole, &s));
-    const int64_t bytes = tw_schedule_bytes(s) + s->value_bytes;
-    TW_TRY(make_plan(csr, pattern, s, options.threads, plan));
-    tw_cache_add(&csr->plans, &key, *plan, bytes, tw_cache_budget(pattern));
-    return TW_OK;
-}
 
 tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                     const tw_epilogue *epilogue, const tw_run_options *run) {
@@ -81,15 +19,70 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     TW_TRY(
         tw_check_spmm_shapes(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
+    return problem.m && problem.n && problem.batch ? tw_multiply_as_earned(a, &problem, &call, run)
+                                                   : TW_OK;
+}
+
+static tw_status check_apart(const tw_tensor *c, void *array, tw_dtype type, int64_t length) {
+    tw_tensor view; /* an initializer would clear a kilobyte of shape and strides */
+    view.data = array;
+    view.dtype = type;
+    view.rank = 1;
+    view.shape[0] = length;
+    view.strides[0] = (int64_t)tw_dtype_size(type);
+    TW_TRY(tw_check_layout(&view, "an array of the sparse operand"));
+    return tw_check_apart(c, "the output", &view, "the sparse operand");
+}
+
+static tw_status multiply_copy(const tw_sparse_arrays *a, tw_side side, const tw_tensor *b,
+                               const tw_tensor *c, const tw_epilogue *epilogue,
+                               const tw_run_options *run) {
+    tw_sparse *copy;
+    TW_TRY(tw_sparse_from_arrays(a, NULL, &copy));
+    const tw_status status = tw_matmul(copy, side, b, c, epilogue, run);
+    tw_sparse_free(copy);
+    return status;
+}
+
+/* On the right, the problem's A is the transpose: CSR for CSC, and the reverse. */
+static tw_unpacked borrow(const tw_sparse_arrays *a, tw_side side) {
+    const bool left = side == TW_LEFT, swaps = a->format == TW_COO && left;
+    return (tw_unpacked){a->format == TW_COO             ? TW_COO
+                         : (a->format == TW_CSR) == left ? TW_CSR
+                                                         : TW_CSC,
+                         a->count,
+                         swaps ? a->inner : a->outer,
+                         swaps ? a->outer : a->inner,
+                         a->values,
+                         a->index_type,
+                         a->index_type,
+                         a->value_type,
+                         a,
+                         .any_order = true};
+}
+
+tw_status tw_matmul_arrays(const tw_sparse_arrays *a, tw_side side, const tw_tensor *b,
+                           const tw_tensor *c, const tw_epilogue *epilogue,
+                           const tw_run_options *run) {
+    tw_grid grid;
+    TW_TRY(tw_check_arrays(a, &grid));
+    if (a->format == TW_BSR)
+        return multiply_copy(a, side, b, c, epilogue, run);
+    tw_product_problem problem;
+    tw_spmm_call call;
+    TW_TRY(tw_check_spmm_shapes(a->rows, a->columns, side, b, c, &problem, &call));
+    TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
+    TW_TRY(
+        check_apart(c, a->outer, a->index_type, a->format == TW_COO ? a->count : grid.lines + 1));
+    TW_TRY(check_apart(c, a->inner, a->index_type, a->count));
+    TW_TRY(check_apart(c, a->values, a->value_type, a->count));
     if (!problem.m || !problem.n || !problem.batch)
-        return TW_OK;
-    tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
-    if (!pattern)
-        return tw_null_status();
-    matmul_plan *plan;
-    TW_TRY(packed_plan(a->csr, pattern, problem, run, &plan));
-    tw_status status = tw_run_spmm(&plan->plan, &call, run);
-    tw_release(plan);
+        return tw_check_indices(a, &grid);
+    const tw_unpacked arrays = borrow(a, side);
+    tw_schedule *s;
+    TW_TRY(tw_schedule_unpacked(&arrays, &problem, &call, &s));
+    const tw_status status = tw_run_unpacked(s, &arrays, &call, run);
+    tw_release(s);
     return status;
 }
 
@@ -107,16 +100,18 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
     tw_spmm_call call;
     TW_TRY(
         tw_check_spmm_shapes(tw_sparse_rows(a), tw_sparse_columns(a), side, b, c, &problem, &call));
-    tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
+    tw_pattern *pattern = tw_pattern_for(a, side);
     if (!pattern)
         return tw_null_status();
     tw_schedule *s;
-    matmul_plan *plan;
+    tw_plan *plan;
     TW_TRY(
         tw_schedule_as_asked(&tw_spmm_product, pattern, &problem, options, side == TW_RIGHT, &s));
-    TW_TRY(make_plan(a->csr, pattern, s, 0, &plan));
-    plan->free_length = tw_free_length(b, side);
-    *out = &plan->plan;
+    const tw_status status = tw_pack_plan(a, side, s, sizeof(matmul_plan), 0, &plan);
+    tw_release(s);
+    TW_TRY(status);
+    ((matmul_plan *)plan)->free_length = tw_free_length(b, side);
+    *out = plan;
     return TW_OK;
 }
 

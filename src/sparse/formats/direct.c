@@ -42,6 +42,7 @@ static double cost(const tw_step_load *t) {
 }
 
 const tw_packed_format tw_direct_format = {.in_place = true,
+                                           .unpadded = true,
                                            .applies = tw_suits_width,
                                            .tune = tune,
                                            .estimate = estimate,

@@ -85,9 +85,12 @@ static inline void tw_take_entry(const tw_group_encoder *g, tw_row_merge *merge,
 }
 
 typedef struct {
-    /* Indices are 32-bit row numbers and nothing is padded, so B may be read in place. Otherwise
-     * they are 16-bit offsets into a packed band. */
+    /* Indices are 32-bit row numbers and padding reads nothing, so B may be read in place.
+     * Otherwise they are 16-bit offsets into a packed band. */
     bool in_place;
+    bool unpadded;     /* it suits any pattern, as the last resort */
+    bool out_of_order; /* a row's terms are not summed in the order of their columns */
+    bool stores_runs;  /* it is narrow, but stores neighbouring rows as vectors */
     /* One fetch of B serves a whole group. Padding then multiplies real data, so a band with Inf or
      * NaN goes to the reference kernel. Otherwise padding points at a row of zeros. */
     bool shares_fetches;

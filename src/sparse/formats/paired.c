@@ -117,6 +117,7 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
 }
 
 const tw_packed_format tw_paired_format = {.counts_shared_steps = true,
+                                           .out_of_order = true,
                                            .needs_unions = true,
                                            .applies = tw_suits_width,
                                            .tune = tw_tune_sorted,

@@ -1,6 +1,13 @@
 #include "sparse/product/clusters.h"
 
+#include <string.h>
+
 #include "partition/partitioner.h"
+
+typedef struct {
+    tw_object object;
+    int32_t *rows; /* NULL: they show no clusters */
+} tw_row_order;
 
 /* Denser matrices touch every row of B all the time, in any order. */
 static const double MOST_DENSITY = 0.005;
@@ -8,6 +15,10 @@ static const double MOST_DENSITY = 0.005;
 /* Ordering wins only part of the cycles that go to fetching again. They must be this share of a
  * plan's, and in so many runs must add up to the time that ordering takes. */
 static const double LEAST_SHARE_REFETCHING = 0.4, RUNS = 200, ORDERING_CYCLES_AN_ENTRY = 1500;
+
+/* Ordering is quicker while the pattern stays in cache. */
+static const double CACHED_CYCLES = 300;
+enum { CACHED_ENTRIES = 1 << 20 };
 
 /* Clusters need not grow much past a cache. */
 enum { MOST_CLUSTER_ROWS = 1 << 14, PROBED_ROWS = 64 };
@@ -67,25 +78,59 @@ static tw_status probe(const tw_pattern *pattern, bool *clustered) {
     return TW_OK;
 }
 
-tw_status tw_order_rows(const tw_pattern *pattern, tw_pattern **out, int32_t **order) {
+double tw_ordering_cycles(const tw_pattern *pattern) {
+    const double each =
+        pattern->entries > CACHED_ENTRIES ? ORDERING_CYCLES_AN_ENTRY : CACHED_CYCLES;
+    return pattern->row_order ? 0 : each * (double)pattern->entries;
+}
+
+static void clear_row_order(void *self) {
+    free(((tw_row_order *)self)->rows);
+}
+
+static tw_status find_order(const tw_pattern *pattern, tw_row_order *order) {
     bool clustered;
     TW_TRY(probe(pattern, &clustered));
     if (!clustered)
         return TW_OK;
-    tw_pattern *ordered = *out =
-        tw_pattern_create(pattern->rows, pattern->columns, pattern->entries);
-    *order = tw_allocate(pattern->rows, sizeof **order);
-    if (!ordered || !*order || !(ordered->origins = tw_allocate(pattern->entries, sizeof(int64_t))))
+    if (!(order->rows = tw_allocate(pattern->rows, sizeof *order->rows)))
         return TW_ERROR_MEMORY;
     const tw_hypergraph rows = {pattern->rows, pattern->columns,  NULL,
                                 NULL,          pattern->pointers, pattern->indices};
-    TW_TRY(tw_order_vertices(&rows, MOST_CLUSTER_ROWS, *order));
+    return tw_order_vertices(&rows, MOST_CLUSTER_ROWS, order->rows);
+}
+
+tw_status tw_order_rows(tw_pattern *pattern, tw_pattern **out, const int32_t **rows) {
+    if (!pattern->row_order) {
+        tw_row_order *found = tw_object_create(sizeof *found, clear_row_order);
+        const tw_status status = found ? find_order(pattern, found) : TW_ERROR_MEMORY;
+        if (status != TW_OK) {
+            tw_release(found);
+            return status;
+        }
+        tw_publish(&pattern->row_order, found);
+    }
+    const int32_t *order = *rows = ((const tw_row_order *)pattern->row_order)->rows;
+    if (!order)
+        return TW_OK;
+    tw_pattern *ordered = *out =
+        tw_pattern_create(pattern->rows, pattern->columns, pattern->entries);
+    if (!ordered || !(ordered->origins = tw_allocate(pattern->entries, sizeof(int64_t))))
+        return TW_ERROR_MEMORY;
     for (int64_t i = 0, place = 0; i < pattern->rows; ordered->pointers[++i] = place) {
-        for (int64_t entry = pattern->pointers[(*order)[i]];
-             entry < pattern->pointers[(*order)[i] + 1]; entry++) {
+        for (int64_t entry = pattern->pointers[order[i]]; entry < pattern->pointers[order[i] + 1];
+             entry++) {
             ordered->indices[place] = pattern->indices[entry];
             ordered->origins[place++] = entry;
         }
     }
     return TW_OK;
+}
+
+void tw_share_row_order(tw_pattern *a, tw_pattern *b) {
+    const void *of_a = a->row_order, *of_b = b->row_order;
+    if (!of_a != !of_b && a->rows == b->rows &&
+        !memcmp(a->pointers, b->pointers, (size_t)(a->rows + 1) * sizeof *a->pointers) &&
+        !memcmp(a->indices, b->indices, (size_t)a->entries * sizeof *a->indices))
+        tw_publish(of_a ? &b->row_order : &a->row_order, tw_retain(of_a ? of_a : of_b));
 }

@@ -63,9 +63,10 @@ static double sweep_instructions(const task *t) {
     const tw_kernel *kernel = t->config->kernel;
     const tw_packed_format *format = tw_format_of(kernel);
     const double *price = t->price, across = t->strips / t->visits;
-    const double row = kernel->narrow ? price[TW_NARROW_ROW] + price[TW_NARROW_ELEMENT] * across *
-                                                                   t->strip / t->element
-                                      : price[TW_WIDE_ROW] + price[TW_SUM_VECTOR] * t->vectors;
+    const double row = format->stores_runs ? price[TW_SUM_VECTOR]
+                       : kernel->narrow ? price[TW_NARROW_ROW] + price[TW_NARROW_ELEMENT] * across *
+                                                                     t->strip / t->element
+                                        : price[TW_WIDE_ROW] + price[TW_SUM_VECTOR] * t->vectors;
     const double group =
         (1 + format->counts_shared_steps) * price[TW_LOOP_END] + kernel->rows * row;
     const double steps = format->cost(&(tw_step_load){

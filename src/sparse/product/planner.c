@@ -15,13 +15,20 @@ enum {
     SHORTLIST_ENTRIES = 1 << 24 /* in all its builds, which take some seconds */
 };
 
+/* An analysis serves every width, so the pattern caches it. */
+typedef struct {
+    tw_object object;
+    tw_analysis analysis;
+} shared_analysis;
+
 typedef struct {
     const tw_product *product;
-    const tw_pattern *pattern;
+    tw_pattern *pattern;
     const tw_product_key *key;
-    tw_analysis analysis, clustered; /* of the pattern, and of its rows reordered */
+    shared_analysis *shared;
+    tw_analysis analysis;  /* a view of that, with the caller's partition */
+    tw_analysis clustered; /* of the rows reordered */
     tw_pattern *reordered;
-    int32_t *order;
     tw_array excluded;
 } context;
 
@@ -45,9 +52,36 @@ tw_status tw_analyse_for(const tw_pattern *pattern, const tw_product_model *mode
         tw_kernels_for(model->target, model->problem, model->product->sampled);
     const tw_kernel *kernel;
     for (int i = 0; (kernel = tw_kernel_at(&query, i)); i++)
-        if (tw_format_of(kernel)->needs_unions && tw_is_eligible(model, constraints, kernel))
+        if (tw_format_of(kernel)->needs_unions &&
+            (kernel->side <= analysis->height || *constraints->kernel.text))
             analysis->entries.heights |= UINT64_C(1) << kernel->rows;
     return tw_measure_reuse(pattern, &analysis->entries);
+}
+
+static void clear_shared(void *self) {
+    tw_clear_analysis(&((shared_analysis *)self)->analysis);
+}
+
+static tw_status share_analysis(const tw_planner *p, context *c) {
+    const tw_constraints *fixed = constraints_of(p);
+    const int64_t kernels[] = {(intptr_t)c->product, (int64_t)p->target->features,
+                               tw_working_type(&c->key->problem), fixed->side,
+                               *fixed->kernel.text != 0};
+    const tw_key key = {{{kernels, sizeof kernels}}};
+    if (!(c->shared = tw_cache_find(&c->pattern->schedules, &key))) {
+        if (!(c->shared = tw_object_create(sizeof *c->shared, clear_shared)))
+            return TW_ERROR_MEMORY;
+        tw_product_model model = model_of(p, false);
+        model.analysis = &c->shared->analysis;
+        TW_TRY(tw_analyse_for(c->pattern, &model, fixed, &c->shared->analysis));
+        tw_cache_add(&c->pattern->schedules, &key, c->shared, tw_analysis_bytes(model.analysis),
+                     tw_cache_budget(c->pattern));
+    }
+    const tw_analysis given = c->analysis;
+    c->analysis = c->shared->analysis;
+    c->analysis.partition = given.partition;
+    c->analysis.partitioner = given.partitioner;
+    return TW_OK;
 }
 
 /* A plan takes at most twice the matrix in CSR form, unless the caller insists on how it is cut. */
@@ -63,15 +97,14 @@ static tw_status prepare(tw_planner *p) {
     else if (!*fixed->kernel.text && fixed->bands <= 1 && fixed->k_split <= 1 && !fixed->n_split &&
              !tw_requires_strips(fixed))
         p->most_plan_bytes = fmax(2 * csr_bytes, SMALL_PLAN_BYTES);
-    const tw_product_model model = model_of(p, false);
-    return tw_analyse_for(c->pattern, &model, fixed, &c->analysis);
+    return share_analysis(p, c);
 }
 
 static tw_status propose(tw_planner *p, bool clustered, tw_strips strips) {
     const context *c = p->request->context;
     const tw_product_model model = model_of(p, clustered);
-    return tw_propose_configs(
-        p, &(tw_product_search){&model, constraints_of(p), &c->excluded, strips});
+    return tw_propose_configs(p, &(tw_product_search){&model, constraints_of(p), &c->excluded,
+                                                      strips, c->key->limits & TW_SUMS_IN_ORDER});
 }
 
 static tw_status build_config(const tw_planner *p, bool clustered, const tw_config *config,
@@ -79,6 +112,8 @@ static tw_status build_config(const tw_planner *p, bool clustered, const tw_conf
     const tw_product_model model = model_of(p, clustered);
     tw_product_schedule *s;
     TW_TRY(tw_build_product(&model, p->request->key, config, &s));
+    if (s && !clustered)
+        s->may_cluster = tw_locality_may_pay(&model, s);
     *out = (tw_schedule *)s;
     return TW_OK;
 }
@@ -121,19 +156,20 @@ static tw_status build_strips(tw_planner *p, const tw_candidate *candidate, tw_s
 }
 
 static bool clusters_may_pay(const tw_planner *p) {
-    const tw_product_model model = model_of(p, false);
-    return !constraints_of(p)->keep_order && tw_locality_may_pay(&model, tw_as_product(p->best));
+    const tw_product_key *key = p->request->key;
+    return !key->constraints.keep_order && !(key->limits & TW_ROWS_IN_ORDER) &&
+           tw_as_product(p->best)->may_cluster;
 }
 
 static tw_status estimate_clusters(tw_planner *p) {
     context *c = p->request->context;
-    if (!c->order) {
-        TW_TRY(tw_order_rows(c->pattern, &c->reordered, &c->order));
+    if (!c->reordered) {
+        TW_TRY(tw_order_rows(c->pattern, &c->reordered, &c->clustered.order));
         const tw_product_model model = model_of(p, true);
-        if ((c->clustered.order = c->order))
+        if (c->reordered)
             TW_TRY(tw_analyse_for(c->reordered, &model, constraints_of(p), &c->clustered));
     }
-    return c->order ? propose(p, true, (tw_strips)0) : TW_OK;
+    return c->reordered ? propose(p, true, (tw_strips)0) : TW_OK;
 }
 
 static tw_status build_clusters(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
@@ -151,7 +187,7 @@ static const tw_plan_strategy strategies[] = {
 static bool exclude(tw_planner *p) {
     context *c = p->request->context;
     const tw_kernel *kernel = tw_as_product(p->best)->layout.config.kernel;
-    const tw_kernel **slot = tw_format_of(kernel)->in_place
+    const tw_kernel **slot = tw_format_of(kernel)->unpadded
                                  ? NULL
                                  : tw_array_extend(&c->excluded, 1, sizeof(tw_kernel *));
     if (slot)
@@ -176,8 +212,7 @@ static uint32_t checksum(uLong so_far, const void *bytes, int64_t count, size_t 
 }
 
 /* A finding outlives a change of costs: of the target, only the number of tiles counts. */
-static void name_problem(const tw_planner *planner, char *text) {
-    const context *c = planner->request->context;
+static void name_for(const context *c, const tw_target *target, char *text) {
     const tw_product_problem *p = &c->key->problem;
     const uint32_t rows = checksum(0, c->pattern->pointers, c->pattern->rows + 1, sizeof(int64_t));
     snprintf(text, TW_FINDING_TEXT_BYTES,
@@ -187,8 +222,23 @@ static void name_problem(const tw_planner *planner, char *text) {
              checksum(rows, c->pattern->indices, c->pattern->entries, sizeof(int32_t)),
              tw_planned_width(p->n), tw_planned_width(p->batch), tw_dtype_name(p->input),
              tw_dtype_name(p->partials), tw_dtype_name(p->output), (int)p->b_order, (int)p->c_order,
-             planner->target->tiles, tw_isa_name(planner->target->isa),
+             target->tiles, tw_isa_name(target->isa),
              checksum(0, &c->key->constraints, 1, sizeof c->key->constraints));
+}
+
+static void name_problem(const tw_planner *p, char *text) {
+    name_for(p->request->context, p->target, text);
+}
+
+tw_status tw_has_finding(const tw_product *product, tw_pattern *pattern, const tw_product_key *key,
+                         bool *found) {
+    tw_target host;
+    tw_finding finding = {0};
+    TW_TRY(tw_host_target(&host));
+    name_for(&(context){product, pattern, .key = key}, &host, finding.problem);
+    TW_TRY(tw_recall_finding(&finding));
+    *found = *finding.config;
+    return TW_OK;
 }
 
 /* They differ only a little in their bands, or in their blocks. */
@@ -215,10 +265,9 @@ static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw
     request.cache = &pattern->schedules;
     request.cache_budget = tw_cache_budget(pattern);
     const tw_status status = tw_schedule_for(&request, out);
-    tw_clear_analysis(&c.analysis);
+    tw_release(c.shared);
     tw_clear_analysis(&c.clustered);
     tw_release(c.reordered);
-    free(c.order);
     free(c.excluded.items);
     return status;
 }
@@ -226,7 +275,7 @@ static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw
 tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
                               const tw_product_key *key, tw_schedule **out) {
     return schedule((context){product, .key = key}, pattern,
-                    (tw_request){.findings = TW_USE_FINDINGS}, out);
+                    (tw_request){.findings = TW_USE_FINDINGS, .uncached = key->limits}, out);
 }
 
 static tw_status take_partition(const tw_tensor *given, const tw_pattern *pattern,

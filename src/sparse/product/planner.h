@@ -9,14 +9,18 @@
 extern const tw_search_space tw_product_space;
 
 /* Each gives a new reference: for a caller's options, and for the host with any findings. With
- * `transposed`, the pattern is the transpose of the caller's. */
+ * `transposed`, the pattern is the transpose of the caller's. A schedule with `limits` is the
+ * caller's to keep. */
 tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
                                const tw_product_problem *problem, const tw_matmul_options *options,
                                bool transposed, tw_schedule **out);
 tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
                               const tw_product_key *key, tw_schedule **out);
 
-/* Analyses a pattern for the kernels that the constraints allow. `analysis` is the model's, and
+tw_status tw_has_finding(const tw_product *product, tw_pattern *pattern, const tw_product_key *key,
+                         bool *found);
+
+/* Analyses a pattern for the target's kernels, at any width. `analysis` is the model's, and
  * starts from zeros. Clear it whether or not this fails. */
 tw_status tw_analyse_for(const tw_pattern *pattern, const tw_product_model *model,
                          const tw_constraints *constraints, tw_analysis *analysis);

@@ -5,11 +5,16 @@
 #include "sparse/product/constraints.h"
 #include "sparse/product/cost.h"
 
+/* Every element of C is one chain of FMAs, in the order of A's columns; and rows are not clustered.
+ */
+enum { TW_SUMS_IN_ORDER = 1, TW_ROWS_IN_ORDER = 2 };
+
 /* With the pattern and the target, all that shapes a schedule. It has no padding. */
 typedef struct {
     tw_product_problem problem;
     tw_constraints constraints;
     int64_t transposed; /* A is the transpose of the caller's matrix; only strips care */
+    int64_t limits;     /* of the bits above */
 } tw_product_key;
 
 struct tw_product_schedule {
@@ -19,6 +24,7 @@ struct tw_product_schedule {
     tw_layout layout;
     int64_t side;
     bool combines;
+    bool may_cluster;   /* clustering its rows may repay the effort */
     int64_t slot_bytes; /* from one partial of a result to the next */
     tw_breakdown cost;  /* of the slowest tile in each stage */
 };

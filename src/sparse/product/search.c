@@ -62,7 +62,7 @@ static bool consider(search *s, tw_config config) {
     const double place_bytes = 4 * (double)model->analysis->entries.pattern->entries;
     if (tw_stream_bytes(&config, &work) * (double)config.parts >
             s->planner->most_plan_bytes - place_bytes &&
-        !tw_format_of(config.kernel)->in_place)
+        !tw_format_of(config.kernel)->unpadded)
         return true;
     if (!s->given.constraints->passes)
         tw_fit_passes(model, &config, &work);
@@ -260,7 +260,7 @@ bool tw_is_eligible(const tw_product_model *model, const tw_constraints *constra
     if (*constraints->kernel.text)
         return tw_allows_kernel(constraints, kernel);
     if (!tw_prices_instructions(model->target))
-        return tw_format_of(kernel)->in_place && kernel->set->isa == model->target->isa;
+        return tw_format_of(kernel)->unpadded && kernel->set->isa == model->target->isa;
     const int64_t columns =
         model->problem->n / (tw_max(constraints->n_split, 1) * tw_max(constraints->passes, 1));
     return tw_format_of(kernel)->applies(kernel, model->analysis, model->target->isa, columns);
@@ -273,6 +273,7 @@ static void try_kernels(search *s, bool split_rows) {
     for (s->kernel = 0; (kernel = tw_kernel_at(&query, s->kernel)); s->kernel++) {
         bool wanted =
             tw_is_eligible(model, s->given.constraints, kernel) &&
+            !(s->given.in_order && tw_format_of(kernel)->out_of_order) &&
             (!s->planner->finding || strstr(s->planner->finding, tw_name_kernel(kernel).text));
         for (int64_t i = 0; i < s->given.excluded->count; i++)
             wanted &= excluded[i] != kernel;
@@ -284,7 +285,7 @@ static void try_kernels(search *s, bool split_rows) {
 static void try_kinds(search *s) {
     if (!s->given.strips)
         try_kernels(s, false);
-    if (!s->given.model->analysis->order)
+    if (!s->given.model->analysis->order && !s->given.in_order)
         try_kernels(s, true);
 }
 

@@ -1,0 +1,223 @@
+/* The unpacked SpMM kernels. One body serves both index types, since a checked index is its low
+ * word. A strip that is not whole vectors has its last vector overlap the one before, so only
+ * strips narrower than a vector need masks. */
+#include "kernel/spmm/csr.h"
+
+#include "kernel/spmm/csr_vector.h"
+
+enum {
+    STRIP_VECTORS = 8,
+    MOST_CHAINS = 4, /* rows in lockstep, where one row's FMAs would wait for one another */
+    LONG_ROW = 12    /* entries; the processor overlaps shorter rows by itself */
+};
+
+typedef enum { WHOLE, PART, ONE } vector_fill;
+
+/* Constant wherever it is passed. */
+typedef struct {
+    int vectors;
+    vector_fill fill;
+    bool dense; /* 32-bit indices into a contiguous vector */
+} csr_shape;
+
+TW_INLINE int64_t offset_of(const csr_strip *s, csr_shape shape, int64_t entry, int64_t row) {
+    return shape.dense ? word_at(s->indices, sizeof(int32_t), entry) * REAL_BYTES
+                       : word_at(s->indices, s->index_step, entry) * row;
+}
+
+TW_INLINE vec load(const csr_strip *s, csr_shape shape, const char *row, int v) {
+    return shape.fill == ONE                 ? vec_splat(real_load(row))
+           : shape.fill == PART              ? vec_load_part(row, (int)s->last)
+           : v > 0 && v == shape.vectors - 1 ? vec_load(row + s->last)
+                                             : vec_load(row + v * VECTOR_BYTES);
+}
+
+TW_INLINE void store(const csr_strip *s, csr_shape shape, char *row, const vec *x) {
+    TW_UNROLLED_FOR (v, shape.vectors) {
+        if (shape.fill == ONE)
+            memcpy(row, &(real){x[v][0]}, sizeof(real));
+        else if (shape.fill == PART)
+            vec_store_part(row, (int)s->last, x[v]);
+        else
+            vec_store(row + (v > 0 && v == shape.vectors - 1 ? s->last : v * VECTOR_BYTES), x[v]);
+    }
+}
+
+TW_INLINE void gather_entry(const csr_strip *s, csr_shape shape, int64_t entry, vec *sums) {
+    const vec value = vec_splat(real_load(s->values + entry * REAL_BYTES));
+    const char *row = s->b + offset_of(s, shape, entry, s->b_row);
+    if (shape.vectors > 1)
+        TW_SETTLE(row);
+    TW_UNROLLED_FOR (v, shape.vectors)
+        sums[v] = vec_fma(value, load(s, shape, row, v), sums[v]);
+}
+
+/* Takes `rows` rows in lockstep as far as the shortest goes. Returns the entry after them. */
+TW_INLINE int64_t gather_rows(const csr_strip *s, csr_shape shape, int rows, int64_t line,
+                              int64_t entry) {
+    vec sums[MOST_CHAINS][STRIP_VECTORS];
+    int64_t begins[MOST_CHAINS + 1] = {entry}, common = rows > 1 ? INT64_MAX : 0;
+    TW_UNROLLED_FOR (r, rows) {
+        begins[r + 1] = begins[r] + length_of(s, line + r);
+        common = tw_min(common, begins[r + 1] - begins[r]);
+        TW_UNROLLED_FOR (v, shape.vectors)
+            sums[r][v] = vec_zero();
+    }
+    for (int64_t i = 0; rows > 1 && TW_HOT(i < common); i++) {
+        TW_UNROLLED_FOR (r, rows)
+            gather_entry(s, shape, begins[r] + i, sums[r]);
+    }
+    TW_UNROLLED_FOR (r, rows) {
+        for (int64_t i = begins[r] + (rows > 1 ? common : 0); i < begins[r + 1]; i++)
+            gather_entry(s, shape, i, sums[r]);
+        store(s, shape, s->to + (line + r) * s->to_row, sums[r]);
+    }
+    return begins[rows];
+}
+
+TW_INLINE void gather(const csr_strip s, csr_shape shape, int64_t lines) {
+    const int rows = shape.vectors == 1 ? MOST_CHAINS : shape.vectors <= 3 ? 2 : 1;
+    int64_t line = 0, entry = 0;
+    for (; rows > 1 && s.entries >= LONG_ROW * lines && line + rows <= lines; line += rows)
+        entry = gather_rows(&s, shape, rows, line, entry);
+    for (; line < lines; line++)
+        entry = gather_rows(&s, shape, 1, line, entry);
+}
+
+TW_INLINE void scatter_entry(const csr_strip *s, csr_shape shape, int64_t entry, const vec *of_b) {
+    const vec value = vec_splat(real_load(s->values + entry * REAL_BYTES));
+    char *row = s->to + offset_of(s, shape, entry, s->to_row);
+    vec sums[STRIP_VECTORS];
+    TW_UNROLLED_FOR (v, shape.vectors)
+        sums[v] = vec_fma(value, of_b[v], load(s, shape, row, v));
+    store(s, shape, row, sums);
+}
+
+TW_INLINE void scatter(const csr_strip s, csr_shape shape, int64_t lines, bool triples) {
+    vec of_b[STRIP_VECTORS];
+    for (int64_t entry = 0; triples && entry < lines; entry++) {
+        const char *row = s.b + word_at(s.pointers, s.pointer_step, entry) * s.b_row;
+        TW_UNROLLED_FOR (v, shape.vectors)
+            of_b[v] = load(&s, shape, row, v);
+        scatter_entry(&s, shape, entry, of_b);
+    }
+    for (int64_t line = 0, entry = 0; !triples && line < lines; line++) {
+        TW_UNROLLED_FOR (v, shape.vectors)
+            of_b[v] = load(&s, shape, s.b + line * s.b_row, v);
+        for (const int64_t end = entry + length_of(&s, line); entry < end; entry++)
+            scatter_entry(&s, shape, entry, of_b);
+    }
+}
+
+typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
+
+#define EACH_SHAPE(X)                                                                              \
+    X(dense, 1, ONE, true)                                                                         \
+    X(one, 1, ONE, false)                                                                          \
+    X(part, 1, PART, false)                                                                        \
+    X(1, 1, WHOLE, false)                                                                          \
+    X(2, 2, WHOLE, false)                                                                          \
+    X(3, 3, WHOLE, false)                                                                          \
+    X(4, 4, WHOLE, false)                                                                          \
+    X(5, 5, WHOLE, false)                                                                          \
+    X(6, 6, WHOLE, false)                                                                          \
+    X(7, 7, WHOLE, false)                                                                          \
+    X(8, 8, WHOLE, false)
+#define BODIES(name, ...)                                                                          \
+    static void gather_##name(const csr_strip *s, const tw_csr_args *args) {                       \
+        gather(*s, (csr_shape){__VA_ARGS__}, args->lines);                                         \
+    }                                                                                              \
+    static void scatter_##name(const csr_strip *s, const tw_csr_args *args) {                      \
+        scatter(*s, (csr_shape){__VA_ARGS__}, args->lines, args->triples);                         \
+    }
+#define LIST(name, ...) {gather_##name, scatter_##name},
+EACH_SHAPE(BODIES)
+static csr_body *const bodies[][2] = {EACH_SHAPE(LIST)};
+enum { DENSE_BODY, ONE_BODY, PART_BODY };
+
+static int64_t step_of(tw_dtype type) {
+    return type == TW_I32 ? sizeof(int32_t) : sizeof(int64_t);
+}
+
+static const char *low_words(const char *numbers, tw_dtype type) {
+    return __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && type == TW_I64 ? numbers + 4 : numbers;
+}
+
+static void each_strip(const tw_csr_args *args, bool scatters) {
+    csr_strip s = {.pointers = low_words(args->pointers, args->pointer_type),
+                   .indices = low_words(args->indices, args->index_type),
+                   .values = args->values,
+                   .pointer_step = step_of(args->pointer_type),
+                   .index_step = step_of(args->index_type),
+                   .b_row = args->b_row,
+                   .to_row = args->to_row,
+                   .lines = args->lines,
+                   .entries = args->triples
+                                  ? args->lines
+                                  : tw_get_index(args->pointers, args->pointer_type, args->lines) -
+                                        tw_get_index(args->pointers, args->pointer_type, 0)};
+    const bool dense = args->index_type == TW_I32 && (scatters ? s.to_row : s.b_row) == REAL_BYTES;
+    const int64_t vectors = tw_ceil_div(args->columns, LANES);
+    const int64_t strips = tw_ceil_div(vectors, STRIP_VECTORS);
+    for (int64_t strip = 0, begin = 0, end; strip < strips; strip++, begin = end) {
+        end = strip + 1 < strips ? tw_cut(args->columns, LANES, strips, strip + 1) : args->columns;
+        const int64_t width = end - begin;
+        s.b = args->b + begin * REAL_BYTES;
+        s.to = args->to + begin * REAL_BYTES;
+        s.last = width < LANES ? width : (width - LANES) * REAL_BYTES;
+        const int64_t body = width >= LANES ? PART_BODY + tw_ceil_div(width, LANES)
+                             : width > 1    ? PART_BODY
+                             : dense        ? DENSE_BODY
+                                            : ONE_BODY;
+        if (width == 1 && !scatters && args->any_order && s.entries)
+            gather_in_lanes(&s);
+        else if (width == 1 && scatters && !args->triples)
+            scatter_through_buffer(&s);
+        else
+            bodies[body][scatters](&s, args);
+    }
+}
+
+void TW_SYMBOL(tw_csr_gather)(const tw_csr_args *args) {
+    each_strip(args, false);
+}
+
+void TW_SYMBOL(tw_csr_scatter)(const tw_csr_args *args) {
+    each_strip(args, true);
+}
+
+/* The compiler vectorises these loops. A sign bit marks what is out of range. */
+bool TW_SYMBOL(tw_indices_within)(const void *indices, tw_dtype type, int64_t count,
+                                  int64_t limit) {
+    const uint64_t last = (uint64_t)(limit - 1);
+    if (type == TW_I32) {
+        uint32_t most = 0;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < count; i++) {
+            const uint32_t index = (uint32_t)tw_get_index(indices, TW_I32, i);
+            most = index > most ? index : most;
+        }
+        return !count || (most <= INT32_MAX && most < limit);
+    }
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t index = (uint64_t)tw_get_index(indices, TW_I64, i);
+        signs |= index | (last - index);
+    }
+    return !(signs >> 63);
+}
+
+bool TW_SYMBOL(tw_pointers_ascend)(const void *pointers, tw_dtype type, int64_t count) {
+    uint32_t signs = 0;
+    uint64_t high = tw_get_index(pointers, type, 0) < 0 ? UINT64_MAX : 0;
+    const int64_t narrow = type == TW_I32 ? count : 0;
+    for (int64_t i = 0; i < narrow; i++) {
+        const uint32_t end = (uint32_t)tw_get_index(pointers, TW_I32, i + 1);
+        signs |= end | (end - (uint32_t)tw_get_index(pointers, TW_I32, i));
+    }
+    for (int64_t i = 0; i < count - narrow; i++) {
+        const uint64_t end = (uint64_t)tw_get_index(pointers, TW_I64, i + 1);
+        high |= (end & UINT64_C(1) << 63) | (end - (uint64_t)tw_get_index(pointers, TW_I64, i));
+    }
+    return !(signs >> 31 | high >> 32);
+}

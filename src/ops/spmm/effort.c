@@ -1,0 +1,344 @@
+/* This is the ski-rental rule. Products run unpacked, and the model's cycles for them go to an
+ * account. When the account would have paid for a step, the step is taken: planning, packing the
+ * values, planning again for a width that has settled, clustering the rows. The total is then at
+ * most about twice that of the best choice in hindsight.
+ *
+ * No step changes a result, since every such plan sums a row in column order, as the unpacked
+ * kernels do. Plans that sum in another order are made at once, and are never replaced.
+ *
+ * Widths fall into a few classes. A class has one account and one schedule, which the pattern keeps
+ * for all its matrices, and each matrix keeps one copy of its values for it. */
+#include "ops/spmm/effort.h"
+
+#include "ops/spmm/task.h"
+#include "ops/spmm/unpacked.h"
+#include "plan/executor.h"
+#include "sparse/product/clusters.h"
+#include "sparse/product/planner.h"
+#include "sparse/product/trial.h"
+
+/* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. */
+static const double PLANNING = 36, TRANSPOSING = 15, PACKING = 3, SEARCHING = 4e5;
+
+/* A width has settled once its unbroken run of calls would have paid for so many plans. */
+static const double SETTLED = 4;
+
+/* A plan with clustered rows is kept below this share of the other's measured time. */
+static const double GAIN = 0.97;
+
+/* Pairs of rows that share their loads of B sum out of order. From this density and width on they
+ * gain too much to go without, and a plan costs only a few of SciPy's products. */
+static const double PAIRING_DENSITY = 0.025;
+enum { PAIRING_WIDTH = 64 };
+
+/* Each class's least width, and the width that it is planned for while no one width prevails. */
+static const struct {
+    int64_t least, planned;
+} classes[] = {{1, 1}, {2, 4}, {5, 16}, {17, 48}, {64, 64}, {128, 128}, {256, 256}, {2048, 2048}};
+
+/* A matrix that expects any width has a plan for part of a vector, one vector, one panel, and
+ * panels enough to share out. */
+static const int64_t expected_widths[] = {4, 16, 64, 128};
+
+typedef struct {
+    const tw_sparse *a;
+    tw_side side;
+    tw_run_options run;
+    tw_product_problem problem; /* with the planned width, on the left */
+    int64_t settings[3];
+} request;
+
+/* Each step replaces it with a new one. */
+typedef struct {
+    tw_object object;
+    tw_schedule *schedule; /* NULL: none yet */
+    bool may_cluster;
+    _Atomic int64_t spent;
+    _Atomic int64_t width, streak; /* the latest, and what its unbroken run has spent */
+} account;
+
+static bool is_transposed(const tw_sparse *a, tw_side side) {
+    return a->transposed != (side == TW_RIGHT);
+}
+
+tw_pattern *tw_pattern_for(const tw_sparse *a, tw_side side) {
+    tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
+    if (pattern && a->csr->pattern->transpose)
+        tw_share_row_order(a->csr->pattern, a->csr->pattern->transpose);
+    return pattern;
+}
+
+/* A transpose's values are packed from where they lie. */
+tw_status tw_pack_plan(const tw_sparse *a, tw_side side, const tw_schedule *s, size_t bytes,
+                       int thread_limit, tw_plan **out) {
+    const tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
+    if (!pattern || !(*out = tw_plan_create(bytes, s)))
+        return tw_null_status();
+    tw_pack_values(&tw_as_product(s)->layout, a->csr->values, a->csr->dtype,
+                   is_transposed(a, side) ? pattern->origins : NULL, tw_team_for(s, thread_limit),
+                   (*out)->values);
+    return TW_OK;
+}
+
+static tw_key key_of(const request *r, const tw_product_problem *problem) {
+    return (tw_key){{{problem, sizeof *problem}, {r->settings, sizeof r->settings}}};
+}
+
+static tw_status pack_and_keep(const request *r, const tw_key *key, const tw_schedule *s,
+                               tw_plan **plan) {
+    TW_TRY(tw_pack_plan(r->a, r->side, s, sizeof **plan, r->run.threads, plan));
+    tw_cache_add(&r->a->csr->plans, key, *plan, tw_schedule_bytes(s) + s->value_bytes,
+                 tw_cache_budget(r->a->csr->pattern));
+    return TW_OK;
+}
+
+static tw_status schedule(const request *r, tw_product_problem problem, int64_t limits,
+                          tw_schedule **out) {
+    tw_pattern *pattern = tw_pattern_for(r->a, r->side);
+    return pattern ? tw_schedule_product(&tw_spmm_product, pattern,
+                                         &(tw_product_key){problem, .limits = limits}, out)
+                   : tw_null_status();
+}
+
+static tw_product_problem with_width(tw_product_problem problem, int64_t n) {
+    problem.n = n;
+    problem.batch = 1;
+    return problem;
+}
+
+/* The first product that expects any width pays for all the classes, so that no later one waits. */
+static tw_status plan_at_once(const request *r, tw_product_problem problem, tw_plan **plan) {
+    const tw_key key = key_of(r, &problem);
+    if ((*plan = tw_cache_find(&r->a->csr->plans, &key)))
+        return TW_OK;
+    tw_schedule *s;
+    for (int i = 0; r->a->csr->widths_vary && i < TW_COUNT_OF(expected_widths); i++) {
+        TW_TRY(schedule(r, with_width(problem, expected_widths[i]), 0, &s));
+        tw_release(s);
+    }
+    TW_TRY(schedule(r, problem, 0, &s));
+    const tw_status status = pack_and_keep(r, &key, s, plan);
+    tw_release(s);
+    return status;
+}
+
+static tw_product_problem expected_class(const request *r) {
+    tw_product_problem problem = r->problem;
+    /* One column passes for a row-major matrix, but it is to go with the wider ones of its side. */
+    if (problem.n == 1 && r->side == TW_RIGHT)
+        problem.b_order = problem.c_order = TW_BY_COLUMNS;
+    int i = 0;
+    while (i + 1 < TW_COUNT_OF(expected_widths) && expected_widths[i] < problem.n * problem.batch)
+        i++;
+    return with_width(problem, expected_widths[i]);
+}
+
+/* A batch's items are multiplied one by one, so its class is theirs, with a few sizes of batch. */
+static tw_product_problem class_of(tw_product_problem problem) {
+    int i = TW_COUNT_OF(classes) - 1;
+    while (classes[i].least > problem.n)
+        i--;
+    problem.n = classes[i].planned;
+    problem.batch = INT64_C(1) << ((63 - __builtin_clzll((uint64_t)problem.batch)) / 3 * 3);
+    return problem;
+}
+
+/* The answer is kept, as finding it out takes a checksum of the pattern. */
+static tw_status has_finding(const request *r, bool *found) {
+    static const char tag[] = "finding";
+    static tw_object yes = {.references = 1}, no = {.references = 1};
+    tw_key key = key_of(r, &r->problem);
+    key.parts[2].data = tag;
+    key.parts[2].bytes = sizeof tag;
+    tw_cache *cache = &r->a->csr->pattern->schedules;
+    tw_object *answer = tw_cache_find(cache, &key);
+    *found = answer == &yes;
+    tw_release(answer);
+    if (answer)
+        return TW_OK;
+    tw_pattern *pattern = tw_pattern_for(r->a, r->side);
+    if (!pattern)
+        return tw_null_status();
+    TW_TRY(
+        tw_has_finding(&tw_spmm_product, pattern, &(tw_product_key){.problem = r->problem}, found));
+    tw_cache_add(cache, &key, *found ? &yes : &no, 0, tw_cache_budget(pattern));
+    return TW_OK;
+}
+
+static void clear_account(void *self) {
+    tw_release(((account *)self)->schedule);
+}
+
+/* Replaces `*own` with an empty account for `s`. */
+static tw_status open_account(const request *r, const tw_key *key, const tw_schedule *s,
+                              bool may_cluster, account **own) {
+    account *opened = tw_object_create(sizeof *opened, clear_account);
+    if (!opened)
+        return TW_ERROR_MEMORY;
+    opened->schedule = s ? tw_retain(s) : NULL;
+    opened->may_cluster = may_cluster;
+    tw_pattern *pattern = r->a->csr->pattern;
+    tw_cache_add(&pattern->schedules, key, opened, s ? tw_schedule_bytes(s) : 0,
+                 tw_cache_budget(pattern));
+    tw_release(*own);
+    *own = opened;
+    return TW_OK;
+}
+
+static double size_of(const request *r) {
+    return (double)(r->a->csr->pattern->entries + r->problem.m);
+}
+
+static double planning_cycles(const request *r) {
+    const bool transposes = is_transposed(r->a, r->side) && !r->a->csr->pattern->transpose;
+    return SEARCHING + (PLANNING + transposes * TRANSPOSING) * size_of(r);
+}
+
+/* Takes the price out of a balance that covers it. Of several threads, only one succeeds. */
+static bool pay(_Atomic int64_t *balance, double price) {
+    return (double)*balance >= price && (double)atomic_exchange(balance, 0) >= price;
+}
+
+static tw_status plan_in_order(const request *r, const tw_key *key, tw_product_problem problem,
+                               account **own) {
+    tw_schedule *s;
+    TW_TRY(schedule(r, problem, TW_SUMS_IN_ORDER | TW_ROWS_IN_ORDER, &s));
+    const tw_status status = open_account(r, key, s, tw_as_product(s)->may_cluster, own);
+    tw_release(s);
+    return status;
+}
+
+/* Both plans give the same bits, so the clock may choose between them. That takes a few products,
+ * where clustering took hundreds. */
+static tw_status try_clusters(const request *r, const tw_key *key, account **own) {
+    tw_schedule *rivals[] = {(*own)->schedule, NULL};
+    TW_TRY(schedule(r, tw_as_product(rivals[0])->key.problem, TW_SUMS_IN_ORDER, &rivals[1]));
+    double seconds[] = {1, 1};
+    tw_status status = tw_as_product(rivals[1])->layout.config.reordered
+                           ? tw_time_products(rivals, TW_COUNT_OF(rivals), seconds)
+                           : TW_OK;
+    if (status == TW_OK)
+        status = open_account(r, key, rivals[seconds[1] < GAIN * seconds[0]], false, own);
+    tw_release(rivals[1]);
+    return status;
+}
+
+/* Adds a call to the account, and takes any step that it now pays for. */
+static tw_status charge(const request *r, const tw_key *key, int64_t cycles, account **own) {
+    account *a = *own;
+    const int64_t width = r->problem.n << 32 | r->problem.batch;
+    const tw_product_problem *planned =
+        a->schedule ? &tw_as_product(a->schedule)->key.problem : NULL;
+    if (a->width != width) {
+        a->width = width;
+        a->streak = 0;
+    }
+    if (!planned || planned->n != r->problem.n || planned->batch != r->problem.batch)
+        a->streak += cycles;
+    if (!planned || a->may_cluster)
+        a->spent += cycles;
+    const double price = planning_cycles(r);
+    if (!planned)
+        return pay(&a->spent, price)
+                   ? plan_in_order(
+                         r, key, 2 * (double)a->streak > price ? r->problem : class_of(r->problem),
+                         own)
+                   : TW_OK;
+    if (pay(&a->streak, SETTLED * price))
+        return plan_in_order(r, key, r->problem, own);
+    if (a->may_cluster &&
+        pay(&a->spent, price + tw_ordering_cycles(tw_pattern_by_rows(r->a, r->side == TW_RIGHT))))
+        return try_clusters(r, key, own);
+    return TW_OK;
+}
+
+/* `*plan` stays NULL while the call is to run unpacked. A matrix that is new to a planned pattern
+ * has only its packing to earn. */
+static tw_status earned_plan(const request *r, int64_t cycles, tw_plan **plan) {
+    static const char tag[] = "account";
+    tw_csr *csr = r->a->csr;
+    const tw_product_problem class = class_of(r->problem);
+    tw_key key = key_of(r, &class);
+    key.parts[2].data = tag;
+    key.parts[2].bytes = sizeof tag;
+    account *own = tw_cache_find(&csr->pattern->schedules, &key);
+    tw_status status = own ? TW_OK : open_account(r, &key, NULL, false, &own);
+    if (status == TW_OK)
+        status = charge(r, &key, cycles, &own);
+    if ((double)csr->spent < PACKING * size_of(r))
+        csr->spent += cycles;
+    if (status == TW_OK && own->schedule && (double)csr->spent >= PACKING * size_of(r)) {
+        *plan = tw_cache_find(&csr->plans, &key);
+        if (!*plan || (*plan)->schedule != own->schedule) {
+            tw_release(*plan);
+            *plan = NULL;
+            status = pack_and_keep(r, &key, own->schedule, plan);
+        }
+    }
+    tw_release(own);
+    return status;
+}
+
+/* `*plan` stays NULL unless the call is one of those that plan at once. */
+static tw_status immediate_plan(const request *r, tw_plan **plan) {
+    const tw_product_problem *p = &r->problem;
+    if (r->a->csr->widths_vary)
+        return plan_at_once(r, expected_class(r), plan);
+    bool found = false;
+    if (tw_count_findings())
+        TW_TRY(has_finding(r, &found));
+    if (found)
+        return plan_at_once(r, *p, plan);
+    if (p->n >= PAIRING_WIDTH &&
+        (double)r->a->csr->pattern->entries >= PAIRING_DENSITY * (double)p->m * (double)p->k)
+        return plan_at_once(r, class_of(*p), plan);
+    return TW_OK;
+}
+
+static tw_status run_plan(tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
+    const tw_status status = tw_run_spmm(plan, call, run);
+    tw_release(plan);
+    return status;
+}
+
+tw_status tw_multiply_as_earned(const tw_sparse *a, const tw_product_problem *problem,
+                                tw_spmm_call *call, const tw_run_options *run) {
+    const bool transposed = is_transposed(a, problem->side);
+    request r = {a,
+                 problem->side,
+                 TW_RUN_OPTIONS_INIT,
+                 *problem,
+                 {tw_get_num_threads(), tw_findings_epoch(), transposed}};
+    TW_TRY(tw_take_options(&r.run, run, "run"));
+    r.problem.n = tw_planned_width(problem->n);
+    r.problem.batch = tw_planned_width(problem->batch);
+    r.problem.side = TW_LEFT;
+    tw_plan *plan = NULL;
+    TW_TRY(immediate_plan(&r, &plan));
+    if (plan)
+        return run_plan(plan, call, run);
+
+    const tw_pattern *pattern = a->csr->pattern;
+    const tw_unpacked arrays = {transposed ? TW_CSC : TW_CSR,
+                                pattern->entries,
+                                (const char *)pattern->pointers,
+                                (const char *)pattern->indices,
+                                a->csr->values,
+                                TW_I64,
+                                TW_I32,
+                                a->csr->dtype,
+                                .unchecked = NULL};
+    tw_schedule *unpacked;
+    TW_TRY(tw_schedule_unpacked(&arrays, problem, call, &unpacked));
+    /* A caller's workspace is sized by a plan, and a checked run counts one. */
+    const double cycles = r.run.workspace || r.run.check
+                              ? fmax(tw_unpacked_cycles(unpacked), planning_cycles(&r) + 1)
+                              : tw_unpacked_cycles(unpacked);
+    tw_status status = earned_plan(&r, (int64_t)fmin(cycles, 0x1p50), &plan);
+    r.run.workspace = NULL;
+    if (status == TW_OK)
+        status =
+            plan ? run_plan(plan, call, run) : tw_run_unpacked(unpacked, &arrays, call, &r.run);
+    tw_release(unpacked);
+    return status;
+}

@@ -1,0 +1,163 @@
+"""Borrowed arrays, and planning that follows use."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+import tilewise as tw
+from support import random_sparse
+
+
+def searched():
+    return tw.planning_counts()["searched"]
+
+
+def messy(rng, format, index_type, m=37, k=29):
+    """Unsorted, with repeats."""
+    rows, columns = np.sort(rng.integers(m, size=300)), rng.integers(k, size=300)
+    values = rng.standard_normal(300)
+    if format == "coo":
+        a = sp.coo_array((values, (rng.permutation(rows), columns)), (m, k))
+        a.coords = tuple(x.astype(index_type) for x in a.coords)
+        return a
+    a = sp.csr_array((values, columns, np.searchsorted(rows, np.arange(m + 1))), (m, k))
+    a.indptr, a.indices = a.indptr.astype(index_type), a.indices.astype(index_type)
+    return a if format == "csr" else a.T
+
+
+def as_torch(a):
+    if a.format == "coo":
+        return torch.sparse_coo_tensor(np.stack(a.coords), a.data, a.shape, check_invariants=False)
+    make = getattr(torch, f"sparse_{a.format}_tensor")
+    return make(a.indptr, a.indices, a.data, a.shape, check_invariants=False)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_borrowed_matrices_on_either_side(rng, format, index_type):
+    a = messy(rng, format, index_type)
+    dense, values, before = a.toarray(), a.data.copy(), searched()
+    m, k = a.shape
+    for given in a, as_torch(a):
+        for shape in (k,), (k, 20), (2, 3, k, 5):
+            b = rng.standard_normal(shape)
+            np.testing.assert_allclose(tw.matmul(given, b), dense @ b, atol=1e-12)
+        for shape in (m,), (20, m), (2, 3, m):
+            x, bias = rng.standard_normal(shape), rng.standard_normal(k)
+            y = tw.matmul(torch.from_numpy(x), given, bias=bias, activation="relu")
+            np.testing.assert_allclose(y.numpy(), np.maximum(x @ dense + bias, 0), atol=1e-12)
+    assert searched() == before and np.array_equal(a.data, values)
+
+
+def test_borrowed_arrays_are_neither_copied_nor_remembered(rng):
+    a = sp.random_array((2000, 2000), density=0.05, format="csr", rng=rng)
+    b, out = np.ones(2000), np.empty(2000)
+    tracemalloc.start()
+    tw.matmul(a, b, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nnz / 10
+    a.data[:], a.indices[:] = 2, 0
+    np.testing.assert_array_equal(tw.matmul(a, b), 2 * np.diff(a.indptr))
+
+
+def test_arrays_that_cannot_be_read_as_they_are(rng):
+    a, b = random_sparse(rng, 12, 12), rng.standard_normal(12)
+    spare, mixed, strided = a.copy(), a.copy(), a.copy()
+    spare.indices, spare.data = np.append(a.indices, np.int32(99)), np.append(a.data, np.nan)
+    mixed.indptr = a.indptr.astype(np.int64)
+    strided.data = np.repeat(a.data, 2)[::2]
+    for given in spare, mixed, strided, a.tolil(), a.tobsr((2, 3)), sp.csr_matrix(a):
+        np.testing.assert_allclose(tw.matmul(given, b), a @ b)
+    for dtype in np.int8, bool:
+        np.testing.assert_allclose(tw.matmul((a * 9).astype(dtype), b), (a * 9).astype(dtype) @ b)
+    expected = a @ b
+    np.testing.assert_allclose(tw.matmul(a, b, out=a.data[:12]), expected)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_a_bad_borrowed_matrix_is_named_and_leaves_the_output(rng, format):
+    a = messy(rng, format, np.int64)
+    b, out = np.ones(a.shape[1]), np.full(a.shape[0], 7.0)
+    (a.col if format == "coo" else a.indices)[-1] = 1 << 32
+    with pytest.raises(ValueError, match="4294967296"):
+        tw.matmul(a, b, out=out, beta=1)
+    a.data = a.data[:-1]
+    with pytest.raises(ValueError, match="do not fit"):
+        tw.matmul(a, b, out=out)
+    assert np.all(out == 7)
+
+
+def stencil(rng, side):
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+    a = sp.csr_array(sp.kronsum(sp.kronsum(line, line), line))
+    a.data[:] = rng.standard_normal(a.nnz)
+    return a
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("n", [1, 3, 16, 49])
+@pytest.mark.parametrize("kind", ["layer", "stencil"])
+def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
+    a = random_sparse(rng, 300, 300) if kind == "layer" else stencil(rng, 14)
+    w, b, before = tw.SparseMatrix(a), rng.standard_normal((a.shape[0], n)), searched()
+    a, w = (a.T, w.T) if transposed else (a, w)
+    first = w @ b
+    np.testing.assert_allclose(first, a @ b, atol=1e-12)
+    assert searched() == before
+    for _ in range(150):
+        assert (w @ b).tobytes() == first.tobytes()
+    assert searched() == before + 1
+
+
+def test_a_wide_product_of_a_layer_is_planned_at_once_and_once_only(rng):
+    w, before = tw.SparseMatrix(random_sparse(rng, 200, 200)), searched()
+    b = rng.standard_normal((200, 100))
+    first = w @ b
+    for n in range(64, 120):
+        w @ np.ones((200, n))
+    assert searched() == before + 1 and (w @ b).tobytes() == first.tobytes()
+
+
+def test_changing_widths_share_a_few_plans(rng):
+    a = random_sparse(rng, 300, 200)
+    w, before = tw.SparseMatrix(a), searched()
+    for n in rng.integers(1, 100, 500):
+        b = rng.standard_normal((200, n))
+        np.testing.assert_allclose(w @ b, a @ b, atol=1e-12)
+    assert 2 <= searched() - before <= 5
+
+
+def test_matrices_of_one_pattern_earn_its_plan_together(rng):
+    a, b = random_sparse(rng, 300, 300), rng.standard_normal((300, 40))
+    w, before = tw.SparseMatrix(a), searched()
+    for step in range(40):
+        np.testing.assert_allclose(w.with_values(step * a.data) @ b, step * a @ b, atol=1e-11)
+    assert searched() == before + 1
+
+
+def test_clustering_a_shuffled_mesh_keeps_the_bits(rng):
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(130, 130))
+    order = rng.permutation(130**2)
+    a = sp.csr_array(sp.kron(line, line, "csr")[order][:, order], dtype=np.float32)
+    a.data[:] = rng.standard_normal(a.nnz)
+    w, b = tw.SparseMatrix(a), rng.standard_normal((130**2, 256), np.float32)
+    first, out, before = w @ b, np.empty_like(b), searched()
+    for _ in range(40):
+        tw.matmul(w, b, out=out)
+    assert searched() - before == 1 + tw.plan_matmul(a, 256).report()["reordered"]
+    assert out.tobytes() == first.tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_stencil_is_multiplied_by_its_diagonals(rng, dtype):
+    a = stencil(rng, 17).astype(dtype)
+    plan, x = tw.plan_matmul(a, 1), rng.standard_normal(2 * 17**3).astype(dtype)
+    assert plan.report()["kernel"].startswith("diagonal")
+    x[[0, 16, 17, 17**3 - 1]] = np.inf
+    for b in x[: 17**3], x[::2], x[::-2]:
+        np.testing.assert_allclose(plan(b), a.astype(np.float64) @ b, atol=1e-5)
