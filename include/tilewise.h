@@ -170,6 +170,28 @@ TW_API tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *valu
 /* The same matrix with its values rounded or widened to `dtype`; it shares the pattern likewise. */
 TW_API tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out);
 
+/* The most entries in a row of a quantized matrix. */
+#define TW_MAX_QUANTIZED_ROW ((1 << 24) - 1)
+
+/* Rounds each row to int8 multiples of a scale, its largest magnitude over 127. Inf and NaN are
+ * refused. The result shares the pattern, and its values are the rounded ones, in a's type or, for
+ * f64, in f32. Its transpose, and its casts but to f64, are quantized too.
+ *
+ * A product runs in int8 where these rows give its outputs, as in A B and B A', and neither B nor C
+ * is f64. Each vector of B that is summed over (a token) is then rounded to 256 even steps from its
+ * least element to its greatest, 0 included. The sums are exact, and every plan gives the same. If
+ * a token has Inf or NaN, all its results are NaN. Such a product also takes a B of TW_U8 and a C
+ * of TW_I32 or TW_I64, with no epilogue: C gets the exact sums, without the scales. TW_I32 is
+ * refused if a row has more than 65793 entries, which might overflow it. */
+TW_API tw_status tw_sparse_quantize(const tw_sparse *a, tw_sparse **out);
+
+/* Likewise from given TW_I8 values, in canonical order, and a TW_F32 scale a row (NULL: ones). */
+TW_API tw_status tw_sparse_with_quantized(const tw_sparse *a, const tw_tensor *values,
+                                          const tw_tensor *scales, tw_sparse **out);
+
+/* Whether a's rows are quantized. If so it lends those arrays, which live as long as `a`. */
+TW_API int tw_sparse_quantized(const tw_sparse *a, const int8_t **values, const float **scales);
+
 /* Multiplies or divides each entry by its element of `factors`, which broadcasts to a's shape as in
  * NumPy: a scalar, [rows, 1] to scale rows, [columns] to scale columns. Absent entries stay absent.
  * The result is in `dtype` (0: a's), and shares the pattern likewise. */

@@ -97,6 +97,38 @@ static PyObject *with_values(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_sparse(status, fresh);
 }
 
+static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    tw_sparse *a, *fresh = NULL;
+    if (!take_sparse(capsule, &a))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_quantize(a, &fresh));
+    return give_sparse(status, fresh);
+}
+
+static PyObject *with_quantized(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *a, *fresh = NULL;
+    tw_tensor values, scales;
+    if (!PyArg_ParseTuple(args, "O&O&O&", take_sparse, &a, take_input, &values, take_input,
+                          &scales))
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_with_quantized(a, &values, &scales, &fresh));
+    return give_sparse(status, fresh);
+}
+
+static PyObject *quantized_addresses(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    tw_sparse *a;
+    const int8_t *values;
+    const float *scales;
+    if (!take_sparse(capsule, &a))
+        return NULL;
+    if (!tw_sparse_quantized(a, &values, &scales))
+        Py_RETURN_NONE;
+    return Py_BuildValue("NN", PyLong_FromVoidPtr((void *)values),
+                         PyLong_FromVoidPtr((void *)scales));
+}
+
 static PyObject *cast(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a, *fresh = NULL;
     tw_dtype dtype;
@@ -173,6 +205,9 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"from_blocks", from_blocks, METH_VARARGS, NULL},
                                 {"to_dense", to_dense, METH_VARARGS, NULL},
                                 {"with_values", with_values, METH_VARARGS, NULL},
+                                {"quantize", quantize, METH_O, NULL},
+                                {"with_quantized", with_quantized, METH_VARARGS, NULL},
+                                {"quantized_addresses", quantized_addresses, METH_O, NULL},
                                 {"cast", cast, METH_VARARGS, NULL},
                                 {"scale", scale, METH_VARARGS, NULL},
                                 {"diagonal", diagonal, METH_VARARGS, NULL},

@@ -156,6 +156,30 @@ class SparseMatrix:
     def astype(self, dtype: DTypeLike) -> "SparseMatrix":
         return wrap(self._handle, float_dtype(dtype))
 
+    def quantize(self, *, side: str = "left") -> "SparseMatrix":
+        """Rounds each row to int8 multiples of a scale, so that `w @ b` and `x @ w.T` run in int8.
+        With side="right" each column has the scale, for `x @ w`. float64 becomes float32.
+
+        Such a product rounds each token of the dense operand to 8 bits too. Every other use, a
+        product in float64 included, sees an ordinary matrix of the rounded values.
+        """
+        if side not in ("left", "right"):
+            raise ValueError(f'side must be "left" or "right", not {side!r}')
+        return wrap(_core.quantize(self._handle)) if side == "left" else self.T.quantize().T
+
+    @property
+    def quantized(self) -> tuple[Array, Array] | None:
+        """If its rows are quantized: the int8 values, in the order of `.values`, and the scales."""
+        if (addresses := _core.quantized_addresses(self._handle)) is None:
+            return None
+        values = borrow(self._handle, addresses[0], self.nnz, np.int8)
+        return values, borrow(self._handle, addresses[1], self.shape[0], F32)
+
+    def with_quantized(self, values: Any, scales: Any) -> "SparseMatrix":
+        """A quantized matrix on this pattern, from arrays such as `quantized` gives."""
+        values, scales = as_input(values, "values"), as_input(scales, "scales")
+        return wrap(_core.with_quantized(self._handle, values, for_numpy(scales).astype(F32)))
+
     def expect_any_width(self) -> None:
         """For operands whose width keeps changing: from now on, the first product with this matrix
         plans for every width."""
@@ -278,14 +302,23 @@ class SparseMatrix:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.quantized:
+            return SparseMatrix.with_quantized, (
+                self.with_values(own_values(self)),
+                *self.quantized,
+            )
+        if self.T.quantized:
+            return SparseMatrix.transpose, (self.T,)
         build = functools.partial(SparseMatrix.from_arrays, dtype=str(self.dtype))
         return build, ("csr", self.shape, *self.to_arrays())
 
     def __repr__(self) -> str:
-        return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {self.dtype}>"
+        held = f"{self.dtype}{' from int8' if self.quantized or self.T.quantized else ''}"
+        return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries, {held}>"
 
 
-SparseMatrix.from_arrays.__module__ = "tilewise"  # pickles hold public names only
+for _named in SparseMatrix.from_arrays, SparseMatrix.with_quantized, SparseMatrix.transpose:
+    _named.__module__ = "tilewise"  # pickles hold public names only
 
 
 def _import(arrays: _formats.Arrays, dtype: DTypeLike | None) -> "_core.Sparse":

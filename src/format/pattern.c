@@ -134,3 +134,21 @@ tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_p
     *out = mask;
     return TW_OK;
 }
+
+tw_pattern *tw_runs_of(const tw_pattern *pattern, int run) {
+    const int64_t *pointers = pattern->pointers;
+    int64_t count = 0;
+    for (int64_t row = 0; row < pattern->rows; row++)
+        for (int64_t entry = pointers[row]; entry < pointers[row + 1]; entry++)
+            count += tw_begins_run(pattern, pointers[row], entry, run);
+    tw_pattern *runs = tw_pattern_create(pattern->rows, tw_ceil_div(pattern->columns, run), count);
+    count = 0;
+    for (int64_t row = 0; runs && row < pattern->rows; row++) {
+        for (int64_t entry = pointers[row]; entry < pointers[row + 1]; entry++) {
+            count += tw_begins_run(pattern, pointers[row], entry, run);
+            runs->indices[count - 1] = pattern->indices[entry] >> __builtin_ctz((unsigned)run);
+        }
+        runs->pointers[row + 1] = count;
+    }
+    return runs;
+}

@@ -45,6 +45,15 @@ enum { TW_MOST_SIDE = 16 };
  * NULL if there are more than `most`. */
 tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_pattern **mask);
 
+/* The pattern of the aligned runs of `run` columns, a power of two, that hold an entry. NULL when
+ * memory runs out. */
+tw_pattern *tw_runs_of(const tw_pattern *pattern, int run);
+
+/* Whether an entry of a row that begins at `first` is the first of its run. */
+static inline bool tw_begins_run(const tw_pattern *pattern, int64_t first, int64_t entry, int run) {
+    return entry == first || (pattern->indices[entry] ^ pattern->indices[entry - 1]) >= run;
+}
+
 /* The middle step of a counting sort. Before: pointers[i + 1] counts row i. After: it is where row
  * i starts, so that pointers[i + 1]++ yields the row's positions and ends as row i + 1's start. */
 void tw_counts_to_cursors(int64_t *pointers, int64_t rows);

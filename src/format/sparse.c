@@ -10,6 +10,8 @@ static void clear_csr(void *self) {
     tw_release(csr->transpose);
     tw_release(csr->pattern);
     free(csr->values);
+    free(csr->quantized);
+    free(csr->scales);
 }
 
 tw_csr *tw_csr_create(tw_pattern *pattern, tw_dtype dtype) {
@@ -109,6 +111,8 @@ tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out) {
     const tw_csr *from = a->csr;
     if (from->dtype == dtype)
         return tw_sparse_adopt(tw_retain(from), a->transposed, out);
+    if (from->quantized && dtype != TW_F64)
+        return tw_cast_quantized(a, dtype, out);
     tw_csr *csr = tw_csr_create(from->pattern, dtype);
     for (int64_t entry = 0; csr && entry < from->pattern->entries; entry++)
         tw_set_real(csr->values, dtype, entry, tw_get_real(from->values, from->dtype, entry));

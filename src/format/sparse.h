@@ -12,6 +12,10 @@ typedef struct {
     tw_pattern *pattern;
     tw_dtype dtype;
     void *values;
+    /* NULL unless it is quantized. Each value is then its row's scale times its int8. */
+    int8_t *quantized;
+    float *scales;
+    int64_t longest_row; /* of a quantized matrix */
 
     void *_Atomic transpose; /* a tw_csr, built on first use */
     tw_cache plans;
@@ -33,6 +37,9 @@ tw_status tw_sparse_adopt(tw_csr *csr, bool transposed, tw_sparse **out);
 /* A matrix with zeroed pointers, and uninitialised indices and values. */
 tw_status tw_sparse_create(int64_t rows, int64_t columns, int64_t entries, tw_dtype dtype,
                            tw_sparse **out);
+
+/* tw_sparse_cast of a quantized matrix. */
+tw_status tw_cast_quantized(const tw_sparse *a, tw_dtype dtype, tw_sparse **out);
 
 /* These borrow `a`, or its transpose, in CSR form. After NULL, return tw_null_status(). Where the
  * pattern is not a->csr's own, its `origins` lead to the values. */

@@ -15,6 +15,8 @@ extern const tw_kernel_set TW_SYMBOL(tw_set);
                                    .features = TW_SIMD_NEEDS,                                      \
                                    .types = {REAL_DTYPE, REAL_DTYPE, REAL_DTYPE, REAL_DTYPE},      \
                                    .format = TW_FORMAT_##packed,                                   \
+                                   .run = 1,                                                       \
+                                   .terms = 1,                                                     \
                                    .rows = (height),                                               \
                                    __VA_ARGS__}
 

@@ -9,6 +9,7 @@
 #include "kernel/attention/attention.h"
 #include "kernel/dense/dense.h"
 #include "kernel/graph/graph.h"
+#include "kernel/int8/int8.h"
 #include "kernel/pack/pack.h"
 #include "kernel/reduce/reduce.h"
 #include "kernel/sddmm/sddmm.h"
@@ -43,6 +44,9 @@ typedef struct {
 
 /* Walks the table: the i-th kernel that matches, or NULL. */
 const tw_kernel *tw_kernel_at(const tw_kernel_query *query, int i);
+
+/* The fastest int8 kernels for a CPU's features. */
+const tw_int8_set *tw_best_int8_set(tw_features features);
 
 /* Format, register tile, instruction set: "sparse-2x32-avx2", "dense-narrow-24x4-avx2". */
 typedef struct {

@@ -10,7 +10,7 @@
 #include "simd/isa.h"
 
 /* The packed formats, each defined in sparse/formats/NAME.c. */
-#define TW_EACH_FORMAT(X) X(sparse) X(paired) X(dense) X(direct) X(window) X(diagonal)
+#define TW_EACH_FORMAT(X) X(sparse) X(paired) X(dense) X(direct) X(window) X(diagonal) X(gathered)
 
 #define TW_NAME_FORMAT(name) TW_FORMAT_##name,
 typedef enum { TW_EACH_FORMAT(TW_NAME_FORMAT) } tw_format_id;
@@ -44,18 +44,23 @@ typedef struct {
 } tw_b_panel;
 
 typedef struct tw_kernel_set tw_kernel_set;
+typedef struct tw_int8_set tw_int8_set;
+typedef struct tw_rescale tw_rescale;
 typedef struct tw_spmm_args tw_spmm_args;
 typedef struct tw_sddmm_args tw_sddmm_args;
 
 typedef struct {
     const tw_kernel_set *set;
-    tw_features features; /* that it needs */
+    const tw_int8_set *int8; /* NULL in a kernel for floats */
+    tw_features features;    /* that it needs */
     struct {
         tw_dtype a, b, accumulator, c;
     } types;
     tw_format_id format;
-    const char *family;          /* the first word of its name */
-    int rows, unit, units;       /* the register tile: rows x (unit * units) columns */
+    const char *family;    /* the first word of its name */
+    int rows, unit, units; /* the register tile: rows x (unit * units) columns */
+    int run;   /* neighbouring columns of A that share an index, and count as one entry */
+    int terms; /* the entries of each row in a step */
     int index_bytes, index_unit; /* a step's indices take so many; an index counts so many of B */
     bool narrow;                 /* its vectors run down the rows, not along the strip */
     int window;                  /* window format: the rows of B that one step can reach */

@@ -6,10 +6,13 @@
 
 #if defined(TW_X86_KERNELS)
 #define EACH_ISA(X) X(avx512) X(avx2) X(portable)
+#define EACH_INT8(X) X(avx512vnni) X(avxvnni) X(avx512) X(avx2) X(portable)
 #elif defined(TW_ARM_KERNELS)
 #define EACH_ISA(X) X(neon) X(portable)
+#define EACH_INT8(X) X(neondot) X(neon) X(portable)
 #else
 #define EACH_ISA(X) X(portable)
+#define EACH_INT8(X) X(portable)
 #endif
 
 #define DECLARE(isa) extern const tw_kernel_set tw_set_##isa##_f32, tw_set_##isa##_f64;
@@ -17,6 +20,12 @@ EACH_ISA(DECLARE)
 
 #define LIST(isa) &tw_set_##isa##_f32, &tw_set_##isa##_f64,
 static const tw_kernel_set *const sets[] = {EACH_ISA(LIST)};
+
+#define DECLARE_INT8(name) extern const tw_int8_set tw_int8_##name;
+EACH_INT8(DECLARE_INT8)
+
+#define LIST_INT8(name) &tw_int8_##name,
+static const tw_int8_set *const int8_sets[] = {EACH_INT8(LIST_INT8)}; /* the fastest first */
 
 /* Every kernel whose features the CPU has: AVX2's often beat AVX-512's on narrow products. Portable
  * kernels serve only where there are no others. */
@@ -26,11 +35,20 @@ static bool matches(const tw_kernel *kernel, const tw_kernel_query *query) {
 }
 
 const tw_kernel *tw_kernel_at(const tw_kernel_query *query, int i) {
-    for (int s = 0; s < TW_COUNT_OF(sets); s++)
-        for (const tw_kernel *const *k = query->sddmm ? sets[s]->sddmm : sets[s]->spmm; *k; k++)
+    const bool int8 = query->a == TW_I8;
+    for (int s = 0; s < (int8 ? TW_COUNT_OF(int8_sets) : TW_COUNT_OF(sets)); s++) {
+        const tw_kernel *const *k = int8           ? int8_sets[s]->spmm
+                                    : query->sddmm ? sets[s]->sddmm
+                                                   : sets[s]->spmm;
+        for (; *k; k++)
             if (matches(*k, query) && i-- == 0)
                 return *k;
+    }
     return NULL;
+}
+
+const tw_int8_set *tw_best_int8_set(tw_features features) {
+    return tw_kernel_at(&(tw_kernel_query){features, TW_I8, TW_U8, false}, 0)->int8;
 }
 
 const tw_kernel_set *tw_find_kernel_set(tw_isa isa, tw_dtype dtype) {
@@ -55,6 +73,6 @@ tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
     tw_kernel_name name;
     snprintf(name.text, sizeof name.text, "%s-%dx%d-%s", kernel->family, kernel->rows,
              kernel->window ? kernel->window : kernel->unit * kernel->units,
-             tw_isa_name(kernel->set->isa));
+             kernel->int8 ? kernel->int8->name : tw_isa_name(kernel->set->isa));
     return name;
 }

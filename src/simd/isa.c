@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#ifdef TW_X86_KERNELS
+#if defined(TW_X86_KERNELS)
 #include <cpuid.h>
+#elif defined(TW_ARM_KERNELS)
+#include <sys/auxv.h>
 #endif
 
 static const struct {
@@ -12,16 +14,17 @@ static const struct {
     int vector_bytes;
     tw_features needs, extensions; /* single kernels may ask for the latter */
 } isas[TW_ISA_COUNT] = {{"portable", 16, TW_NEEDS_portable, 0},
-                        {"neon", 16, TW_NEEDS_neon, 0},
-                        {"avx2", 32, TW_NEEDS_avx2, 0},
-                        {"avx512", 64, TW_NEEDS_avx512, 0}};
+                        {"neon", 16, TW_NEEDS_neon, TW_NEEDS_neondot},
+                        {"avx2", 32, TW_NEEDS_avx2, TW_NEEDS_avxvnni},
+                        {"avx512", 64, TW_NEEDS_avx512, TW_NEEDS_avx512vnni | TW_NEEDS_avxvnni}};
 
 static tw_features cpu_features; /* that this build has kernels for */
 
 /* Once, because CPUID traps under a hypervisor. The builtin also asks the operating system. */
 __attribute__((constructor)) static void detect_features(void) {
 #if defined(TW_X86_KERNELS)
-    unsigned eax, ebx, ecx = 0, edx;
+    unsigned eax, ebx, ecx = 0, edx, extended = 0;
+    __get_cpuid_count(7, 1, &extended, &ebx, &ecx, &edx);
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     __builtin_cpu_init();
     cpu_features = (__builtin_cpu_supports("avx2") ? TW_CPU_AVX2 : 0) |
@@ -29,9 +32,11 @@ __attribute__((constructor)) static void detect_features(void) {
                    (ecx & bit_F16C ? TW_CPU_F16C : 0) |
                    (__builtin_cpu_supports("avx512f") ? TW_CPU_AVX512F : 0) |
                    (__builtin_cpu_supports("avx512bw") ? TW_CPU_AVX512BW : 0) |
-                   (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0);
+                   (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0) |
+                   (__builtin_cpu_supports("avx512vnni") ? TW_CPU_AVX512VNNI : 0) |
+                   (extended & bit_AVXVNNI ? TW_CPU_AVXVNNI : 0);
 #elif defined(TW_ARM_KERNELS)
-    cpu_features = TW_CPU_NEON;
+    cpu_features = TW_CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TW_CPU_DOTPROD : 0);
 #endif
 }
 

@@ -16,6 +16,9 @@ enum {
     TW_CPU_AVX512F = 1 << 4,
     TW_CPU_AVX512BW = 1 << 5,
     TW_CPU_AVX512DQ = 1 << 6,
+    TW_CPU_AVX512VNNI = 1 << 7,
+    TW_CPU_AVXVNNI = 1 << 8,
+    TW_CPU_DOTPROD = 1 << 9,
 };
 
 /* In ascending order of preference. */
@@ -28,6 +31,10 @@ enum {
     TW_NEEDS_neon = TW_CPU_NEON,
     TW_NEEDS_avx2 = TW_CPU_AVX2 | TW_CPU_FMA | TW_CPU_F16C,
     TW_NEEDS_avx512 = TW_NEEDS_avx2 | TW_CPU_AVX512F | TW_CPU_AVX512BW | TW_CPU_AVX512DQ,
+    /* Extensions that the int8 kernels are compiled for. */
+    TW_NEEDS_neondot = TW_NEEDS_neon | TW_CPU_DOTPROD,
+    TW_NEEDS_avxvnni = TW_NEEDS_avx2 | TW_CPU_AVXVNNI,
+    TW_NEEDS_avx512vnni = TW_NEEDS_avx512 | TW_CPU_AVX512VNNI,
 };
 
 const char *tw_isa_name(tw_isa isa);

@@ -3,6 +3,7 @@
 
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTERS 32
+#define VECTOR_IS_NEON
 #define OP(name) TW_BY_TYPE(name##_f32, name##_f64)
 
 typedef TW_BY_TYPE(float32x4_t, float64x2_t) vec;

@@ -11,6 +11,7 @@ typedef struct {
     tw_reuse entries;
     tw_pattern *mask; /* NULL at side 1 */
     tw_reuse of_mask;
+    int run;              /* not 0: the pattern is of A's runs of so many columns */
     const int32_t *order; /* not NULL: the pattern is A's rows in this order, with `origins` */
     /* For strips: the caller's part for each, or else the caller's partitioner, if any. */
     const int32_t *partition;

@@ -35,6 +35,7 @@ typedef struct {
     bool sorted;      /* whether a sweep's rows go by length, or keep their own order */
     bool split_rows;  /* always, if k_split > 1 or with strips */
     bool reordered;   /* light rows and columns are assigned last, or rows are clustered */
+    bool long_sums;   /* in int8: a row's sum may not fit in int32 */
     tw_strips strips; /* 0: none */
     int64_t passes, n_split, k_split, parts;
     int64_t bands, block_rows; /* of each part */
@@ -47,9 +48,9 @@ static inline int64_t tw_ranges_of(const tw_config *config) {
     return config->strips == TW_COLUMN_STRIPS ? config->parts : config->k_split;
 }
 
-/* Of an element of the packed B, and of an accumulator. */
+/* Of an element of the packed B, which is a run of its rows, and of an accumulator. */
 static inline int64_t tw_element_bytes(const tw_config *config) {
-    return (int64_t)tw_dtype_size(config->kernel->types.b);
+    return config->kernel->run * (int64_t)tw_dtype_size(config->kernel->types.b);
 }
 
 static inline int64_t tw_accumulator_bytes(const tw_config *config) {
@@ -71,21 +72,38 @@ static inline int64_t tw_widest_band(int64_t used, int64_t bands) {
     return tw_min(used, grain * tw_ceil_div(tw_ceil_div(used, grain), bands));
 }
 
-/* Scratch holds a packed band, strip after strip, and then a block's accumulators. */
+/* Of a row of a packed strip. Rows that a step interleaves are whole vectors. */
+static inline int64_t tw_packed_row_bytes(const tw_config *config) {
+    return config->kernel->terms > 1 ? config->kernel->index_unit
+                                     : config->strip * tw_element_bytes(config);
+}
+
+/* Scratch holds a packed band, strip after strip, and then a block's accumulators. In int8, a strip
+ * has all the bands, as quantizing costs too much to repeat. The columns' scales and zero points
+ * then follow the strips, and any 64-bit totals the accumulators. */
 static inline int64_t tw_packed_strip_bytes(const tw_config *config, int64_t band_rows) {
-    return tw_round_up((band_rows + 1) * config->strip * tw_element_bytes(config) +
+    const int64_t rows =
+        config->kernel->int8 ? band_rows * config->bands + TW_DOT_TERMS : band_rows + 1;
+    return tw_round_up(rows * tw_packed_row_bytes(config) +
                            (config->strip == 1 ? TW_WINDOW_BYTES : TW_SLACK),
                        TW_CACHE_LINE);
 }
 
+static inline int64_t tw_column_scale_bytes(const tw_config *config) {
+    return config->kernel->int8 ? tw_round_up(8 * config->panel, TW_CACHE_LINE) : 0;
+}
+
 static inline int64_t tw_packed_bytes(const tw_config *config, int64_t band_rows) {
-    return config->packed ? config->panel / config->strip * tw_packed_strip_bytes(config, band_rows)
-                          : 0;
+    return config->packed
+               ? config->panel / config->strip * tw_packed_strip_bytes(config, band_rows) +
+                     tw_column_scale_bytes(config)
+               : 0;
 }
 
 static inline int64_t tw_scratch_bytes(const tw_config *config, int64_t band_rows) {
     return tw_round_up(tw_packed_bytes(config, band_rows) +
-                           config->block_rows * config->panel * tw_accumulator_bytes(config) +
+                           config->block_rows * config->panel *
+                               (tw_accumulator_bytes(config) + (config->long_sums ? 8 : 0)) +
                            TW_SLACK,
                        TW_CACHE_LINE);
 }

@@ -121,7 +121,7 @@ static tw_status add_group(builder *b, const tw_segment *given, int64_t count) {
         numbers[r] = rows[r].row;
     if (format->counts_shared_steps)
         *shared = given[0].shared;
-    b->writer.first_value = first_step * kernel->rows;
+    b->writer.first_value = first_step * tw_step_values(kernel);
     *steps = (uint32_t)format->encode(b->writer, kernel, rows, indices);
     layout->indices.count = first_step + *steps;
     return TW_OK;
@@ -289,7 +289,7 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
     layout->config = *config;
     layout->config.reordered |= analysis->order != NULL;
     layout->entries = entries;
-    layout->place_type = entries <= INT32_MAX / config->kernel->rows ? TW_I32 : TW_I64;
+    layout->place_type = entries <= INT32_MAX / tw_step_values(config->kernel) ? TW_I32 : TW_I64;
     layout->places = tw_allocate(entries, tw_dtype_size(layout->place_type));
     tw_prefer_huge_pages(layout->places, entries, tw_dtype_size(layout->place_type));
     layout->parts = tw_allocate(config->parts + 1, sizeof *layout->parts);
@@ -367,13 +367,16 @@ int64_t tw_layout_bytes(const tw_layout *layout) {
 }
 
 int64_t tw_layout_places(const tw_layout *layout) {
-    return tw_sweep_at(layout, layout->sweeps.count - 1)->first_step * layout->config.kernel->rows;
+    return tw_sweep_at(layout, layout->sweeps.count - 1)->first_step *
+           tw_step_values(layout->config.kernel);
 }
 
 int64_t tw_layout_value_bytes(const tw_layout *layout) {
-    return layout->config.kernel->sddmm
-               ? 0
-               : tw_layout_places(layout) * (int64_t)tw_dtype_size(layout->config.kernel->types.a);
+    const tw_kernel *kernel = layout->config.kernel;
+    const int64_t rows = kernel->int8 ? layout->parts[layout->config.parts].extent.first_piece : 0;
+    return kernel->sddmm ? 0
+                         : tw_layout_places(layout) * tw_value_size(kernel) +
+                               rows * (int64_t)sizeof(tw_int8_row);
 }
 
 void tw_visit_entries(const tw_layout *layout, const tw_band_sweep *sweep, tw_entry_visitor *visit,
@@ -382,11 +385,11 @@ void tw_visit_entries(const tw_layout *layout, const tw_band_sweep *sweep, tw_en
     const tw_stream stream = tw_stream_of(layout, sweep, NULL);
     const int64_t index_step = tw_index_step(&layout->config);
     const char *indices = stream.indices;
-    for (int64_t group = 0, place = sweep->first_step * kernel->rows; group < stream.groups;
-         group++)
+    for (int64_t group = 0, place = sweep->first_step * tw_step_values(kernel);
+         group < stream.groups; group++)
         for (uint32_t step = 0; step < stream.steps[group]; step++, indices += kernel->index_bytes)
-            for (int64_t r = 0; r < kernel->rows; r++, place++)
+            for (int64_t r = 0; r < tw_step_values(kernel); r++, place++)
                 if (!tw_is_padding(layout, place))
-                    visit(context, place, stream.rows[group * kernel->rows + r],
+                    visit(context, place, stream.rows[group * kernel->rows + r / kernel->terms],
                           tw_format_of(kernel)->decode(kernel, indices, r) / index_step);
 }

@@ -66,6 +66,14 @@ int64_t tw_layout_value_bytes(const tw_layout *layout);
 void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
                     const int64_t *origins, int threads, void *values);
 
+/* Likewise for a quantized matrix. A tw_int8_row for each row follows its values. */
+void tw_pack_int8(const tw_layout *layout, const tw_csr *csr, void *values);
+
+static inline tw_int8_row *tw_int8_rows_of(const tw_layout *layout, const void *values) {
+    return (tw_int8_row *)((const char *)values +
+                           tw_layout_places(layout) * tw_value_size(layout->config.kernel));
+}
+
 static inline const tw_block *tw_block_at(const tw_layout *layout, int64_t block) {
     return (const tw_block *)layout->blocks.items + block;
 }
@@ -92,7 +100,7 @@ static inline tw_stream tw_stream_of(const tw_layout *layout, const tw_band_swee
         (const uint16_t *)layout->rows.items + sweep->first_group * kernel->rows,
         layout->shared.count ? (const uint16_t *)layout->shared.items + sweep->first_group : NULL,
         (const char *)layout->indices.items + sweep->first_step * kernel->index_bytes,
-        values ? values + sweep->first_step * kernel->rows * (int64_t)tw_dtype_size(kernel->types.a)
+        values ? values + sweep->first_step * tw_step_values(kernel) * tw_value_size(kernel)
                : NULL};
 }
 

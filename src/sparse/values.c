@@ -46,3 +46,25 @@ void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
     const int64_t team = tw_min(threads, 1 + layout->entries / ENTRIES_A_THREAD);
     tw_team_run((int)team, pack_share, &(job){layout, from, dtype, origins, values});
 }
+
+/* The layout's entries are the matrix's runs, in the same order. */
+void tw_pack_int8(const tw_layout *layout, const tw_csr *csr, void *values) {
+    const tw_kernel *kernel = layout->config.kernel;
+    const tw_pattern *pattern = csr->pattern;
+    const int run = kernel->run;
+    int8_t *bytes = memset(values, 0, (size_t)(tw_layout_places(layout) * run));
+    tw_int8_row *rows = tw_int8_rows_of(layout, values);
+    for (int64_t row = 0, own = -1; row < pattern->rows; row++) {
+        const int64_t first = pattern->pointers[row], end = pattern->pointers[row + 1];
+        int32_t sum = 0, negative = 0;
+        for (int64_t entry = first; entry < end; entry++) {
+            const int8_t value = csr->quantized[entry];
+            own += tw_begins_run(pattern, first, entry, run);
+            bytes[tw_get_index(layout->places, layout->place_type, own) * run +
+                  (pattern->indices[entry] & (run - 1))] = value;
+            sum += value;
+            negative += value < 0 ? value : 0;
+        }
+        rows[row] = (tw_int8_row){csr->scales[row], sum, kernel->int8->complements ? negative : 0};
+    }
+}

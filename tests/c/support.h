@@ -13,9 +13,9 @@
 #include "base/sizes.h"
 #include "tilewise.h"
 
-int test_base(void), test_sparse(void), test_files(void), test_kernels(void), test_matmul(void),
-    test_sampled(void), test_reduce(void), test_cholesky(void), test_graph(void), test_arrays(void),
-    test_threads(void);
+int test_base(void), test_sparse(void), test_files(void), test_kernels(void), test_int8(void),
+    test_matmul(void), test_sampled(void), test_reduce(void), test_cholesky(void), test_graph(void),
+    test_arrays(void), test_threads(void);
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

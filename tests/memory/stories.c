@@ -202,6 +202,25 @@ static void borrowed_arrays(void) {
     }
 }
 
+static void quantized(void) {
+    const tw_tensor b = view(operand, SIDE, WIDTH), c = view(result, SIDE, WIDTH);
+    tw_sparse *a = example(), *transposed, *rounded, *given, *narrow;
+    RETRIED(tw_sparse_transpose(a, &transposed));
+    RETRIED(tw_sparse_quantize(transposed, &rounded));
+    RETRIED(tw_matmul(rounded, TW_LEFT, &b, &c, NULL, NULL));
+    take_result();
+    const int8_t *bytes;
+    assert_true(tw_sparse_quantized(rounded, &bytes, NULL));
+    const tw_tensor values = tw_tensor_view(bytes, TW_I8, 1, (int64_t[]){tw_sparse_entries(a)});
+    RETRIED(tw_sparse_with_quantized(a, &values, NULL, &given));
+    RETRIED(tw_sparse_cast(given, TW_F16, &narrow));
+    take_matrix(narrow);
+    take_matrix(given);
+    take_matrix(rounded);
+    tw_sparse_free(transposed);
+    tw_sparse_free(a);
+}
+
 static tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
 
 static void planned_product(void) {
@@ -463,11 +482,11 @@ int main(int count, char **words) {
     if (count > 1)
         cmocka_set_test_filter(words[1]);
     const struct CMUnitTest tests[] = {
-        STORY(conversions),  STORY(writing),        STORY(reading),
-        STORY(targets),      STORY(products),       cmocka_unit_test(products_of_every_kind),
-        STORY(measuring),    STORY(saved_findings), cmocka_unit_test(calibration_in_part),
-        STORY(partitions),   STORY(sampled),        STORY(attention),
-        STORY(reductions),   STORY(factors),        STORY(graphs),
-        STORY(earned_plans), STORY(borrowed_arrays)};
+        STORY(conversions),  STORY(writing),         STORY(reading),
+        STORY(targets),      STORY(products),        cmocka_unit_test(products_of_every_kind),
+        STORY(measuring),    STORY(saved_findings),  cmocka_unit_test(calibration_in_part),
+        STORY(partitions),   STORY(sampled),         STORY(attention),
+        STORY(reductions),   STORY(factors),         STORY(graphs),
+        STORY(earned_plans), STORY(borrowed_arrays), STORY(quantized)};
     return cmocka_run_group_tests(tests, begin, end);
 }

@@ -23,6 +23,7 @@ from support import (
     KINDS,
     OPS,
     VIEWS,
+    quantized_tokens,
     random_mask,
     random_options,
     random_view,
@@ -156,6 +157,24 @@ def epilogue(p):
         turned = {key: x.mT for key in ("residual", "gate") if (x := options[key]) is not None}
         tw.matmul(w, given.mT, out=out.mT, **options | turned)
     p.compare(out, expected, error)
+
+
+def quantized(p):
+    if p.dtype == "f64":  # such a product is not in int8
+        return epilogue(p)
+    (m, k, n), batch = p.sizes(3, p.pick(50, 300, 700)), p.pick((), (), (2,), (2, 3))
+    w, (given, b) = p.sparse(m, k)[0].quantize(), p.random(*batch, n, k)
+    (values, scales), (steps, step) = w.quantized, quantized_tokens(b)
+    product = steps @ w.with_values(values).to_dense().T * scales * step
+    options, expected, error = random_epilogue(p, product, 2 * abs(product))
+    out = p.random(*batch, n, m)[0]
+    if p.target and "ipu" not in str(p.target):
+        planning = p.options(-(-k // 4), n, ["sparse", "dense", "gathered"])
+        planning = {key: x for key, x in planning.items() if key not in ("k_split", "strips")}
+        tw.plan_matmul(w.T, n, side="right", batch=batch, **planning)(given, out=out, **options)
+    else:
+        tw.matmul(given, w.T, out=out, **options)
+    return p.compare(out, expected, error)
 
 
 def sddmm(p):
@@ -306,7 +325,10 @@ def solve(p):
 
 
 OPERATIONS = (
-    [matmul] * 6 + [epilogue] * 2 + [sddmm, reduce, cholesky] * 2 + [softmax, attention, solve]
+    [matmul] * 6
+    + [epilogue, quantized] * 2
+    + [sddmm, reduce, cholesky] * 2
+    + [softmax, attention, solve]
 )
 OPERATIONS += [aggregate, graph_attention]
 

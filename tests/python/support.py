@@ -176,3 +176,12 @@ def reference(x, op, axis):
     return exact.astype(dtype), (4 + math.log2(terms)) * eps * size + np.spacing(
         abs(exact).astype(dtype)
     )
+
+
+def quantized_tokens(x):
+    """Along the last axis, as the manual defines it: whole numbers, and their step."""
+    x = np.asarray(x, np.float32)
+    low, high = (end(x, -1, keepdims=True, initial=0) for end in (np.min, np.max))
+    step = np.maximum(high / 255 - low / 255, np.finfo(np.float32).tiny)
+    zero = np.rint(-low * (1 / step)).astype(float)
+    return (np.minimum(np.rint(x * (1 / step) + zero), 255) - zero).astype(np.int64), step

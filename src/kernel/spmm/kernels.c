@@ -5,21 +5,8 @@
 #include "kernel/spmm/window.h"
 
 /* A kernel whose vectors lie along the panel, with `rows` x `most` accumulators. */
-#define BODY(vectors, name, format, rows, most, ragged)                                            \
-    static void name##_##vectors(const wide_strip *s, const tw_stream *stream) {                   \
-        if ((vectors) <= (most))                                                                   \
-            wide_groups(s, stream, (wide_shape){TW_FORMAT_##format, rows, vectors, ragged});       \
-    }
-#define MOST_RAGGED(format, most) (TW_FORMAT_##format == TW_FORMAT_direct ? (most) : 0)
 #define WIDE(name, format, word, rows, most, least_side)                                           \
-    EACH_WIDTH(BODY, name, format, rows, most, false)                                              \
-    EACH_WIDTH(BODY, name##_ragged, format, rows, MOST_RAGGED(format, most), true)                 \
-    static void sweep_##name(const tw_spmm_args *args) {                                           \
-        static wide_body *const bodies[2][MOST_VECTORS] = {                                        \
-            {EACH_WIDTH(BODY_UP_TO, name, most)},                                                  \
-            {EACH_WIDTH(BODY_UP_TO, name##_ragged, MOST_RAGGED(format, most))}};                   \
-        wide_sweep(args, bodies);                                                                  \
-    }                                                                                              \
+    WIDE_SWEEP(name, format, rows, most)                                                           \
     KERNEL(name, format, rows, .family = (word), .unit = LANES, .units = (most),                   \
            .index_bytes = WIDE_INDEX_BYTES(TW_FORMAT_##format, rows),                              \
            .index_unit = WIDE_INDEX_UNIT, .side = (least_side), .spmm = sweep_##name)

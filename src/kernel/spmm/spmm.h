@@ -16,6 +16,7 @@ struct tw_spmm_args {
      * bias. With an epilogue exactly `b.columns` are stored, and without one whole units. */
     const int64_t *row_map;
     const tw_epilogue_args *epilogue;
+    const tw_rescale *rescale; /* in int8, before the epilogue; NULL: the sums stay integers */
 };
 
 /* The reference kernel: accumulators += value * the row of the panel at `row`, at any strides. */

@@ -12,10 +12,20 @@
 #include "kernel/describe.h"
 #include "kernel/epilogue/apply.h"
 
+#ifdef TW_INT8_NAME
+#include "kernel/int8/words.h"
+#define multiply_add vec_dot
+#else
+#define multiply_add vec_fma
+#endif
+
 enum { WIDE_MOST_ROWS = 8, WIDE_ROWS_AHEAD = 4 /* of C, when prefetching */ };
 
 #define WIDE_INDEX_BYTES(format, rows)                                                             \
-    ((format) == TW_FORMAT_direct ? 4 : (format) == TW_FORMAT_dense ? 2 : 2 * (rows))
+    ((format) == TW_FORMAT_direct     ? 4                                                          \
+     : (format) == TW_FORMAT_dense    ? 2                                                          \
+     : (format) == TW_FORMAT_gathered ? TW_DOT_TERMS * (rows)                                      \
+                                      : 2 * (rows))
 
 /* Constant wherever it is passed, so that every loop over it unrolls. */
 typedef struct {
@@ -33,6 +43,7 @@ typedef struct {
     int last_lanes;
     bool prefetch, has_epilogue;
     real_epilogue epilogue;
+    tw_rescale rescale; /* at the strip's first column; without `rows`, none */
 } wide_strip;
 
 typedef vec wide_tile[WIDE_MOST_ROWS][MOST_VECTORS];
@@ -105,22 +116,31 @@ TW_INLINE const char *wide_row(const wide_cursor *at, wide_shape shape, int i) {
     return row;
 }
 
+TW_INLINE void wide_fetch(const wide_cursor *at, wide_shape shape, int r, vec of_b[MOST_VECTORS]) {
+#ifdef TW_INT8_NAME
+    if (shape.format == TW_FORMAT_gathered) {
+        gather_words(at->b, (const uint8_t *)at->indices + at->read + r * TW_DOT_TERMS, of_b);
+        return;
+    }
+#endif
+    const char *row = wide_row(at, shape, r);
+    TW_UNROLLED_FOR (v, shape.vectors)
+        of_b[v] = shape.ragged && v == shape.vectors - 1
+                      ? vec_load_part(row + v * VECTOR_BYTES, at->last_lanes)
+                      : vec_load(row + v * VECTOR_BYTES);
+}
+
 TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile accumulators) {
     vec of_b[MOST_VECTORS];
     TW_UNROLLED_FOR (r, shape.rows) {
         const vec value = wide_value(at, shape, r);
-        if (r == 0 || shape.format != TW_FORMAT_dense) {
-            const char *row = wide_row(at, shape, r);
-            TW_UNROLLED_FOR (v, shape.vectors)
-                of_b[v] = shape.ragged && v == shape.vectors - 1
-                              ? vec_load_part(row + v * VECTOR_BYTES, at->last_lanes)
-                              : vec_load(row + v * VECTOR_BYTES);
-        }
+        if (r == 0 || shape.format != TW_FORMAT_dense)
+            wide_fetch(at, shape, r, of_b);
         /* With one vector, it is the value that the FMA should take from memory. */
         if (shape.vectors == 1)
             of_b[0] = vec_keep(of_b[0]);
         TW_UNROLLED_FOR (v, shape.vectors)
-            accumulators[r][v] = vec_fma(value, of_b[v], accumulators[r][v]);
+            accumulators[r][v] = multiply_add(value, of_b[v], accumulators[r][v]);
     }
     wide_advance(at, shape);
 }
@@ -131,8 +151,8 @@ TW_INLINE void wide_shared_step(wide_cursor *at, wide_shape shape, wide_tile acc
     const char *row = wide_row(at, shape, 0);
     TW_UNROLLED_FOR (v, shape.vectors) {
         vec of_b = vec_keep(vec_load(row + v * VECTOR_BYTES));
-        accumulators[0][v] = vec_fma(first, of_b, accumulators[0][v]);
-        accumulators[1][v] = vec_fma(second, of_b, accumulators[1][v]);
+        accumulators[0][v] = multiply_add(first, of_b, accumulators[0][v]);
+        accumulators[1][v] = multiply_add(second, of_b, accumulators[1][v]);
     }
     wide_advance(at, shape);
 }
@@ -149,6 +169,10 @@ TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *r
         const int64_t row = wide_mapped(s, rows[r]);
         char *to = s->to + row * s->to_row;
         TW_SETTLE(to);
+#ifdef TW_INT8_NAME
+        if (s->rescale.rows)
+            rescale_row(&s->rescale, row, shape.vectors, accumulators[r]);
+#endif
         if (s->has_epilogue) {
             vec bias = bias_of_row(&s->epilogue, row);
             TW_UNROLLED_FOR (v, shape.vectors)
@@ -212,9 +236,29 @@ static void wide_sweep(const tw_spmm_args *args, wide_body *const bodies[2][MOST
         s.b = b->data + strip * b->strip_stride;
         s.from = args->from ? args->from + column * REAL_BYTES : NULL;
         s.to = args->to + column * REAL_BYTES;
+        if (args->rescale)
+            s.rescale = (tw_rescale){args->rescale->rows, args->rescale->scales + column,
+                                     args->rescale->zeros + column};
         s.last_lanes = (int)((width - 1) % LANES + 1);
         bodies[s.last_lanes < LANES && bodies[1][0]][(width - 1) / LANES](&s, &args->stream);
     }
 }
+
+/* Defines sweep_NAME, with `rows` x `most` accumulators. */
+#define WIDE_BODY(vectors, name, format, rows, most, ragged)                                       \
+    static void name##_##vectors(const wide_strip *s, const tw_stream *stream) {                   \
+        if ((vectors) <= (most))                                                                   \
+            wide_groups(s, stream, (wide_shape){TW_FORMAT_##format, rows, vectors, ragged});       \
+    }
+#define MOST_RAGGED(format, most) (TW_FORMAT_##format == TW_FORMAT_direct ? (most) : 0)
+#define WIDE_SWEEP(name, format, rows, most)                                                       \
+    EACH_WIDTH(WIDE_BODY, name, format, rows, most, false)                                         \
+    EACH_WIDTH(WIDE_BODY, name##_ragged, format, rows, MOST_RAGGED(format, most), true)            \
+    static void sweep_##name(const tw_spmm_args *args) {                                           \
+        static wide_body *const bodies[2][MOST_VECTORS] = {                                        \
+            {EACH_WIDTH(BODY_UP_TO, name, most)},                                                  \
+            {EACH_WIDTH(BODY_UP_TO, name##_ragged, MOST_RAGGED(format, most))}};                   \
+        wide_sweep(args, bodies);                                                                  \
+    }
 
 #endif

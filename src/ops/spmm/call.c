@@ -3,11 +3,31 @@
 #include "format/tensor.h"
 #include "ops/norm/norm.h"
 
-static tw_status check_types(const tw_tensor *b, const tw_tensor *c) {
+static tw_status check_exact_types(tw_int8_use int8, tw_dtype output) {
+    if (!int8)
+        return TW_FAIL(TW_ERROR_TYPE, "the dense operand holds uint8, which needs a sparse operand "
+                                      "that is quantized along the product's outputs");
+    if (output != TW_I32 && output != TW_I64)
+        return TW_FAIL(TW_ERROR_TYPE,
+                       "the output holds %s, but a product with uint8 is in int32 or int64",
+                       tw_dtype_name(output));
+    if (output == TW_I32 && int8 == TW_INT8_LONG)
+        return TW_FAIL(TW_ERROR_LIMIT,
+                       "a row has more than %d entries, whose sum may not fit in int32: give an "
+                       "output of int64",
+                       TW_MOST_INT32_TERMS);
+    return TW_OK;
+}
+
+static tw_status check_types(tw_int8_use int8, const tw_tensor *b, const tw_tensor *c) {
     TW_TRY(tw_check_layout(b, "b"));
     TW_TRY(tw_check_layout(c, "c"));
-    TW_TRY(tw_check_float(b->dtype, "the dense operand"));
-    TW_TRY(tw_check_float(c->dtype, "the output"));
+    if (b->dtype == TW_U8) {
+        TW_TRY(check_exact_types(int8, c->dtype));
+    } else {
+        TW_TRY(tw_check_float(b->dtype, "the dense operand"));
+        TW_TRY(tw_check_float(c->dtype, "the output"));
+    }
     if (b->rank == 0)
         return TW_FAIL(TW_ERROR_VALUE,
                        "the dense operand has shape (), and is no vector or matrix");
@@ -75,12 +95,12 @@ static void merge_columns(tw_spmm_call *call) {
         product->batch *= product->b->shape[axis];
 }
 
-tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
-                               const tw_tensor *c, tw_product_problem *problem,
+tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, tw_int8_use int8,
+                               const tw_tensor *b, const tw_tensor *c, tw_product_problem *problem,
                                tw_spmm_call *call) {
     if (side != TW_LEFT && side != TW_RIGHT)
         return TW_FAIL(TW_ERROR_VALUE, "side: %d is no tw_side", (int)side);
-    TW_TRY(check_types(b, c));
+    TW_TRY(check_types(int8, b, c));
     const bool left = side == TW_LEFT, matrix = b->rank > 1;
     const int summed = b->rank - 1 - (matrix && left);
     TW_TRY(check_shapes(rows, columns, left, summed, b, c));
@@ -101,6 +121,7 @@ tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, cons
         .output = c->dtype,
         .partials = b->dtype == TW_F64 || c->dtype == TW_F64 ? TW_F64 : TW_F32,
         .side = side,
+        .int8 = b->dtype == TW_F64 || c->dtype == TW_F64 ? TW_NO_INT8 : int8,
         .b_order = tw_order_of(call->product.b_row, call->product.b_column, b->dtype),
         .c_order = tw_order_of(call->c_row, call->c_column, c->dtype)};
     return TW_OK;
@@ -162,6 +183,8 @@ tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epi
                                         e.activation};
     call->plain = e.alpha == 1 && e.beta == 0 && !e.bias && e.min == -INFINITY &&
                   e.max == INFINITY && !tw_needs_store_kernel(&call->epilogue);
+    if (b->dtype == TW_U8 && (!call->plain || call->normalises))
+        return TW_FAIL(TW_ERROR_VALUE, "a product with uint8 is exact, and takes no epilogue");
     return TW_OK;
 }
 

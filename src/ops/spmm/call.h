@@ -2,6 +2,7 @@
 #ifndef TW_OPS_SPMM_CALL_H
 #define TW_OPS_SPMM_CALL_H
 
+#include "format/sparse.h"
 #include "sparse/product/problem.h"
 
 typedef struct {
@@ -17,10 +18,18 @@ typedef struct {
     const char *values; /* A's, packed */
 } tw_spmm_call;
 
+/* What a matrix offers on one side: its int8 values serve where its scales are the outputs'. */
+static inline tw_int8_use tw_int8_use_of(const tw_sparse *a, tw_side side) {
+    if (!a->csr->quantized || a->transposed != (side == TW_RIGHT))
+        return TW_NO_INT8;
+    return a->csr->longest_row > TW_MOST_INT32_TERMS ? TW_INT8_LONG : TW_INT8;
+}
+
 /* Checks the types and shapes of B and C against a sparse operand of `rows` x `columns`, and fills
  * in the problem and the call's operands. */
-tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, const tw_tensor *b,
-                               const tw_tensor *c, tw_product_problem *problem, tw_spmm_call *call);
+tw_status tw_check_spmm_shapes(int64_t rows, int64_t columns, tw_side side, tw_int8_use int8,
+                               const tw_tensor *b, const tw_tensor *c, tw_product_problem *problem,
+                               tw_spmm_call *call);
 
 /* Then checks the operands' memory, and fills in the call's epilogue. A residual or a gate may
  * leave the call fewer columns, and a longer batch, than the problem has. */

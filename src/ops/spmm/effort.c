@@ -4,7 +4,8 @@
  * most about twice that of the best choice in hindsight.
  *
  * No step changes a result, since every such plan sums a row in column order, as the unpacked
- * kernels do. Plans that sum in another order are made at once, and are never replaced.
+ * kernels do. Plans that sum in another order are made at once, and are never replaced. So are
+ * plans in int8, which has no unpacked kernels.
  *
  * Widths fall into a few classes. A class has one account and one schedule, which the pattern keeps
  * for all its matrices, and each matrix keeps one copy of its values for it. */
@@ -74,9 +75,12 @@ tw_status tw_pack_plan(const tw_sparse *a, tw_side side, const tw_schedule *s, s
     const tw_pattern *pattern = tw_pattern_by_rows(a, side == TW_RIGHT);
     if (!pattern || !(*out = tw_plan_create(bytes, s)))
         return tw_null_status();
-    tw_pack_values(&tw_as_product(s)->layout, a->csr->values, a->csr->dtype,
-                   is_transposed(a, side) ? pattern->origins : NULL, tw_team_for(s, thread_limit),
-                   (*out)->values);
+    if (tw_as_product(s)->key.problem.int8)
+        tw_pack_int8(&tw_as_product(s)->layout, a->csr, (*out)->values);
+    else
+        tw_pack_values(&tw_as_product(s)->layout, a->csr->values, a->csr->dtype,
+                       is_transposed(a, side) ? pattern->origins : NULL,
+                       tw_team_for(s, thread_limit), (*out)->values);
     return TW_OK;
 }
 
@@ -289,8 +293,8 @@ static tw_status immediate_plan(const request *r, tw_plan **plan) {
         TW_TRY(has_finding(r, &found));
     if (found)
         return plan_at_once(r, *p, plan);
-    if (p->n >= PAIRING_WIDTH &&
-        (double)r->a->csr->pattern->entries >= PAIRING_DENSITY * (double)p->m * (double)p->k)
+    if (p->int8 || (p->n >= PAIRING_WIDTH && (double)r->a->csr->pattern->entries >=
+                                                 PAIRING_DENSITY * (double)p->m * (double)p->k))
         return plan_at_once(r, class_of(*p), plan);
     return TW_OK;
 }

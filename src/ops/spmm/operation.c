@@ -63,8 +63,8 @@ static tw_status run_trial(const tw_product_schedule *s, const tw_tensor *b, con
                            char *values) {
     tw_product_problem problem;
     tw_spmm_call call;
-    TW_TRY(
-        tw_check_spmm_shapes(s->key.problem.m, s->key.problem.k, TW_LEFT, b, c, &problem, &call));
+    TW_TRY(tw_check_spmm_shapes(s->key.problem.m, s->key.problem.k, TW_LEFT,
+                                (tw_int8_use)s->key.problem.int8, b, c, &problem, &call));
     TW_TRY(tw_bind_spmm(&problem, NULL, &call));
     call.values = values;
     return tw_run_product(s, &call.product, NULL);

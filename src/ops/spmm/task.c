@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/reduce/combine.h"
+#include "ops/spmm/int8.h"
 
 static int64_t accumulator_row(const tw_loop *p) {
     return p->layout->config.panel * tw_accumulator_bytes(&p->layout->config);
@@ -86,13 +87,20 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
     const bool kernel_can_store = !p->layout->split_k.slots && call->c->dtype == kernel->types.c &&
                                   call->c_column == (int64_t)tw_dtype_size(kernel->types.c) &&
                                   ((bare && !listed) || !kernel->narrow) &&
-                                  !tw_needs_store_kernel(&epilogue);
+                                  !tw_needs_store_kernel(&epilogue) && !config->long_sums;
+    const tw_rescale rescale =
+        kernel->int8 ? tw_begin_int8_block(p, block, call->values) : (tw_rescale){0};
+    const bool exact = call->product.b->dtype == TW_U8;
+    const bool kernel_rescales = kernel->int8 && !exact && !config->long_sums;
 
     bool stored = false;
     for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
         const tw_band_sweep *at = tw_sweep_at(p->layout, i);
         tw_enter_sweep(p, at);
-        stored = at->band == config->bands - 1 && kernel_can_store && !p->reference;
+        const bool last = at->band == config->bands - 1;
+        if (config->long_sums)
+            tw_carry_sums(p, block, at);
+        stored = last && kernel_can_store && !p->reference;
         if (p->reference) {
             if (at->band == 0)
                 memset(p->accumulators, 0, (size_t)(rows * pitch));
@@ -107,9 +115,14 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
                                      .to_row = stored ? call->c_row : pitch,
                                      .prefetch = stored && config->prefetch,
                                      .row_map = stored ? listed : NULL,
-                                     .epilogue = stored && !bare ? &epilogue : NULL});
+                                     .epilogue = stored && !bare ? &epilogue : NULL,
+                                     .rescale = last && kernel_rescales ? &rescale : NULL});
     }
-    if (!stored && listed)
+    if (config->long_sums && !exact)
+        tw_rescale_long_sums(p, block, &rescale);
+    if (exact)
+        tw_store_exact_sums(p, block, &rescale, c_at(p, row), call->c_row, call->c_column);
+    else if (!stored && listed)
         store_listed(p, listed, rows);
     else if (!stored)
         store_rows(p, p->accumulators, row, rows);

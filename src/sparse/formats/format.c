@@ -40,7 +40,8 @@ double tw_wide_cost(const tw_step_load *t) {
     const double load =
         price[TW_VECTOR_LOAD] +
         (t->config->packed ? 0 : price[t->ragged ? TW_SPLIT_LOAD : TW_IN_PLACE_LOAD]);
-    const double fmas = values * t->vectors * price[TW_FMA];
+    const tw_int8_set *int8 = t->config->kernel->int8;
+    const double fmas = values * t->vectors * price[TW_FMA] * (int8 ? int8->cost : 1);
     const double loads =
         t->fetches * t->vectors * load + (t->fetches + values) / 2 * price[TW_SCALAR_LOAD];
     return sqrt(fmas * fmas + loads * loads);

@@ -98,6 +98,7 @@ typedef struct {
     bool needs_unions;        /* its estimate calls tw_union_columns */
     bool unchained;           /* its steps do not wait for one another's FMAs */
     int strips_at_once;       /* in one pass over the stream, if more than one */
+    int most_band_rows;       /* if its indices are not as above */
 
     /* Whether to try a kernel on slices of `columns`, where the widest vectors are `isa`'s. */
     bool (*applies)(const tw_kernel *kernel, const tw_analysis *analysis, tw_isa isa,
@@ -110,7 +111,7 @@ typedef struct {
                     const tw_row_scratch *scratch);
     /* Writes a group's indices, with room for a step per entry, and returns its steps. */
     int64_t (*encode)(tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows, void *indices);
-    int64_t (*decode)(const tw_kernel *kernel, const void *step, int64_t r); /* row r's index */
+    int64_t (*decode)(const tw_kernel *kernel, const void *step, int64_t r); /* value r's index */
     double (*cost)(const tw_step_load *load); /* cycles of all the steps, for one strip */
 } tw_packed_format;
 
@@ -128,9 +129,18 @@ double tw_sorted_steps(const tw_part_estimate *part, const tw_work *work, double
 int64_t tw_decode_per_row(const tw_kernel *kernel, const void *step, int64_t r);
 double tw_wide_cost(const tw_step_load *load);
 
+/* A step has so many values, of so many bytes each. */
+static inline int64_t tw_step_values(const tw_kernel *kernel) {
+    return (int64_t)kernel->rows * kernel->terms;
+}
+
+static inline int64_t tw_value_size(const tw_kernel *kernel) {
+    return kernel->run * (int64_t)tw_dtype_size(kernel->types.a);
+}
+
 /* What a stream takes for each step, and for each group besides. */
 static inline int64_t tw_step_bytes(const tw_kernel *kernel) {
-    return kernel->rows * (int64_t)tw_dtype_size(kernel->types.a) + kernel->index_bytes;
+    return tw_step_values(kernel) * tw_value_size(kernel) + kernel->index_bytes;
 }
 
 static inline int64_t tw_group_bytes(const tw_kernel *kernel) {
@@ -141,12 +151,15 @@ static inline int64_t tw_group_bytes(const tw_kernel *kernel) {
 static inline int64_t tw_index_step(const tw_config *config) {
     return tw_format_of(config->kernel)->in_place
                ? 1
-               : config->strip * tw_element_bytes(config) / config->kernel->index_unit;
+               : tw_packed_row_bytes(config) / config->kernel->index_unit;
 }
 
-/* The row of zeros after a band needs an index too. */
+/* The row of zeros after a band needs an index too. One band's sum in int8 must fit in int32. */
 static inline int64_t tw_most_band_rows(const tw_config *config) {
-    return tw_format_of(config->kernel)->in_place ? INT32_MAX : UINT16_MAX / tw_index_step(config);
+    const tw_packed_format *format = tw_format_of(config->kernel);
+    if (format->in_place || format->most_band_rows)
+        return format->in_place ? INT32_MAX : format->most_band_rows;
+    return tw_min(UINT16_MAX / tw_index_step(config), TW_MOST_INT32_TERMS / config->kernel->run);
 }
 
 #endif

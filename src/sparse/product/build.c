@@ -91,6 +91,7 @@ tw_status tw_build_product(const tw_product_model *model, const tw_product_key *
     if (s && works) {
         s->product = model->product;
         s->key = *key;
+        s->entries = model->analysis->entries.pattern->entries;
         s->side = model->analysis->side;
         status = tw_lay_out(model->analysis, config, tw_has_caches(model->target), &s->layout);
     }

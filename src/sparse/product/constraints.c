@@ -64,6 +64,18 @@ static tw_status check_counts(const tw_constraints *constraints, const tw_target
     return tw_check_block_size(constraints->side);
 }
 
+/* Rows stay whole, since partial results would be rounded. */
+static tw_status check_int8(const tw_constraints *constraints, const tw_target *target) {
+    if (!tw_prices_instructions(target) || !tw_has_caches(target))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "a quantized product is planned for processors with caches, which %s is not",
+                       target->name);
+    if (constraints->k_split > 1 || tw_requires_strips(constraints))
+        return TW_FAIL(TW_ERROR_VALUE,
+                       "a quantized product keeps its rows whole, and takes no k_split or strips");
+    return TW_OK;
+}
+
 tw_status tw_take_constraints(const tw_matmul_options *options, bool sampled,
                               const tw_target *target, tw_product_problem *problem,
                               tw_constraints *constraints) {
@@ -90,6 +102,8 @@ tw_status tw_take_constraints(const tw_matmul_options *options, bool sampled,
                        constraints->memory_proportion);
     TW_TRY(tw_check_target_type(target, tw_working_type(problem)));
     TW_TRY(check_counts(constraints, target, problem, sampled));
+    if (problem->int8)
+        TW_TRY(check_int8(constraints, target));
     return check_kernel(constraints, target->isa, tw_kernels_for(target, problem, sampled));
 }
 

@@ -34,6 +34,8 @@ tw_status tw_take_constraints(const tw_matmul_options *options, bool sampled,
 
 static inline tw_kernel_query tw_kernels_for(const tw_target *target, const tw_product_problem *p,
                                              bool sampled) {
+    if (p->int8)
+        return (tw_kernel_query){target->features, TW_I8, TW_U8, false};
     return (tw_kernel_query){target->features, tw_working_type(p), tw_working_type(p), sampled};
 }
 

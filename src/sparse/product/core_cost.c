@@ -14,7 +14,7 @@ typedef struct {
     double visits;              /* to A's stream */
     double strip, panel, slice; /* the bytes in a row of each */
     double vectors;             /* in a row of a strip, weighted by their width */
-    double band, block;         /* rows of B, and of accumulators */
+    double band, block;         /* rows of B, as wide as accumulators, and of those */
     double fetches;             /* of rows of B, for each strip */
     double stream, footprint;   /* bytes of A, and of all that the task touches */
     double far;                 /* the cycles of a byte that is used once */
@@ -45,12 +45,12 @@ static double byte_cycles(const task *t, double distance) {
 /* What `bytes` of each of the caller's rows take up: rows that lie a power of two apart use only
  * some of a cache's sets. */
 static double bytes_in_cache(const task *t, double bytes) {
-    const int64_t row = t->model->problem->n * tw_element_bytes(t->config);
+    const int64_t row = t->model->problem->n * tw_accumulator_bytes(t->config);
     return t->model->problem->b_order == TW_BY_ROWS ? fmax(bytes, (double)(row & -row)) : bytes;
 }
 
 static bool converts(const task *t, tw_dtype dtype) {
-    return dtype != t->config->kernel->types.b;
+    return dtype != t->config->kernel->types.c;
 }
 
 static bool stored_by_kernel(const task *t) {
@@ -175,11 +175,15 @@ static double packing(const task *t) {
     const double rows = t->work->packed_rows;
     if (!t->config->packed)
         return t->price[TW_READ_IN_PLACE] * far_traffic(t, TW_BY_ROWS, p->input, t->band, 0, 0);
-    /* A packed band is written once, and each sweep begins by reading it back. */
-    const double moved = t->price[TW_WRITTEN] * rows + t->work->sweeps * t->band;
-    return copy_instructions(t, p->b_order, p->input, rows) +
-           far_traffic(t, p->b_order, p->input, rows, t->band, p->k) +
-           moved * t->slice * byte_cycles(t, t->band * t->panel);
+    /* A packed band is written once, and each sweep begins by reading it back. Quantizing reads all
+     * of B's rows beforehand, for their range, and keeps all the bands. */
+    const tw_kernel *kernel = t->config->kernel;
+    const double moved = t->price[TW_WRITTEN] * rows / kernel->terms + t->work->sweeps * t->band;
+    const double ranged = kernel->int8 ? (double)p->k : 0;
+    const double kept = kernel->int8 ? rows / kernel->terms : t->band;
+    return copy_instructions(t, p->b_order, p->input, ranged + rows * kernel->run) +
+           far_traffic(t, p->b_order, p->input, fmax(ranged, rows), fmax(ranged, t->band), p->k) +
+           moved * t->slice * byte_cycles(t, kept * t->panel);
 }
 
 tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *given,
@@ -195,11 +199,11 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
               .price = model->target->core,
               .config = config,
               .work = work,
-              .element = (double)tw_element_bytes(config),
+              .element = (double)tw_accumulator_bytes(config),
               .vector = tw_isa_vector_bytes(kernel->set->isa),
               .strips = items * strips,
               .panels = items * (double)tw_ceil_div(columns, config->panel),
-              .band = work->used / bands,
+              .band = work->used / bands / kernel->terms,
               .block = work->rows / fmax(work->sweeps / bands, 1),
               .fetches = work->steps * (tw_format_of(kernel)->shares_fetches ? 1 : kernel->rows) -
                          work->shared_steps,
@@ -214,7 +218,7 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
     const double instructions = sweep_instructions(&t);
     if (instructions > limit || !tw_has_caches(model->target))
         return (tw_breakdown){.kernel = instructions};
-    const double rows = work->rows + work->used;
+    const double rows = work->rows + work->used * kernel->run;
     t.footprint = t.stream + rows * t.slice +
                   ((bands > 1 ? t.block : 0) + (config->packed ? t.band : 0)) * t.panel;
     t.far = byte_cycles_among(&t, t.footprint, rows * (bytes_in_cache(&t, t.slice) - t.slice));

@@ -22,7 +22,8 @@ tw_footprint tw_band_footprint(const tw_product_model *model, const tw_product_t
     if (!tw_has_caches(model->target))
         return (tw_footprint){0, (double)band * row, work->packed_rows * row};
     return (tw_footprint){tw_stream_bytes(task->config, work),
-                          (double)tw_scratch_bytes(task->config, band), work->packed_rows * row};
+                          (double)tw_scratch_bytes(task->config, band),
+                          work->packed_rows * task->config->kernel->run * row};
 }
 
 tw_footprint tw_combine_footprint(const tw_product_model *model, double sums, double terms,

@@ -54,7 +54,7 @@ tw_loop tw_begin_task(tw_tile *tile, int64_t task) {
         .accumulators = tile->scratch + tw_packed_bytes(config, layout->widest_band),
         .reference = !config->packed && call->b_column != element,
         .b = {.strip = config->strip,
-              .row_stride = config->packed ? config->strip * element : call->b_row,
+              .row_stride = config->packed ? tw_packed_row_bytes(config) : call->b_row,
               .column_stride = config->packed ? element : call->b_column,
               .strip_stride = config->packed ? tw_packed_strip_bytes(config, layout->widest_band)
                                              : config->strip * call->b_column}};
@@ -97,23 +97,30 @@ void tw_for_each_block(tw_loop *p, void (*take)(tw_loop *p, const tw_block *bloc
     }
 }
 
+void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t column,
+                  int64_t columns, char *to) {
+    const tw_config *config = &p->layout->config;
+    config->kernel->set->pack(&(tw_pack_args){.b = p->b_origin + column * p->call->b_column,
+                                              .dtype = p->call->b->dtype,
+                                              .b_row = p->call->b_row,
+                                              .b_column = p->call->b_column,
+                                              .b_rows = p->s->key.problem.k,
+                                              .rows = rows,
+                                              .count = count,
+                                              .columns = columns,
+                                              .strip = config->strip,
+                                              .to = to,
+                                              .to_strip = p->b.strip_stride});
+}
+
 static void pack_band(tw_loop *p, int64_t band) {
     const tw_config *config = &p->layout->config;
     const tw_kernel *kernel = config->kernel;
     const tw_dtype dtype = p->call->b->dtype;
     const int64_t begin = tw_band_begin(p->part->used, config->bands, band);
     const int64_t count = tw_band_begin(p->part->used, config->bands, band + 1) - begin;
-    kernel->set->pack(&(tw_pack_args){.b = p->b_origin,
-                                      .dtype = dtype,
-                                      .b_row = p->call->b_row,
-                                      .b_column = p->call->b_column,
-                                      .b_rows = p->s->key.problem.k,
-                                      .rows = tw_columns_of(p->layout, p->part) + begin,
-                                      .count = count,
-                                      .columns = p->panel.columns,
-                                      .strip = config->strip,
-                                      .to = p->tile->scratch,
-                                      .to_strip = p->b.strip_stride});
+    tw_pack_rows(p, tw_columns_of(p->layout, p->part) + begin, count, 0, p->panel.columns,
+                 p->tile->scratch);
     tw_note_exchange(p->tile, count * p->panel.columns * (int64_t)tw_dtype_size(dtype));
     p->packed_band = band;
     p->reference = false;
@@ -125,7 +132,11 @@ static void pack_band(tw_loop *p, int64_t band) {
 
 void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at) {
     const tw_kernel *kernel = p->layout->config.kernel;
-    if (p->layout->config.packed && at->band != p->packed_band)
+    if (kernel->int8)
+        p->b.data =
+            p->tile->scratch +
+            tw_band_begin(p->part->used, p->layout->config.bands, at->band) * p->b.row_stride;
+    else if (p->layout->config.packed && at->band != p->packed_band)
         pack_band(p, at->band);
     if (p->tile->audit)
         p->stream_bytes += (at[1].first_group - at->first_group) * tw_group_bytes(kernel) +

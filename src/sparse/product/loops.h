@@ -41,7 +41,16 @@ bool tw_next_panel(tw_loop *p);
 /* Calls `take` for each block of each panel that falls to this thread. */
 void tw_for_each_block(tw_loop *p, void (*take)(tw_loop *p, const tw_block *block));
 
-/* Packs a sweep's band of B, unless that is done. */
+/* Packs some of B's rows, for `columns` of the panel from `column` on, as a tw_pack_args says. */
+void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t column,
+                  int64_t columns, char *to);
+
+/* Whether the panel's rows lie at `b_origin` in f32, each of them contiguous. */
+static inline bool tw_has_float_rows(const tw_loop *p) {
+    return p->call->b->dtype == TW_F32 && p->call->b_column == sizeof(float);
+}
+
+/* Packs a sweep's band of B, unless that is done. In int8 the whole panel is packed beforehand. */
 void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at);
 
 /* Reports a task's footprint to a checked run, given what a scratchpad would hold: see footprint.c.

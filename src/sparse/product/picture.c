@@ -56,7 +56,9 @@ static void mark_entry(void *context, int64_t place, int64_t row, int64_t b_row)
     const tw_layout *layout = at->d->layout;
     const int64_t rank = at->first_rank + b_row;
     mark(at->d, at->part, row_of_piece(at->d, at->first_piece + row),
-         layout->config.packed ? tw_columns_of(layout, &layout->parts[at->part])[rank] : rank);
+         layout->config.kernel->run * (layout->config.packed
+                                           ? tw_columns_of(layout, &layout->parts[at->part])[rank]
+                                           : rank));
 }
 
 static void mark_parts(drawing *d) {
@@ -132,8 +134,9 @@ static void draw_bands(FILE *svg, const drawing *d) {
         for (int64_t band = 1; band < tw_min(config->bands, part->used); band++)
             draw_line(
                 svg, d,
-                tw_columns_of(d->layout, part)[tw_band_begin(part->used, config->bands, band)], top,
-                bottom);
+                (int64_t)config->kernel->run *
+                    tw_columns_of(d->layout, part)[tw_band_begin(part->used, config->bands, band)],
+                top, bottom);
     }
     fprintf(svg, "M0 0H%dV%dH0z\"/>\n", (int)d->columns * d->width, (int)d->rows * d->height);
 }

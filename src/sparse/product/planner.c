@@ -29,13 +29,18 @@ typedef struct {
     tw_analysis analysis;  /* a view of that, with the caller's partition */
     tw_analysis clustered; /* of the rows reordered */
     tw_pattern *reordered;
+    tw_analysis of_runs; /* for the int8 kernels that take a run of columns as one entry */
+    tw_pattern *runs;
     tw_array excluded;
 } context;
 
-static tw_product_model model_of(const tw_planner *p, bool clustered) {
+/* The pattern that a strategy lays out. */
+typedef enum { GIVEN, CLUSTERED, RUNS } view;
+
+static tw_product_model model_of(const tw_planner *p, view of) {
     const context *c = p->request->context;
-    return (tw_product_model){c->product, &c->key->problem,
-                              clustered ? &c->clustered : &c->analysis, p->target,
+    const tw_analysis *const views[] = {&c->analysis, &c->clustered, &c->of_runs};
+    return (tw_product_model){c->product, &c->key->problem, views[of], p->target,
                               tw_most_bytes(&c->key->constraints, p->target)};
 }
 
@@ -52,7 +57,7 @@ tw_status tw_analyse_for(const tw_pattern *pattern, const tw_product_model *mode
         tw_kernels_for(model->target, model->problem, model->product->sampled);
     const tw_kernel *kernel;
     for (int i = 0; (kernel = tw_kernel_at(&query, i)); i++)
-        if (tw_format_of(kernel)->needs_unions &&
+        if (tw_format_of(kernel)->needs_unions && kernel->run == tw_max(analysis->run, 1) &&
             (kernel->side <= analysis->height || *constraints->kernel.text))
             analysis->entries.heights |= UINT64_C(1) << kernel->rows;
     return tw_measure_reuse(pattern, &analysis->entries);
@@ -65,13 +70,13 @@ static void clear_shared(void *self) {
 static tw_status share_analysis(const tw_planner *p, context *c) {
     const tw_constraints *fixed = constraints_of(p);
     const int64_t kernels[] = {(intptr_t)c->product, (int64_t)p->target->features,
-                               tw_working_type(&c->key->problem), fixed->side,
-                               *fixed->kernel.text != 0};
+                               c->key->problem.int8 ? TW_I8 : tw_working_type(&c->key->problem),
+                               fixed->side, *fixed->kernel.text != 0};
     const tw_key key = {{{kernels, sizeof kernels}}};
     if (!(c->shared = tw_cache_find(&c->pattern->schedules, &key))) {
         if (!(c->shared = tw_object_create(sizeof *c->shared, clear_shared)))
             return TW_ERROR_MEMORY;
-        tw_product_model model = model_of(p, false);
+        tw_product_model model = model_of(p, GIVEN);
         model.analysis = &c->shared->analysis;
         TW_TRY(tw_analyse_for(c->pattern, &model, fixed, &c->shared->analysis));
         tw_cache_add(&c->pattern->schedules, &key, c->shared, tw_analysis_bytes(model.analysis),
@@ -84,7 +89,8 @@ static tw_status share_analysis(const tw_planner *p, context *c) {
     return TW_OK;
 }
 
-/* A plan takes at most twice the matrix in CSR form, unless the caller insists on how it is cut. */
+/* A plan takes at most twice the matrix in CSR form, unless the caller insists on how it is cut.
+ * In int8 no format is free of padding, and the cost model alone keeps it down. */
 static tw_status prepare(tw_planner *p) {
     context *c = p->request->context;
     const tw_constraints *fixed = constraints_of(p);
@@ -95,25 +101,27 @@ static tw_status prepare(tw_planner *p) {
         p->shortlist =
             tw_min(SCRATCHPAD_SHORTLIST, 1 + SHORTLIST_ENTRIES / (c->pattern->entries + 1));
     else if (!*fixed->kernel.text && fixed->bands <= 1 && fixed->k_split <= 1 && !fixed->n_split &&
-             !tw_requires_strips(fixed))
+             !tw_requires_strips(fixed) && !c->key->problem.int8)
         p->most_plan_bytes = fmax(2 * csr_bytes, SMALL_PLAN_BYTES);
     return share_analysis(p, c);
 }
 
-static tw_status propose(tw_planner *p, bool clustered, tw_strips strips) {
+static tw_status propose(tw_planner *p, view of, tw_strips strips) {
     const context *c = p->request->context;
-    const tw_product_model model = model_of(p, clustered);
+    const tw_product_model model = model_of(p, of);
     return tw_propose_configs(p, &(tw_product_search){&model, constraints_of(p), &c->excluded,
                                                       strips, c->key->limits & TW_SUMS_IN_ORDER});
 }
 
-static tw_status build_config(const tw_planner *p, bool clustered, const tw_config *config,
+static tw_status build_config(const tw_planner *p, view of, const tw_config *config,
                               tw_schedule **out) {
-    const tw_product_model model = model_of(p, clustered);
+    const tw_product_model model = model_of(p, of);
     tw_product_schedule *s;
     TW_TRY(tw_build_product(&model, p->request->key, config, &s));
-    if (s && !clustered)
+    if (s && of == GIVEN && !config->kernel->int8)
         s->may_cluster = tw_locality_may_pay(&model, s);
+    if (s && of == RUNS)
+        s->entries = ((const context *)p->request->context)->pattern->entries;
     *out = (tw_schedule *)s;
     return TW_OK;
 }
@@ -123,7 +131,7 @@ static bool allows_ranges(const tw_planner *p) {
 }
 
 static tw_status estimate_ranges(tw_planner *p) {
-    return propose(p, false, (tw_strips)0);
+    return propose(p, GIVEN, (tw_strips)0);
 }
 
 /* Split-K is also built with the light rows and columns last, whose effect only exact counts show.
@@ -131,12 +139,12 @@ static tw_status estimate_ranges(tw_planner *p) {
 static tw_status build_ranges(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
     const context *c = p->request->context;
     tw_config config = *tw_config_of(candidate);
-    TW_TRY(build_config(p, false, &config, out));
+    TW_TRY(build_config(p, GIVEN, &config, out));
     if (config.split_rows && !c->product->sampled && !constraints_of(p)->keep_order)
         TW_TRY(tw_has_light_lines(&c->analysis, &config.reordered));
     tw_schedule *other = NULL;
     if (config.reordered)
-        TW_TRY(build_config(p, false, &config, &other));
+        TW_TRY(build_config(p, GIVEN, &config, &other));
     const bool wins = other && !(*out && tw_is_better(*out, other));
     tw_release(wins ? *out : other);
     *out = wins ? other : *out;
@@ -144,15 +152,15 @@ static tw_status build_ranges(tw_planner *p, const tw_candidate *candidate, tw_s
 }
 
 static tw_status estimate_row_strips(tw_planner *p) {
-    return propose(p, false, TW_ROW_STRIPS);
+    return propose(p, GIVEN, TW_ROW_STRIPS);
 }
 
 static tw_status estimate_column_strips(tw_planner *p) {
-    return propose(p, false, TW_COLUMN_STRIPS);
+    return propose(p, GIVEN, TW_COLUMN_STRIPS);
 }
 
 static tw_status build_strips(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
-    return build_config(p, false, tw_config_of(candidate), out);
+    return build_config(p, GIVEN, tw_config_of(candidate), out);
 }
 
 static bool clusters_may_pay(const tw_planner *p) {
@@ -165,19 +173,39 @@ static tw_status estimate_clusters(tw_planner *p) {
     context *c = p->request->context;
     if (!c->reordered) {
         TW_TRY(tw_order_rows(c->pattern, &c->reordered, &c->clustered.order));
-        const tw_product_model model = model_of(p, true);
+        const tw_product_model model = model_of(p, CLUSTERED);
         if (c->reordered)
             TW_TRY(tw_analyse_for(c->reordered, &model, constraints_of(p), &c->clustered));
     }
-    return c->reordered ? propose(p, true, (tw_strips)0) : TW_OK;
+    return c->reordered ? propose(p, CLUSTERED, (tw_strips)0) : TW_OK;
 }
 
 static tw_status build_clusters(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
-    return build_config(p, true, tw_config_of(candidate), out);
+    return build_config(p, CLUSTERED, tw_config_of(candidate), out);
+}
+
+static bool is_int8(const tw_planner *p) {
+    return ((const tw_product_key *)p->request->key)->problem.int8;
+}
+
+static tw_status estimate_runs(tw_planner *p) {
+    context *c = p->request->context;
+    if (!c->runs) {
+        if (!(c->runs = tw_runs_of(c->pattern, c->of_runs.run = TW_DOT_TERMS)))
+            return TW_ERROR_MEMORY;
+        const tw_product_model model = model_of(p, RUNS);
+        TW_TRY(tw_analyse_for(c->runs, &model, constraints_of(p), &c->of_runs));
+    }
+    return propose(p, RUNS, (tw_strips)0);
+}
+
+static tw_status build_runs(tw_planner *p, const tw_candidate *candidate, tw_schedule **out) {
+    return build_config(p, RUNS, tw_config_of(candidate), out);
 }
 
 static const tw_plan_strategy strategies[] = {
     {"ranges", allows_ranges, estimate_ranges, build_ranges, .costly = false},
+    {"runs of four", is_int8, estimate_runs, build_runs, .costly = false},
     {"row strips", NULL, estimate_row_strips, build_strips, .costly = true},
     {"column strips", NULL, estimate_column_strips, build_strips, .costly = true},
     {"clustered rows", clusters_may_pay, estimate_clusters, build_clusters, .margin = 0.92},
@@ -221,8 +249,8 @@ static void name_for(const context *c, const tw_target *target, char *text) {
              c->product->operation.name, p->m, p->k,
              checksum(rows, c->pattern->indices, c->pattern->entries, sizeof(int32_t)),
              tw_planned_width(p->n), tw_planned_width(p->batch), tw_dtype_name(p->input),
-             tw_dtype_name(p->partials), tw_dtype_name(p->output), (int)p->b_order, (int)p->c_order,
-             target->tiles, tw_isa_name(target->isa),
+             tw_dtype_name(p->int8 ? TW_I8 : p->partials), tw_dtype_name(p->output),
+             (int)p->b_order, (int)p->c_order, target->tiles, tw_isa_name(target->isa),
              checksum(0, &c->key->constraints, 1, sizeof c->key->constraints));
 }
 
@@ -268,6 +296,8 @@ static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw
     tw_release(c.shared);
     tw_clear_analysis(&c.clustered);
     tw_release(c.reordered);
+    tw_clear_analysis(&c.of_runs);
+    tw_release(c.runs);
     free(c.excluded.items);
     return status;
 }

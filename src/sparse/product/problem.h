@@ -18,6 +18,9 @@ static inline tw_order tw_order_of(int64_t row_stride, int64_t column_stride, tw
                                     : TW_SCATTERED;
 }
 
+/* Whether a product runs on A's int8 values, and whether a row's sum may then pass int32. */
+typedef enum { TW_NO_INT8, TW_INT8, TW_INT8_LONG } tw_int8_use;
+
 /* With A's pattern, all that a plan depends on. It has no padding. */
 typedef struct {
     int64_t m, k, n, batch;
@@ -25,6 +28,7 @@ typedef struct {
     tw_dtype partials; /* what passes between tiles */
     tw_side side;
     tw_order b_order, c_order; /* the latter is X's in SDDMM */
+    int64_t int8;              /* a tw_int8_use */
 } tw_product_problem;
 
 /* The kernels' type. */

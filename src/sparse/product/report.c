@@ -47,12 +47,14 @@ json_t *tw_describe_product(const tw_schedule *schedule) {
                                "k", (json_int_t)problem->k,
                                "n", (json_int_t)problem->n,
                                "batch", (json_int_t)problem->batch,
-                               "entries", (json_int_t)s->layout.entries,
+                               "entries", (json_int_t)s->entries,
                                "dtype", tw_dtype_name(problem->input),
                                "output", tw_dtype_name(problem->output),
                                "partials", tw_dtype_name(problem->partials),
                                "block_size", (json_int_t)s->side);
     /* clang-format on */
+    if (problem->int8)
+        tw_put(&report, "quantized", json_string("int8"));
     tw_put(&report, "reorder", json_boolean(!s->key.constraints.keep_order));
     tw_put(&report, "reordered", json_boolean(s->layout.config.reordered));
     tw_merge(&report, tw_describe_config(&s->layout.config, &s->cost, s->key.transposed));

@@ -22,7 +22,7 @@ struct tw_product_schedule {
     const tw_product *product;
     tw_product_key key;
     tw_layout layout;
-    int64_t side;
+    int64_t entries, side; /* the matrix's: a layout may count runs */
     bool combines;
     bool may_cluster;   /* clustering its rows may repay the effort */
     int64_t slot_bytes; /* from one partial of a result to the next */

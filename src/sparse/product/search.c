@@ -105,7 +105,7 @@ static bool try_blocks(search *s, tw_config config) {
                           (config.panel * tw_accumulator_bytes(&config)),
                       TW_MOST_BLOCK_ROWS);
     const double row =
-        (double)s->problem->n * (double)tw_element_bytes(&config) / (double)config.n_split;
+        (double)s->problem->n * (double)tw_accumulator_bytes(&config) / (double)config.n_split;
     tw_format_of(config.kernel)
         ->tune(&config, s->target, (double)s->given.model->analysis->entries.used * row,
                (double)s->problem->m * (double)s->problem->batch * row / (double)config.parts);
@@ -167,9 +167,10 @@ static void try_panels(search *s, tw_config config) {
     config.strip = tw_ceil_div(across, strips) * kernel->unit;
     if (s->cached && slices <= batch * tw_ceil_div(n, config.strip))
         config.grain = config.strip;
-    const int64_t most =
-        pinned ? strips
-               : tw_min(strips, TW_WIDEST_PANEL_BYTES / (config.strip * tw_element_bytes(&config)));
+    const int64_t most = pinned
+                             ? strips
+                             : tw_min(strips, TW_WIDEST_PANEL_BYTES /
+                                                  (config.strip * tw_accumulator_bytes(&config)));
     const int64_t least = pinned || !s->cached || kernel->sddmm
                               ? most
                               : tw_max(tw_format_of(kernel)->strips_at_once, 1);
@@ -239,6 +240,7 @@ static void try_splits(search *s, const tw_kernel *kernel, bool split_rows) {
     const int64_t pinned = s->given.constraints->n_split;
     tw_config config = {.kernel = kernel,
                         .split_rows = split_rows,
+                        .long_sums = s->problem->int8 == TW_INT8_LONG,
                         .strips = s->given.strips,
                         .passes = tw_max(s->given.constraints->passes, 1)};
     for (int64_t tiles = s->target->tiles; tiles > 0; tiles /= 2) {
@@ -257,8 +259,12 @@ static void try_splits(search *s, const tw_kernel *kernel, bool split_rows) {
 /* Where the target's own figures price the work, any kernel may stand in for the tile's. */
 bool tw_is_eligible(const tw_product_model *model, const tw_constraints *constraints,
                     const tw_kernel *kernel) {
+    if (kernel->run != tw_max(model->analysis->run, 1))
+        return false;
     if (*constraints->kernel.text)
         return tw_allows_kernel(constraints, kernel);
+    if (kernel->int8)
+        return kernel->int8 == tw_best_int8_set(model->target->features);
     if (!tw_prices_instructions(model->target))
         return tw_format_of(kernel)->unpadded && kernel->set->isa == model->target->isa;
     const int64_t columns =
@@ -285,7 +291,7 @@ static void try_kernels(search *s, bool split_rows) {
 static void try_kinds(search *s) {
     if (!s->given.strips)
         try_kernels(s, false);
-    if (!s->given.model->analysis->order && !s->given.in_order)
+    if (!s->given.model->analysis->order && !s->given.in_order && !s->problem->int8)
         try_kernels(s, true);
 }
 
