@@ -1,6 +1,6 @@
 /* Stores a block of accumulators to C through the epilogue, where the microkernel could not write C
  * itself. Only whole vectors are loaded; their spare lanes are never stored. */
-#include "base/sizes.h"
+#include "kernel/epilogue/access.h"
 #include "kernel/epilogue/activation.h"
 #include "kernel/epilogue/apply.h"
 #include "kernel/pack/convert.h"
@@ -75,8 +75,8 @@ typedef struct {
 
 TW_INLINE vec load_operand(const full_store *p, tw_epilogue_operand x, int64_t row, int64_t column,
                            int64_t count) {
-    return vec_load_strided(x.data + row * x.row + column * x.column, p->down ? x.row : x.column,
-                            count);
+    return load_elements(x.data + row * x.row + column * x.column, REAL_DTYPE,
+                         p->down ? x.row : x.column, count);
 }
 
 TW_INLINE void store_full(const full_store *p, vec sum, vec scale, vec bias, int64_t row,
@@ -85,13 +85,13 @@ TW_INLINE void store_full(const full_store *p, vec sum, vec scale, vec bias, int
     const int64_t stride = p->down ? REAL_BYTES : p->s.c_column;
     vec x = vec_fma(scale, sum, bias);
     if (p->f.beta != 0)
-        x = vec_fma(vec_splat(p->f.beta), vec_load_strided(c, stride, count), x);
+        x = vec_fma(vec_splat(p->f.beta), load_elements(c, REAL_DTYPE, stride, count), x);
     if (p->residual.data)
         x += load_operand(p, p->residual, row, column, count);
     x = vec_min(vec_splat(p->f.max), vec_max(vec_splat(p->f.min), vec_activate(p->activation, x)));
     if (p->gate.data)
         x *= load_operand(p, p->gate, row, column, count);
-    vec_store_strided(c, stride, count, x);
+    store_elements(c, REAL_DTYPE, stride, count, x);
 }
 
 TW_INLINE void store_full_rows(const full_store p) {

@@ -1,28 +1,11 @@
 /* Layer norm and RMS norm, in three passes over columns that stay in cache: the mean, the mean
  * square about it, and the result. Vectors run down a column if that is contiguous, and otherwise
  * across neighbouring columns. */
-#include "base/sizes.h"
+#include "kernel/epilogue/access.h"
 #include "kernel/epilogue/epilogue.h"
-#include "kernel/pack/convert.h"
 
 /* Independent sums, which cover an addition's latency. */
 enum { CHAINS = 4 };
-
-/* Up to `count` elements of any float type; the other lanes are zeros. */
-TW_INLINE vec load(const char *from, tw_dtype dtype, int64_t stride, int64_t count) {
-    if (dtype == REAL_DTYPE)
-        return vec_load_strided(from, stride, count);
-    real lanes[LANES] = {0};
-    widen_to_reals(from, dtype, stride, tw_min(count, LANES), (char *)lanes);
-    return vec_load(lanes);
-}
-
-TW_INLINE void store(char *to, tw_dtype dtype, int64_t stride, int64_t count, vec x) {
-    if (dtype == REAL_DTYPE)
-        vec_store_strided(to, stride, count, x);
-    else
-        round_reals((const char *)&x, tw_min(count, LANES), to, dtype, stride);
-}
 
 TW_INLINE vec add_term(vec sum, vec x, bool squared) {
     if (squared)
@@ -48,12 +31,13 @@ TW_INLINE vec sum_down(const tw_norm_args *a, const char *x, vec mean, bool squa
     int64_t i = 0;
     for (; i + (int64_t)CHAINS * LANES <= a->rows; i += (int64_t)CHAINS * LANES) {
         TW_UNROLLED_FOR (c, CHAINS) {
-            const vec d = load(x + (i + c * LANES) * a->x.row, a->dtype, a->x.row, LANES) - mean;
+            const vec d =
+                load_elements(x + (i + c * LANES) * a->x.row, a->dtype, a->x.row, LANES) - mean;
             sums[c] = add_term(sums[c], d, squared);
         }
     }
     for (; i < a->rows; i += LANES) {
-        const vec d = load(x + i * a->x.row, a->dtype, a->x.row, a->rows - i) -
+        const vec d = load_elements(x + i * a->x.row, a->dtype, a->x.row, a->rows - i) -
                       vec_load_up_to(&mean, a->rows - i);
         sums[0] = add_term(sums[0], d, squared);
     }
@@ -71,12 +55,13 @@ TW_INLINE void normalise_down(const tw_norm_args a) {
         const vec mean = a.centred ? mean_of(&a, sum_down(&a, x, vec_zero(), false)) : vec_zero();
         const vec factor = inverse_deviation(&a, sum_down(&a, x, mean, true));
         for (int64_t i = 0; i < a.rows; i += LANES) {
-            vec y = (load(x + i * a.x.row, a.dtype, a.x.row, a.rows - i) - mean) * factor;
+            vec y = (load_elements(x + i * a.x.row, a.dtype, a.x.row, a.rows - i) - mean) * factor;
             if (a.weight.data)
-                y *= load(a.weight.data + i * a.weight.row, a.dtype, a.weight.row, a.rows - i);
+                y *= load_elements(a.weight.data + i * a.weight.row, a.dtype, a.weight.row,
+                                   a.rows - i);
             if (a.bias.data)
-                y += load(a.bias.data + i * a.bias.row, a.dtype, a.bias.row, a.rows - i);
-            store(a.y + j * a.y_column + i * a.y_row, a.dtype, a.y_row, a.rows - i, y);
+                y += load_elements(a.bias.data + i * a.bias.row, a.dtype, a.bias.row, a.rows - i);
+            store_elements(a.y + j * a.y_column + i * a.y_row, a.dtype, a.y_row, a.rows - i, y);
         }
     }
 }
@@ -89,7 +74,8 @@ TW_INLINE vec sum_across(const tw_norm_args *a, const char *x, int64_t width, ve
         TW_UNROLLED_FOR (c, CHAINS) {
             if (i + c >= a->rows)
                 break;
-            const vec d = load(x + (i + c) * a->x.row, a->dtype, a->x.column, width) - mean;
+            const vec d =
+                load_elements(x + (i + c) * a->x.row, a->dtype, a->x.column, width) - mean;
             sums[c] = add_term(sums[c], d, squared);
         }
     }
@@ -106,9 +92,9 @@ TW_INLINE void normalise_across(const tw_norm_args a, int64_t j, int64_t width) 
         a.centred ? mean_of(&a, sum_across(&a, x, width, vec_zero(), false)) : vec_zero();
     const vec factor = inverse_deviation(&a, sum_across(&a, x, width, mean, true));
     for (int64_t i = 0; i < a.rows; i++) {
-        const vec y = (load(x + i * a.x.row, a.dtype, a.x.column, width) - mean) * factor;
-        store(a.y + j * a.y_column + i * a.y_row, a.dtype, a.y_column, width,
-              vec_fma(y, of_row(a.weight, a.dtype, i, 1), of_row(a.bias, a.dtype, i, 0)));
+        const vec y = (load_elements(x + i * a.x.row, a.dtype, a.x.column, width) - mean) * factor;
+        store_elements(a.y + j * a.y_column + i * a.y_row, a.dtype, a.y_column, width,
+                       vec_fma(y, of_row(a.weight, a.dtype, i, 1), of_row(a.bias, a.dtype, i, 0)));
     }
 }
 
