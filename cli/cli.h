@@ -70,6 +70,7 @@ tw_strips strips_option(const arguments *args, int option); /* likewise */
 void check_outputs(const arguments *args);
 
 /* The name of a tensor's file to write, which must be given. */
+bool is_stream(const char *path); /* false for NULL */
 const char *output_option(const arguments *args, int option);
 
 _Noreturn void succeed(void);

@@ -30,9 +30,10 @@ static bool same_name(const char *first, const char *second) {
            same_inode(&a, &b);
 }
 
-static bool is_stream(const char *path) {
+bool is_stream(const char *path) {
     int stream = 0;
-    check(tw_check_destination(path, &stream));
+    if (path)
+        check(tw_check_destination(path, &stream));
     return stream;
 }
 

@@ -25,8 +25,11 @@ static void run(const arguments *args) {
         check(tw_score_partition(a, &partition, &options, &score));
         if (args->values[OUTPUT])
             check(tw_partition_write(args->values[OUTPUT], &partition));
-        printf("parts      %" PRId64 "\ncut        %" PRId64 "\nimbalance  %.4f\n", score.parts,
-               score.cut, score.imbalance);
+        /* A file that is written as a stream may be the standard output. */
+        FILE *log = is_stream(args->values[OUTPUT]) || is_stream(args->values[HYPERGRAPH]) ? stderr
+                                                                                           : stdout;
+        fprintf(log, "parts      %" PRId64 "\ncut        %" PRId64 "\nimbalance  %.4f\n",
+                score.parts, score.cut, score.imbalance);
     }
     if (args->values[HYPERGRAPH])
         check(tw_hypergraph_write(args->values[HYPERGRAPH], a, &options));

@@ -227,6 +227,9 @@ TW_API tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays 
 /* Writes every element of a rank-2 tensor of the matrix's shape and type. */
 TW_API tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense);
 
+/* Writes only the entries. Memory from calloc then stays unmapped where there are none. */
+TW_API tw_status tw_sparse_scatter(const tw_sparse *a, const tw_tensor *dense);
+
 /* ---- Files ----------------------------------------------------------------------------------- */
 
 /* A sparse file may claim this many rows more than it holds entries. Row pointers take memory that
@@ -270,7 +273,8 @@ TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options
 TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
 TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
 
-/* Replaces a file by some text, such as a description, in the same way. */
+/* Replaces a file by some text, such as a description, or by any bytes, in the same way. */
+TW_API tw_status tw_bytes_write(const char *path, const void *bytes, size_t count);
 TW_API tw_status tw_text_write(const char *path, const char *text);
 
 /* Fails as writing to `path` would, but changes nothing: for use before long work. A stream is not

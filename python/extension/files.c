@@ -21,16 +21,24 @@ static PyObject *write_sparse(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_none(status);
 }
 
-static PyObject *write_text(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *path, *text;
-    if (!PyArg_ParseTuple(args, "ys", &path, &text))
+static PyObject *write_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *path;
+    Py_buffer bytes;
+    if (!PyArg_ParseTuple(args, "yy*", &path, &bytes))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_text_write(path, text));
+    WITHOUT_GIL(status, tw_bytes_write(path, bytes.buf, (size_t)bytes.len));
+    PyBuffer_Release(&bytes);
     return give_none(status);
 }
 
-PyMethodDef file_methods[] = {{"write_text", write_text, METH_VARARGS, NULL},
+static PyObject *check_destination(PyObject *Py_UNUSED(module), PyObject *bytes) {
+    const char *path;
+    return PyArg_Parse(bytes, "y", &path) ? give_none(tw_check_destination(path, NULL)) : NULL;
+}
+
+PyMethodDef file_methods[] = {{"write_bytes", write_bytes, METH_VARARGS, NULL},
+                              {"check_destination", check_destination, METH_O, NULL},
                               {"read_sparse", read_sparse, METH_VARARGS, NULL},
                               {"write_sparse", write_sparse, METH_VARARGS, NULL},
                               {0}};

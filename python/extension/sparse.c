@@ -77,13 +77,13 @@ static PyObject *from_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_sparse(status, a);
 }
 
-static PyObject *to_dense(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *a;
     tw_tensor dense;
     if (!PyArg_ParseTuple(args, "O&O&", take_sparse, &a, take_output, &dense))
         return NULL;
     tw_status status;
-    WITHOUT_GIL(status, tw_sparse_to_dense(a, &dense));
+    WITHOUT_GIL(status, tw_sparse_scatter(a, &dense));
     return give_none(status);
 }
 
@@ -203,7 +203,7 @@ PyMethodDef sparse_methods[] = {{"from_arrays", from_arrays, METH_VARARGS, NULL}
                                 {"count_blocks", count_blocks, METH_VARARGS, NULL},
                                 {"from_dense", from_dense, METH_O, NULL},
                                 {"from_blocks", from_blocks, METH_VARARGS, NULL},
-                                {"to_dense", to_dense, METH_VARARGS, NULL},
+                                {"scatter", scatter, METH_VARARGS, NULL},
                                 {"with_values", with_values, METH_VARARGS, NULL},
                                 {"quantize", quantize, METH_O, NULL},
                                 {"with_quantized", with_quantized, METH_VARARGS, NULL},

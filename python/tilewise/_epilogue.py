@@ -59,7 +59,8 @@ def activation_of(activation: Activation) -> tuple[float, float, int]:
         return -math.inf, math.inf, 0
     if isinstance(activation, tuple | list) and len(activation) == 2:
         low, high = activation
-        return -math.inf if low is None else low, math.inf if high is None else high, 0
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        return as_number(low, "the clamp's min"), as_number(high, "the clamp's max"), 0
     if isinstance(activation, str) and activation in _ACTIVATIONS:
         code, low = _ACTIVATIONS[activation]
         return low, math.inf, code

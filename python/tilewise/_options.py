@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 from numpy.typing import DTypeLike
 
 from . import _core
-from ._dense import CODES, float_dtype
+from ._dense import CODES, as_flag, float_dtype
 from ._partition import as_partition, strips_code
 from ._plan import TargetLike, open_target, pin
 
@@ -53,8 +53,8 @@ def translate(options: Options) -> tuple[Any, ...]:
         _EFFORTS[effort],
         0 if partials is None else CODES[float_dtype(partials, "partials")],
         share or 0.0,
-        given.get("reorder", True),
-        given.get("trace", False),
+        as_flag(given.get("reorder", True), "reorder"),
+        as_flag(given.get("trace", False), "trace"),
         None if partition is None else as_partition(partition),
         0 if strips is None else strips_code(strips),
         given.get("kernel"),

@@ -48,7 +48,8 @@ def describe_target(target: TargetLike = "host") -> dict[str, Any]:
 
 def calibrate(path: str | os.PathLike[str], *, seconds: float = 30) -> None:
     """Fits the host's costs to timings, and writes it as a target file."""
-    _core.write_text(os.fsencode(path), _core.describe_target(_core.calibrate(seconds)))
+    _core.check_destination(name := os.fsencode(path))
+    _core.write_bytes(name, _core.describe_target(_core.calibrate(seconds)).encode())
 
 
 def save_findings(path: str | os.PathLike[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._dense import Array, name_of
+from ._dense import Array, as_tensor, is_tensor, name_of
 from ._plan import Plan, TargetLike, count_of, open_target, run_checked
 from ._reduction import (
     Axis,
@@ -23,6 +23,7 @@ from ._reduction import (
 from ._sparse import SparseMatrix, reduce_sparse
 
 _ENDINGS = {None: 0, "destination": 1, "spread": 2}
+_SMALL = 1 << 14  # elements: copying such a result is quicker than preparing a tensor for it
 
 
 def _listed(reductions: Iterable[Reduction]) -> list[Reduction]:
@@ -71,6 +72,10 @@ def reduce(
         result = _core.reduce_plainly(x, op_code(op), axis, keepdims)
         if result is not None:
             return result
+        if is_tensor(x) and 0 < x.numel() <= _SMALL:
+            result = _core.reduce_plainly(reduced_input(x), op_code(op), axis, keepdims)
+            if result is not None:
+                return as_tensor(np.asarray(result)).clone()  # in PyTorch's own memory
     r = Reduction(
         x,
         op,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core
-from ._dense import CODES, Array, as_number, float_dtype, floats_alike, optional_code
+from ._dense import CODES, Array, as_flag, as_number, float_dtype, floats_alike, optional_code
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
 from ._sparse import SparseMatrix, as_matrix, is_batch, wrap
@@ -66,7 +66,7 @@ def plan_sddmm(
     """
     matrix, depth = as_matrix(a), count_of(depth, "depth")
     code = CODES[matrix._left.dtype if dtype is None else float_dtype(dtype)]
-    rows, columns = matrix.shape
+    (rows, columns), transposed_y = matrix.shape, as_flag(transposed_y, "transposed_y")
     x, y = (code, (rows, depth)), (code, (columns, depth) if transposed_y else (depth, columns))
     result = optional_code(out_dtype, "out_dtype")
     return SddmmPlan(

@@ -205,8 +205,8 @@ class SparseMatrix:
         return getattr(scipy.sparse, f"{format}_array")(arrays, shape=self.shape)
 
     def to_dense(self) -> Array:
-        dense = np.empty(self.shape, self._left.dtype)
-        _core.to_dense(self._handle, dense)
+        dense = np.zeros(self.shape, self._left.dtype)
+        _core.scatter(self._handle, dense)
         return for_numpy(dense)
 
     toarray = to_dense

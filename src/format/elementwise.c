@@ -31,15 +31,17 @@ scale_rows(const tw_csr *from, const tw_tensor *factors, bool divide, tw_csr *to
     const int64_t stride = factors->strides[1];
     const void *values = from->values;
     void *restrict results = to->values;
-    const bool is_scalar = !stride && !factors->strides[0]; /* all entries then form one row */
+    enum { RUN = 1 << 16 };
+    const bool is_scalar = !stride && !factors->strides[0]; /* long runs then stand for the rows */
     for (int64_t row = 0, i = 0; i < p->entries; row++) {
+        const int64_t end = is_scalar ? tw_min(i + RUN, p->entries) : p->pointers[row + 1];
+        TW_TRY(tw_poll_between(i, end));
         const char *line = tw_matrix_at(factors, row, 0);
-        for (const int64_t end = p->pointers[is_scalar ? p->rows : row + 1]; i < end; i++) {
+        for (; i < end; i++) {
             const double value = tw_get_real(values, in, i);
             const double factor = tw_get_number(stride ? line + columns[i] * stride : line, by);
             tw_set_real(results, out, i, divide ? value / factor : value * factor);
         }
-        TW_TRY(tw_poll_at(row));
     }
     return TW_OK;
 }
@@ -79,6 +81,7 @@ tw_status tw_sparse_diagonal(const tw_sparse *a, int64_t offset, const tw_tensor
         return TW_FAIL(TW_ERROR_VALUE, "out has shape %s, but the diagonal has length %" PRId64,
                        tw_show_shape(out->rank, out->shape).text, length);
     for (int64_t i = 0; i < length; i++) {
+        TW_TRY(tw_poll_at(i));
         const int64_t entry = tw_find_entry(p, top + i, left + i);
         tw_set_real((char *)out->data + i * out->strides[0], out->dtype, 0,
                     entry < 0 ? 0 : tw_get_real(a->csr->values, a->csr->dtype, entry));

@@ -1,4 +1,5 @@
 /* From canonical CSR to a caller's arrays. BSR merges the rows of each block row. */
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/arrays.h"
 #include "format/element.h"
@@ -38,7 +39,9 @@ static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sp
     int64_t block = 0;
     if (arrays)
         tw_set_index(arrays->outer, arrays->index_type, 0, 0);
-    for (int64_t line = 0; line < grid->lines; line++) {
+    tw_status status = TW_OK;
+    for (int64_t line = 0; status == TW_OK && line < grid->lines; line++) {
+        status = tw_poll();
         memcpy(cursors, csr->pattern->pointers + line * grid->height,
                (size_t)grid->height * sizeof *cursors);
         for (int64_t index; (index = next_block(csr->pattern, grid, line, cursors)) >= 0; block++) {
@@ -55,22 +58,31 @@ static tw_status walk_blocks(const tw_csr *csr, const tw_grid *grid, const tw_sp
     }
     free(cursors);
     *count = block;
-    return TW_OK;
+    return status;
 }
 
-static void copy_entries(const tw_csr *csr, const tw_sparse_arrays *arrays) {
+static tw_status copy_entries(const tw_csr *csr, const tw_sparse_arrays *arrays) {
+    enum { RUN = 1 << 20 };
     const tw_pattern *p = csr->pattern;
     const tw_sparse_arrays to = *arrays;
     for (int64_t row = 0; to.format != TW_COO && row <= p->rows; row++)
         tw_set_index(to.outer, to.index_type, row, p->pointers[row]);
-    for (int64_t row = 0; to.format == TW_COO && row < p->rows; row++)
+    for (int64_t row = 0; to.format == TW_COO && row < p->rows; row++) {
+        TW_TRY(tw_poll_between(p->pointers[row], p->pointers[row + 1]));
         for (int64_t i = p->pointers[row], end = p->pointers[row + 1]; i < end; i++)
             tw_set_index(to.outer, to.index_type, i, row);
+    }
     const int32_t *indices = p->indices;
-    for (int64_t i = 0; i < to.count; i++)
-        tw_set_index(to.inner, to.index_type, i, indices[i]);
-    if (to.count)
-        memcpy(to.values, csr->values, (size_t)to.count * tw_dtype_size(csr->dtype));
+    const int64_t size = (int64_t)tw_dtype_size(csr->dtype);
+    for (int64_t first = 0; first < to.count; first += RUN) {
+        const int64_t end = tw_min(first + RUN, to.count);
+        TW_TRY(tw_poll_between(first, end));
+        for (int64_t i = first; i < end; i++)
+            tw_set_index(to.inner, to.index_type, i, indices[i]);
+        memcpy((char *)to.values + first * size, (const char *)csr->values + first * size,
+               (size_t)((end - first) * size));
+    }
+    return TW_OK;
 }
 
 tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows, int64_t block_columns,
@@ -115,27 +127,52 @@ tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays
         return tw_null_status();
     if (arrays->format == TW_BSR)
         return walk_blocks(csr, &grid, arrays, &count);
-    copy_entries(csr, arrays);
+    return copy_entries(csr, arrays);
+}
+
+static tw_status check_dense(const tw_sparse *a, const tw_tensor *dense) {
+    TW_REQUIRE(a);
+    TW_TRY(tw_check_output(dense, "dense"));
+    return check_fit(a, "dense", dense->rank, dense->shape, dense->dtype);
+}
+
+static inline void scatter_row(const tw_csr *csr, int64_t row, const tw_tensor *dense,
+                               size_t size) {
+    const tw_pattern *p = csr->pattern;
+    const int32_t *columns = p->indices;
+    const char *values = csr->values;
+    char *line = tw_matrix_at(dense, row, 0);
+    const int64_t stride = dense->strides[1];
+    for (int64_t i = p->pointers[row], end = p->pointers[row + 1]; i < end; i++)
+        memcpy(line + columns[i] * stride, values + (size_t)i * size, size);
+}
+
+tw_status tw_sparse_scatter(const tw_sparse *a, const tw_tensor *dense) {
+    TW_TRY(check_dense(a, dense));
+    const tw_csr *csr = a->csr;
+    const tw_tensor upright = a->transposed ? tw_tensor_transpose(dense) : *dense;
+    const size_t size = tw_dtype_size(csr->dtype);
+    for (int64_t row = 0; csr->pattern->entries && row < csr->pattern->rows; row++) {
+        TW_TRY(tw_poll_between(row * upright.shape[1], (row + 1) * upright.shape[1]));
+        if (size == 8)
+            scatter_row(csr, row, &upright, 8);
+        else if (size == 4)
+            scatter_row(csr, row, &upright, 4);
+        else
+            scatter_row(csr, row, &upright, 2);
+    }
     return TW_OK;
 }
 
 tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense) {
-    TW_REQUIRE(a);
-    TW_TRY(tw_check_output(dense, "dense"));
-    TW_TRY(check_fit(a, "dense", dense->rank, dense->shape, dense->dtype));
-    const tw_csr *csr = a->csr;
-    const tw_pattern *pattern = csr->pattern;
-    tw_tensor upright = a->transposed ? tw_tensor_transpose(dense) : *dense;
+    TW_TRY(check_dense(a, dense));
     const tw_lines lines = tw_lines_of(dense);
-    const size_t size = tw_dtype_size(csr->dtype);
+    const size_t size = tw_dtype_size(dense->dtype);
     const int64_t run = lines.stride == (int64_t)size ? lines.length : 1;
-    for (int64_t line = 0; line < lines.count; line++)
+    for (int64_t line = 0; line < lines.count; line++) {
+        TW_TRY(tw_poll_between(line * lines.length, (line + 1) * lines.length));
         for (int64_t i = 0; i < lines.length; i += run)
             memset(tw_matrix_at(dense, line, i), 0, (size_t)run * size);
-    for (int64_t row = 0; row < pattern->rows; row++) {
-        for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++)
-            tw_set_real(tw_matrix_at(&upright, row, pattern->indices[entry]), csr->dtype, 0,
-                        tw_get_real(csr->values, csr->dtype, entry));
     }
-    return TW_OK;
+    return tw_sparse_scatter(a, dense);
 }

@@ -57,7 +57,7 @@ static bool copy_csr(const tw_sparse_arrays *arrays, tw_csr *csr) {
            copy_indices(arrays->inner, arrays->index_type, 0, p->entries, p->columns, p->indices);
 }
 
-enum { BATCH = 1024 };
+enum { BATCH = 1024, SLACK = 16 };
 
 /* Walks the coordinates of the caller's values in any format, a batch at a time. Every pass
  * validates what it reads. */
@@ -68,7 +68,7 @@ typedef struct {
     int64_t line;         /* that the last of them is in */
     bool rows_only;
     tw_status status;
-    int32_t rows[BATCH], columns[BATCH];
+    int32_t rows[BATCH + SLACK], columns[BATCH + SLACK];
 } walker;
 
 static void start_walk(walker *w, bool rows_only) {
@@ -76,22 +76,29 @@ static void start_walk(walker *w, bool rows_only) {
     w->first = w->count = w->line = 0;
 }
 
-/* The line of each of `count` indices from `first` on. */
-static void expand_pointers(walker *w, int64_t first, int64_t count, int32_t *lines) {
-    for (int64_t i = 0;; w->line++) {
-        const int64_t next = tw_get_index(w->arrays->outer, w->arrays->index_type, w->line + 1);
-        const bool is_last = next >= first + count || w->line + 1 == w->grid->lines;
-        for (const int64_t end = is_last ? count : tw_max(next, 0) - first; i < end; i++)
-            lines[i] = (int32_t)w->line;
-        if (is_last)
+/* The line of each of `count` indices from `first` on. They are written SLACK at a time, so that
+ * no branch depends on the length of a short line. */
+static void expand_pointers(walker *w, int64_t first, int64_t count, int32_t *restrict lines) {
+    const void *pointers = w->arrays->outer;
+    const tw_dtype type = w->arrays->index_type;
+    for (int64_t i = 0, line = w->line, last = w->grid->lines - 1;; line++) {
+        const int64_t next = tw_max(tw_get_index(pointers, type, line + 1), first + i) - first;
+        const int64_t end = next >= count || line == last ? count : next;
+        do {
+            for (int k = 0; k < SLACK; k++)
+                lines[i + k] = (int32_t)line;
+        } while ((i += SLACK) < end);
+        if ((i = end) == count) {
+            w->line = line;
             return;
+        }
     }
 }
 
 static bool decode_blocks(walker *w) {
     const int64_t height = w->grid->height, width = w->grid->width, area = height * width;
     const int64_t first = w->first / area, count = (w->first + w->count - 1) / area + 1 - first;
-    int32_t lines[BATCH] = {0}, indices[BATCH] = {0};
+    int32_t lines[BATCH + SLACK] = {0}, indices[BATCH] = {0};
     expand_pointers(w, first, count, lines);
     if (!copy_indices(w->arrays->inner, w->arrays->index_type, first, count, w->grid->extent,
                       indices))
@@ -155,11 +162,20 @@ static bool copy_ordered_coo(walker *w, tw_csr *csr) {
 }
 
 static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size) {
+    enum { CACHED_ENTRIES = 1 << 16, AHEAD = 16 };
     const char *from = (const char *)w->arrays->values + (size_t)w->first * size;
     int64_t *cursors = csr->pattern->pointers + 1;
     int32_t *indices = csr->pattern->indices;
     char *values = csr->values;
-    for (int64_t i = 0, count = w->count, entries = csr->pattern->entries; i < count; i++) {
+    const int64_t count = w->count, entries = csr->pattern->entries;
+    const int64_t foreseen = entries > CACHED_ENTRIES ? count - 2 * AHEAD : 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (i < foreseen) {
+            const int64_t later = cursors[w->rows[i + AHEAD]];
+            __builtin_prefetch(cursors + w->rows[i + 2 * AHEAD], 1);
+            __builtin_prefetch(indices + later, 1);
+            __builtin_prefetch(values + (size_t)later * size, 1);
+        }
         const int64_t place = cursors[w->rows[i]]++;
         if (place >= entries)
             return false;
@@ -169,7 +185,19 @@ static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size
     return true;
 }
 
-static tw_status bucket_by_row(walker *w, tw_csr *csr) {
+/* Whether the batch rises strictly in column-major order, from `*last` on. */
+static bool rises_by_columns(const walker *w, int64_t *last) {
+    const int32_t *rows = w->rows, *columns = w->columns;
+    int32_t falls = ((int64_t)columns[0] << 32 | rows[0]) <= *last;
+    for (int64_t i = 1; i < w->count; i++)
+        falls |= (columns[i] < columns[i - 1]) |
+                 ((columns[i] == columns[i - 1]) & (rows[i] <= rows[i - 1]));
+    *last = (int64_t)columns[w->count - 1] << 32 | rows[w->count - 1];
+    return !falls;
+}
+
+/* Entries that come in column-major order, as in CSC, leave the sort `canonical`. */
+static tw_status bucket_by_row(walker *w, tw_csr *csr, bool *canonical) {
     if (w->arrays->format == TW_COO && copy_ordered_coo(w, csr))
         return w->status;
     int64_t *pointers = csr->pattern->pointers;
@@ -178,11 +206,15 @@ static tw_status bucket_by_row(walker *w, tw_csr *csr) {
         for (int64_t i = 0, count = w->count; i < count; i++)
             pointers[w->rows[i] + 1]++;
     tw_counts_to_cursors(pointers, csr->pattern->rows);
-    for (start_walk(w, false); next_batch(w);)
+    int64_t last = -1;
+    *canonical = true;
+    for (start_walk(w, false); next_batch(w);) {
+        *canonical = *canonical && rises_by_columns(w, &last);
         if (!(size == 8   ? scatter_batch(w, csr, 8)
               : size == 4 ? scatter_batch(w, csr, 4)
                           : scatter_batch(w, csr, 2)))
             return refuse_arrays(w->arrays, w->grid);
+    }
     return w->status;
 }
 
@@ -206,13 +238,15 @@ static tw_status import(const tw_sparse_arrays *arrays, const tw_grid *grid, int
     w.arrays = arrays;
     w.grid = grid;
     w.status = TW_OK;
+    bool canonical = false;
     if (arrays->format != TW_CSR && arrays->format != TW_COO)
         TW_TRY(tw_check_pointers(arrays, grid));
     if (arrays->format != TW_CSR)
-        TW_TRY(bucket_by_row(&w, csr));
+        TW_TRY(bucket_by_row(&w, csr, &canonical));
     else if (!copy_csr(arrays, csr))
         return refuse_arrays(arrays, grid);
-    TW_TRY(tw_make_canonical(csr));
+    if (!canonical)
+        TW_TRY(tw_make_canonical(csr));
     return positions ? find_positions(&w, csr->pattern, positions) : TW_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Sparse matrices from masks of blocks. */
 #include "format/mask.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/element.h"
 #include "format/sparse.h"
@@ -45,9 +46,10 @@ static double value_at(const tw_blocks *b, int64_t block, int64_t row, int64_t c
 }
 
 /* Counts the entries, and writes them unless `csr` is NULL. */
-static int64_t walk(const tw_blocks *b, const tw_pattern *mask, tw_csr *csr) {
+static tw_status walk(const tw_blocks *b, const tw_pattern *mask, tw_csr *csr, int64_t *count) {
     int64_t entry = 0;
     for (int64_t row = 0; row < b->rows; row++) {
+        const int64_t first = entry;
         const int64_t least = b->triangle == TW_UPPER ? row : 0;
         const int64_t most = b->triangle == TW_LOWER ? tw_min(row + 1, b->columns) : b->columns;
         const int64_t *blocks = mask->pointers + row / b->block_rows;
@@ -64,8 +66,10 @@ static int64_t walk(const tw_blocks *b, const tw_pattern *mask, tw_csr *csr) {
         }
         if (csr)
             csr->pattern->pointers[row + 1] = entry;
+        TW_TRY(tw_poll_between(first, entry));
     }
-    return entry;
+    *count = entry;
+    return TW_OK;
 }
 
 tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out) {
@@ -75,11 +79,19 @@ tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out) {
     TW_TRY(tw_take_options(&b, blocks, "blocks"));
     TW_TRY(check_blocks(&b));
     tw_pattern *mask = tw_pattern_of_mask(b.mask, b.mask->data);
-    tw_status status = mask ? check_values(&b, mask->entries) : TW_ERROR_MEMORY;
+    tw_status status = mask ? check_values(&b, mask->entries) : tw_null_status();
+    tw_sparse *a = NULL;
+    int64_t entries = 0;
     if (status == TW_OK)
-        status = tw_sparse_create(b.rows, b.columns, walk(&b, mask, NULL), b.dtype, out);
+        status = walk(&b, mask, NULL, &entries);
     if (status == TW_OK)
-        walk(&b, mask, (*out)->csr);
+        status = tw_sparse_create(b.rows, b.columns, entries, b.dtype, &a);
+    if (status == TW_OK)
+        status = walk(&b, mask, a->csr, &entries);
+    if (status == TW_OK)
+        *out = a;
+    else
+        tw_sparse_free(a);
     tw_release(mask);
     return status;
 }
@@ -121,7 +133,9 @@ tw_pattern *tw_pattern_of_mask(const tw_tensor *mask, const char *data) {
     for (int64_t row = 0; pattern && shape[1] && row < shape[0]; row++) {
         for (int64_t column = 0; (column = next_true(data + row * strides[0], strides[1], column,
                                                      shape[1])) < shape[1];) {
-            int32_t *index = tw_array_extend(&indices, 1, sizeof *index);
+            int32_t *index = tw_poll_at(indices.count) == TW_OK
+                                 ? tw_array_extend(&indices, 1, sizeof *index)
+                                 : NULL;
             if (!index) {
                 free(indices.items);
                 tw_release(pattern);

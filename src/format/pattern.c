@@ -78,6 +78,7 @@ tw_pattern *tw_pattern_transpose(tw_pattern *pattern) {
     if (!transpose)
         return NULL;
     transpose->origins = tw_allocate(pattern->entries, sizeof *transpose->origins);
+    tw_prefer_huge_pages(transpose->origins, pattern->entries, sizeof *transpose->origins);
     if (!transpose->origins || fill_transpose(pattern, transpose) != TW_OK) {
         tw_release(transpose);
         return NULL;
@@ -125,9 +126,10 @@ tw_status tw_mask_of(const tw_pattern *pattern, int64_t side, int64_t most, tw_p
     if (!mask)
         return TW_ERROR_MEMORY;
     for (int64_t line = 0; line < mask->rows; line++) {
-        if (!add_block_row(pattern, side, line, mask)) {
+        const tw_status status = tw_poll_at(line);
+        if (status != TW_OK || !add_block_row(pattern, side, line, mask)) {
             tw_release(mask);
-            return TW_OK;
+            return status;
         }
     }
     mask->entries = mask->pointers[mask->rows];

@@ -1,5 +1,6 @@
 #include "format/sparse.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/element.h"
 #include "format/tensor.h"
@@ -57,6 +58,44 @@ tw_pattern *tw_pattern_by_rows(const tw_sparse *a, bool transpose) {
     return a->transposed == transpose ? a->csr->pattern : tw_pattern_transpose(a->csr->pattern);
 }
 
+/* The values of a new matrix: element gather[i] becomes entry scatter[i], where NULL stands for i.
+ */
+typedef struct {
+    const char *data;
+    tw_dtype dtype;
+    int64_t stride;
+    const int64_t *gather, *scatter;
+} value_source;
+
+/* After NULL, return tw_null_status(). */
+static tw_csr *create_from(tw_pattern *pattern, tw_dtype dtype, const value_source from) {
+    enum { RUN = 1 << 20 };
+    const int64_t size = (int64_t)tw_dtype_size(dtype);
+    const bool plain = dtype == from.dtype && from.stride == size && !from.gather && !from.scatter;
+    tw_csr *csr = tw_csr_create(pattern, dtype);
+    for (int64_t first = 0; csr && first < pattern->entries; first += RUN) {
+        if (first && tw_poll() != TW_OK) {
+            tw_release(csr);
+            return NULL;
+        }
+        const int64_t end = tw_min(first + RUN, pattern->entries);
+        char *to = csr->values;
+        if (plain)
+            memcpy(to + first * size, from.data + first * size, (size_t)((end - first) * size));
+        for (int64_t i = first; !plain && i < end; i++) {
+            const char *value = from.data + (from.gather ? from.gather[i] : i) * from.stride;
+            tw_set_real(to, dtype, from.scatter ? from.scatter[i] : i,
+                        tw_get_real(value, from.dtype, 0));
+        }
+    }
+    return csr;
+}
+
+static value_source values_of(const tw_csr *csr, const int64_t *gather) {
+    return (value_source){csr->values, csr->dtype, (int64_t)tw_dtype_size(csr->dtype), gather,
+                          NULL};
+}
+
 tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose) {
     tw_csr *csr = a->csr;
     if (a->transposed == transpose)
@@ -64,13 +103,9 @@ tw_csr *tw_sparse_by_rows(const tw_sparse *a, bool transpose) {
     if (csr->transpose)
         return csr->transpose;
     tw_pattern *pattern = tw_pattern_transpose(csr->pattern);
-    tw_csr *transposed = pattern ? tw_csr_create(pattern, csr->dtype) : NULL;
-    if (!transposed)
-        return NULL;
-    for (int64_t entry = 0; entry < pattern->entries; entry++)
-        tw_set_real(transposed->values, csr->dtype, entry,
-                    tw_get_real(csr->values, csr->dtype, pattern->origins[entry]));
-    return tw_publish(&csr->transpose, transposed);
+    tw_csr *transposed =
+        pattern ? create_from(pattern, csr->dtype, values_of(csr, pattern->origins)) : NULL;
+    return transposed ? tw_publish(&csr->transpose, transposed) : NULL;
 }
 
 tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out) {
@@ -91,16 +126,11 @@ tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values, tw_
                        tw_show_shape(values->rank, values->shape).text, pattern->entries);
 
     const tw_pattern *logical = tw_pattern_by_rows(a, false);
-    tw_csr *csr = logical ? tw_csr_create(pattern, values->dtype) : NULL;
-    const size_t size = tw_dtype_size(values->dtype);
-    const bool whole = !a->transposed && values->strides[0] == (int64_t)size && pattern->entries;
-    if (csr && whole)
-        memcpy(csr->values, values->data, (size_t)pattern->entries * size);
-    for (int64_t entry = 0; csr && !whole && entry < pattern->entries; entry++) {
-        const char *value = (const char *)values->data + entry * values->strides[0];
-        tw_set_real(csr->values, csr->dtype, a->transposed ? logical->origins[entry] : entry,
-                    tw_get_real(value, csr->dtype, 0));
-    }
+    if (!logical)
+        return tw_null_status();
+    tw_csr *csr = create_from(pattern, values->dtype,
+                              (value_source){values->data, values->dtype, values->strides[0], NULL,
+                                             a->transposed ? logical->origins : NULL});
     return tw_sparse_adopt(csr, a->transposed, out);
 }
 
@@ -113,9 +143,7 @@ tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out) {
         return tw_sparse_adopt(tw_retain(from), a->transposed, out);
     if (from->quantized && dtype != TW_F64)
         return tw_cast_quantized(a, dtype, out);
-    tw_csr *csr = tw_csr_create(from->pattern, dtype);
-    for (int64_t entry = 0; csr && entry < from->pattern->entries; entry++)
-        tw_set_real(csr->values, dtype, entry, tw_get_real(from->values, from->dtype, entry));
+    tw_csr *csr = create_from(from->pattern, dtype, values_of(from, NULL));
     return tw_sparse_adopt(csr, a->transposed, out);
 }
 

@@ -57,8 +57,9 @@ static tw_status want_sparse(const tw_source *source, tw_contents *contents) {
     TW_TRY(tw_check_empty_rows(source, dense->shape[0], tw_tensor_elements(dense)));
     if (tw_is_float(dense->dtype))
         return tw_sparse_from_dense(dense, &contents->sparse);
-    for (int64_t i = 0; dense->dtype == TW_I64 && i < tw_tensor_elements(dense); i++)
-        TW_TRY(tw_check_exact(source, ((const int64_t *)dense->data)[i]));
+    const bool wide = dense->dtype == TW_I64 || dense->dtype == TW_U64;
+    for (int64_t i = 0, count = wide ? tw_tensor_elements(dense) : 0; i < count; i++)
+        TW_TRY(tw_check_exact(source, ((const int64_t *)dense->data)[i], dense->dtype == TW_I64));
     tw_tensor real;
     TW_TRY(tw_tensor_create(TW_F64, 2, dense->shape, &real));
     tw_status status = tw_tensor_copy(dense, &real);
@@ -161,10 +162,15 @@ tw_status tw_tensor_write(const char *path, const tw_tensor *tensor) {
     return write_file(path, NULL, tensor);
 }
 
-tw_status tw_text_write(const char *path, const char *text) {
+tw_status tw_bytes_write(const char *path, const void *bytes, size_t count) {
     TW_REQUIRE(path);
-    TW_REQUIRE(text);
+    TW_REQUIRE(bytes);
     tw_sink sink = tw_open_sink(path, false);
-    tw_put_bytes(&sink, text, strlen(text));
+    tw_put_bytes(&sink, bytes, count);
     return tw_close_sink(&sink, TW_OK);
+}
+
+tw_status tw_text_write(const char *path, const char *text) {
+    TW_REQUIRE(text);
+    return tw_bytes_write(path, text, strlen(text));
 }

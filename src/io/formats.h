@@ -2,6 +2,8 @@
 #ifndef TW_IO_FORMATS_H
 #define TW_IO_FORMATS_H
 
+#include <float.h>
+
 #include "io/sink.h"
 #include "io/source.h"
 
@@ -49,12 +51,14 @@ static inline tw_status tw_check_empty_rows(const tw_source *source, int64_t row
     return TW_ERROR_LIMIT;
 }
 
-static inline tw_status tw_check_exact(const tw_source *source, int64_t whole) {
-    const double real = (double)whole;
-    if (real < 0x1p63 && (int64_t)real == whole)
+static inline tw_status tw_check_exact(const tw_source *source, int64_t whole, bool is_signed) {
+    const bool negative = is_signed && whole < 0;
+    const uint64_t size = negative ? -(uint64_t)whole : (uint64_t)whole;
+    if (size >> DBL_MANT_DIG == 0 || size >> __builtin_ctzll(size) >> DBL_MANT_DIG == 0)
         return TW_OK;
-    return TW_REFUSE(
-        source, "f64 cannot hold the integer %" PRId64 "; save it as a real to round it", whole);
+    return TW_REFUSE(source,
+                     "f64 cannot hold the integer %s%" PRIu64 "; save it as a real to round it",
+                     negative ? "-" : "", size);
 }
 
 #endif

@@ -115,7 +115,7 @@ static inline tw_status take_value(tw_source *source, const header *h, double *v
         TW_TRY(tw_take_integer(source, "the value", h->field == INTEGER ? INT64_MIN : 0, INT64_MAX,
                                &whole));
     *value = (double)whole;
-    return tw_check_exact(source, whole);
+    return tw_check_exact(source, whole, true);
 }
 
 static inline tw_status parse_entry(tw_source *source, const header *h, triple *t) {

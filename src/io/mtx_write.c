@@ -111,7 +111,7 @@ tw_status tw_begin_dense_mtx(tw_sink *sink, const tw_tensor *tensor) {
         return TW_FAIL(TW_ERROR_VALUE, "%s: Matrix Market cannot hold shape %s; use .npy",
                        sink->path, tw_show_shape(tensor->rank, tensor->shape).text);
     tw_put_text(sink, "%%%%MatrixMarket matrix array %s general\n",
-                tensor->dtype == TW_I64 ? "integer" : "real");
+                tw_is_integer(tensor->dtype) ? "integer" : "real");
     tw_put_text(sink, "%" PRId64 " %" PRId64 "\n", tensor->rank ? tensor->shape[0] : 1,
                 tensor->rank == 2 ? tensor->shape[1] : 1);
     return TW_OK;

@@ -1,6 +1,7 @@
 /* The public calls on a matrix's strips. */
 #include "partition/partition.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/sparse.h"
 #include "partition/partitioner.h"
@@ -59,7 +60,9 @@ static tw_status score(tw_pattern *strips, const int32_t *numbers, int64_t parts
         return tw_null_status();
     }
     int64_t *weights = latest_net + parts, cut = 0, heaviest = 0;
-    for (int64_t net = 0; net < nets->rows; net++) {
+    tw_status status = TW_OK;
+    for (int64_t net = 0; status == TW_OK && net < nets->rows; net++) {
+        status = tw_poll_between(nets->pointers[net], nets->pointers[net + 1]);
         for (int64_t pin = nets->pointers[net]; pin < nets->pointers[net + 1]; pin++) {
             const int32_t part = numbers[nets->indices[pin]];
             cut += latest_net[part] != net + 1 && pin > nets->pointers[net];
@@ -68,6 +71,7 @@ static tw_status score(tw_pattern *strips, const int32_t *numbers, int64_t parts
         }
     }
     free(latest_net);
+    TW_TRY(status);
     *out = (tw_partition_score){
         parts, cut, heaviest ? (double)heaviest * (double)parts / (double)nets->entries - 1 : 0};
     return TW_OK;

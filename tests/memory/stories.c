@@ -78,6 +78,7 @@ static void conversions(void) {
     RETRIED(tw_sparse_transpose(a, &turned));
     RETRIED(tw_sparse_with_values(turned, &values, &b));
     RETRIED(tw_sparse_to_dense(b, &dense));
+    RETRIED(tw_sparse_scatter(b, &dense));
     take_matrix(b);
     RETRIED(tw_sparse_cast(turned, TW_BF16, &b));
     take_matrix(b);
@@ -131,6 +132,7 @@ static void writing(void) {
     take_file("array.mtx");
     remove("a.smtx");
     RETRIED(tw_check_destination("a.smtx", NULL));
+    RETRIED(tw_bytes_write("a.smtx", "old", 3));
     RETRIED(tw_text_write("a.smtx", "2, 4, 3\n0 1 3\n2 0 3\n"));
     take_file("a.smtx");
     tw_sparse_free(a);

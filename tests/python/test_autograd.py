@@ -134,6 +134,11 @@ def test_a_sparse_tensor_pickles():
     assert_close(pickle.loads(pickle.dumps(a)).to_dense(), a.to_dense())
 
 
+def test_numpy_is_told_of_to_dense():
+    with pytest.raises(TypeError, match="to_dense"):
+        np.asarray(sparse(transposed=False))
+
+
 def test_operators_pass_opcheck():
     a, x, y, layout = sparse(), leaf(5, 3), leaf(3, 7), torch.rand(2, 2) < 0.8
     pattern, qkv = a._pattern, [leaf(1, 2, 4, 3) for _ in "qkv"]

@@ -232,6 +232,9 @@ def test_ambiguous_arguments_and_transforms_of_plain_calls():
             tw.reduce(x, "sum", 0, keepdims="no")
     with pytest.raises(RuntimeError, match="transform"):
         torch.vmap(tw.reduce)(positive())
+    learnt = torch.zeros((), requires_grad=True)
+    with pytest.raises(ValueError, match="min requires a gradient"):
+        tw.matmul(tw.SparseMatrix(positive()), positive(), activation=(learnt, None))
 
 
 def test_subclasses():

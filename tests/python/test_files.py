@@ -181,10 +181,29 @@ def test_npy_files_end_with_their_first_array(folder):
         tw.read("x.npy")
 
 
-def test_npy_integers_are_not_rounded(folder):
-    np.save("x.npy", [[2**53 + 1]])
-    with pytest.raises(ValueError, match="9007199254740993"):
+@pytest.mark.parametrize(
+    "dtype, exact, inexact",
+    [
+        ("i8", 2**53, 2**53 + 1),
+        ("i8", -(2**63), -(2**53) - 1),
+        (">i8", 2**62 + 2**10, 2**63 - 1),
+        ("u8", 2**63, 2**53 + 1),
+        (">u8", 2**64 - 2**11, 2**64 - 1),
+    ],
+)
+def test_npy_integers_are_not_rounded(folder, dtype, exact, inexact):
+    np.save("x.npy", np.array([[0, exact]], dtype))
+    assert tw.read("x.npy").values.tolist() == [exact]
+    np.save("x.npy", np.array([[0, inexact]], dtype))
+    with pytest.raises(ValueError, match=f"integer {inexact};"):
         tw.read("x.npy")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "u8"])
+def test_integers_of_every_type_are_written_as_integers(folder, dtype):
+    np.save("x.npy", np.array([3, np.iinfo(dtype).max], dtype))
+    words = tilewise("reduce", "x.npy", "--op", "max", "-o", "/dev/fd/1").stdout.split()
+    assert (words[3], int(words[-1])) == ("integer", np.iinfo(dtype).max)
 
 
 @pytest.mark.parametrize("threads, ending", [(1, "\n"), (3, "\r\n"), (7, "\r"), (2, " % note\n\n")])

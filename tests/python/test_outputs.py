@@ -212,3 +212,13 @@ def test_outputs_are_checked_before_the_work(path):
     assert "cannot write" in done.stderr
     tilewise("cholesky", "a.mtx", "-o", "c.npy", "--svg", path, status=1)
     assert not os.path.exists("c.npy")
+
+
+def test_a_streamed_partition_is_all_that_the_stream_holds():
+    done = tilewise("partition", "a.mtx", "-k", "2", "-o", "/dev/fd/1")
+    assert sorted(done.stdout.split()) == ["0", "1"] and "cut" in done.stderr
+
+
+def test_calibrate_checks_its_path_before_it_works():
+    with pytest.raises(FileNotFoundError, match="absent/host"):
+        tw.calibrate("absent/host.json", seconds=3600)

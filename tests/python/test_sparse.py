@@ -192,3 +192,27 @@ def test_bad_arrays_name_the_cause(arrays, error, words):
 def test_what_is_no_matrix_is_refused(a):
     with pytest.raises((ValueError, TypeError)):
         tw.SparseMatrix(a)
+
+
+@pytest.mark.parametrize("format", ["csc", "coo"])
+@pytest.mark.parametrize("repeated", [0, 1023, 1024, 70_000])
+def test_one_duplicate_among_entries_in_column_order(rng, format, repeated):
+    columns, rows = np.divmod(np.sort(rng.choice(10**6, 70_001, replace=False)), 200)
+    rows, columns = (np.insert(x, repeated, x[repeated]) for x in (rows, columns))
+    values, shape = rng.integers(1, 9, len(rows)).astype(float), (200, 5000)
+    arrays = np.searchsorted(columns, range(5001)), rows
+    w = tw.SparseMatrix.from_arrays(
+        format, shape, *(arrays if format == "csc" else (rows, columns)), values
+    )
+    expected = sp.csr_array((values, (rows, columns)), shape)
+    assert w.nnz == 70_001 and np.array_equal(w.indices, expected.indices)
+    assert np.array_equal(w.to_dense(), expected.toarray())
+
+
+@pytest.mark.parametrize(
+    "plan, flag",
+    [(tw.plan_matmul, "reorder"), (tw.plan_matmul, "trace"), (tw.plan_sddmm, "transposed_y")],
+)
+def test_a_word_is_no_flag(plan, flag):
+    with pytest.raises(TypeError, match=f"{flag} must be True or False"):
+        plan(np.eye(2), 2, **{flag: "no"})

@@ -81,6 +81,9 @@ class SparseTensor:
         dense = self._pattern.to_dense(self.values)
         return dense.T if self._transposed else dense
 
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("a sparse matrix is not a dense array: call to_dense() or to_matrix()")
+
     def to_matrix(self) -> SparseMatrix:
         """A copy of the present values, outside autograd."""
         matrix = planned(self._pattern).with_values(self.values.detach())
