@@ -8,10 +8,12 @@
 
 #include "base/clock.h"
 
-static const double SHORTEST_SLICE = 7e-4; /* no shorter call has waited for one */
-static const double MOST_CREDIT = 0.01;    /* rides out an idle machine's hiccups */
-static const double REST_A_DEBT = 12;      /* so trying again costs a twelfth at most */
-static const double LONGEST_REST = 0.25;
+/* In seconds. A call shorter than the kernel's shortest time slice cannot have waited for one. */
+static const double SHORTEST_SLICE = 7e-4;
+/* The net loss that is tolerated, which covers the hiccups of an idle machine. */
+static const double MOST_CREDIT = 0.01;
+/* The back-off is this many times the excess loss, up to a limit, so retrying costs little. */
+static const double BACKOFF_FACTOR = 12, LONGEST_BACKOFF = 0.25;
 
 static _Thread_local double credit_used, alone_until, queued_so_far;
 
@@ -19,7 +21,8 @@ bool tw_should_work_alone(double now) {
     return now < alone_until;
 }
 
-/* The second field of Linux's schedstat is the thread's nanoseconds on a run queue. */
+/* The second field of Linux's schedstat is the thread's nanoseconds on a run queue. It is read only
+ * after long calls, so the result is an upper bound: it includes any waiting since the last one. */
 double tw_time_preempted(double start) {
     const double elapsed = tw_seconds() - start, before = queued_so_far;
     const int file =
@@ -33,12 +36,13 @@ double tw_time_preempted(double start) {
     return fmin(queued_so_far - before, elapsed);
 }
 
-/* Each other member is credited with half of the time that the team ran whole. */
+/* The loss is the longest wait for a core. The gain is taken to be half of the remaining time, for
+ * each thread besides the caller. */
 void tw_account_team(int team, double start, double preempted) {
     const double lost = fmax(preempted, tw_time_preempted(start)), now = tw_seconds();
     credit_used = fmax(0, credit_used + lost - (team - 1) * (now - start - lost) / 2);
     if (credit_used > MOST_CREDIT) {
-        alone_until = now + fmin(REST_A_DEBT * (credit_used - MOST_CREDIT), LONGEST_REST);
+        alone_until = now + fmin(BACKOFF_FACTOR * (credit_used - MOST_CREDIT), LONGEST_BACKOFF);
         credit_used = MOST_CREDIT;
     }
 }

@@ -8,7 +8,7 @@
 #include "base/contention.h"
 #include "base/threads.h"
 
-/* More would cost a large team more in looking than it gains. */
+/* The tasks after its own that a thread may steal from. Scanning more costs more than it gains. */
 enum { STOLEN_FROM = 3 };
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     tw_check *check;           /* of a checked run, and how that ended */
     tw_status checked;
     double start;
-    _Atomic double preempted; /* of any one worker that was */
+    _Atomic double preempted; /* about the longest that a worker waited for a core */
 } job;
 
 /* Scratch starts on a page: hardware prefetchers then never fetch a neighbour's lines. */
@@ -125,9 +125,9 @@ static void work_in_stage(tw_tile *tile, counter *bank, int thread, int team) {
     }
 }
 
-/* While a stage runs, no one needs the other bank, which is cleared for the next. Thread 0 alone
- * decides, before a barrier, that an interrupted team stops after it: all must pass the same ones.
- */
+/* One thread's loop over the stages. Each stage clears the bank of counters that the next will use.
+ * All threads must pass the same barriers, so after an interrupt thread 0 alone picks the barrier
+ * at which they stop. */
 static void work(void *context, int thread, int team) {
     job *j = context;
     const int64_t width = j->schedule->widest_stage;

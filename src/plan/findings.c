@@ -16,7 +16,7 @@ enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 1024 * TW_MAX_FINDINGS };
 static const char FORMAT[] = "tilewise findings";
 
 static json_t *store; /* oldest first; under the lock */
-static _Atomic int64_t epoch;
+static _Atomic int64_t epoch, loads;
 
 typedef struct {
     char text[sizeof(tw_machine_name) + TW_FINDING_TEXT_BYTES];
@@ -39,7 +39,7 @@ tw_status tw_recall_finding(tw_finding *finding) {
     return TW_OK;
 }
 
-/* Gives up `findings`. */
+/* Adds `findings` to the store, and releases them. */
 static tw_status keep_all(json_t *findings) {
     tw_lock();
     store = store ? store : json_object();
@@ -47,6 +47,7 @@ static tw_status keep_all(json_t *findings) {
     while (json_object_size(store) > TW_MAX_FINDINGS)
         json_object_del(store, json_object_iter_key(json_object_iter(store)));
     json_decref(findings);
+    epoch++;
     tw_unlock();
     return failed ? TW_FAIL(TW_ERROR_MEMORY, "out of memory for findings") : TW_OK;
 }
@@ -68,15 +69,20 @@ int64_t tw_findings_epoch(void) {
     return epoch;
 }
 
+int64_t tw_findings_loads(void) {
+    return loads;
+}
+
 void tw_findings_clear(void) {
     tw_lock();
     json_decref(store);
     store = NULL;
-    tw_unlock();
     epoch++;
+    loads++;
+    tw_unlock();
 }
 
-/* In any order, or -1 if something is no finding. */
+/* The XOR of the findings' CRCs, so their order does not matter. -1 if any is malformed. */
 static json_int_t checksum_of(json_t *findings) {
     const char *problem;
     json_t *value;
@@ -92,7 +98,7 @@ static json_int_t checksum_of(json_t *findings) {
     return json_is_object(findings) ? (json_int_t)sum : -1;
 }
 
-/* The store as an object from machine to findings, which has one for `own`. */
+/* The store, regrouped as {machine: {problem: config}}. The machine `own` is always present. */
 static json_t *by_machine(const char *own) {
     json_t *machines = json_pack("{s{}}", own), *config;
     const char *key;
@@ -170,13 +176,16 @@ static tw_status take_document(json_t *document) {
         return TW_FAIL(TW_ERROR_FORMAT,
                        "its format has version %lld, and this release reads version %d",
                        (long long)version, FORMAT_VERSION);
-    json_t *taken = json_object(), *others = json_object_get(document, "others");
+    json_t *others = json_object_get(document, "others");
+    if (others && !json_is_array(others))
+        return TW_FAIL(TW_ERROR_FORMAT, "it is damaged: \"others\" is not a list");
+    json_t *taken = json_object();
     tw_status status = TW_OK;
     for (size_t i = 0; status == TW_OK && i <= json_array_size(others); i++)
         status = take_section(i < json_array_size(others) ? json_array_get(others, i) : document,
                               &taken);
     if (status == TW_OK && (status = keep_all(json_incref(taken))) == TW_OK)
-        epoch++;
+        loads++;
     json_decref(taken);
     return status;
 }

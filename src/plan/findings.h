@@ -19,7 +19,10 @@ tw_status tw_keep_finding(const tw_finding *finding);
 
 int64_t tw_count_findings(void);
 
-/* Changes when findings are loaded or cleared, so that cached plans can be told from new ones. */
+/* Counters for cache keys. The epoch changes whenever the store does, so a plan that follows
+ * findings never depends on what a cache has evicted. The other counts only loading and clearing,
+ * so a measured plan stays cached after its own finding is added. */
 int64_t tw_findings_epoch(void);
+int64_t tw_findings_loads(void);
 
 #endif

@@ -1,7 +1,6 @@
 /* Coordinates are whole numbers, which no locale changes. Each panel has its own scale. */
-#include "plan/picture.h"
-
 #include "plan/load.h"
+#include "plan/report.h"
 
 enum {
     MARGIN = 20,
@@ -41,7 +40,7 @@ static void draw_bar(FILE *svg, int left, int width, int bottom, tw_cycles cycle
     }
 }
 
-/* Where there are more tiles than room, a bar shows the slowest of some neighbours. */
+/* With more than MOST_BARS tiles, a bar shows the slowest of several neighbours. */
 static void draw_stage(FILE *svg, const tw_schedule *schedule, int64_t index, int top) {
     const tw_stage *stage = tw_stage_at(schedule, index);
     const int64_t tiles = schedule->target.tiles, count = tw_min(tiles, MOST_BARS);

@@ -99,12 +99,12 @@ tw_status tw_try(tw_planner *p, const tw_candidate *candidate) {
     return p->candidates.count > next ? keep_if_best(p, tw_candidate_at(p, next)) : TW_OK;
 }
 
-/* A candidate that was tried has no estimate. */
+/* A candidate from tw_try has no estimate, only its exact count. */
 static double cost_of(const tw_candidate *c) {
     return c->cycles > 0 ? c->cycles : c->counted_cycles;
 }
 
-/* Those that fit, cheapest first, and then the others, nearest first. */
+/* Candidates that fit come first, by cost. The others follow, by how far they overfill a tile. */
 static int by_merit(const void *first, const void *second, void *planner) {
     const tw_candidate *a = first, *b = second;
     if (fmax(a->overfill, 1) != fmax(b->overfill, 1))
@@ -127,8 +127,8 @@ static void sort_without_repeats(tw_planner *p) {
     p->candidates.count = kept;
 }
 
-/* A costly strategy is tried again only while nothing else is on offer and nothing fits. */
-static bool has_had_its_try(const tw_planner *p, const tw_candidate *c) {
+/* A costly strategy gets one build. It gets more only if it is the only one, and nothing fits. */
+static bool has_used_its_build(const tw_planner *p, const tw_candidate *c) {
     bool tried = false, alone = true;
     for (int64_t i = 0; i < p->candidates.count && (alone || !tried); i++) {
         const tw_candidate *other = tw_candidate_at(p, i);
@@ -138,16 +138,23 @@ static bool has_had_its_try(const tw_planner *p, const tw_candidate *c) {
     return tried && (!alone || fits(p->best));
 }
 
+/* Whether `c`, and so any later candidate, is not worth building. While nothing fits, estimates of
+ * up to twice a tile's memory are still built, since the exact count may be lower. */
+static bool ends_shortlist(const tw_planner *p, const tw_candidate *c, int64_t builds) {
+    if (!fits(p->best))
+        return builds > 0 && c->overfill > 2;
+    return !p->shortlist || c->overfill > 1 ||
+           c->cycles > WORTH_BUILDING * cost_of(tw_candidate_at(p, 0));
+}
+
 static tw_status build_shortlist(tw_planner *p) {
-    for (int64_t i = 0, builds = 0, fitted = 0; i < p->candidates.count && builds < MOST_BUILDS;
-         i++) {
+    int64_t builds = 0, fitted = 0;
+    for (int64_t i = 0; i < p->candidates.count && builds < MOST_BUILDS; i++) {
         tw_candidate *c = tw_candidate_at(p, i);
-        if (fits(p->best) ? !p->shortlist || c->overfill > 1 ||
-                                c->cycles > WORTH_BUILDING * cost_of(tw_candidate_at(p, 0))
-                          : builds && c->overfill > 2)
+        if (ends_shortlist(p, c, builds))
             break;
         if (c->built ||
-            (c->strategy->costly ? has_had_its_try(p, c) : fitted >= tw_max(p->shortlist, 1)))
+            (c->strategy->costly ? has_used_its_build(p, c) : fitted >= tw_max(p->shortlist, 1)))
             continue;
         TW_TRY(keep_if_best(p, c));
         fitted += c->counted_cycles > 0 && !c->strategy->costly;
@@ -156,10 +163,11 @@ static tw_status build_shortlist(tw_planner *p) {
     return TW_OK;
 }
 
-/* Over one refining strategy, or else over all the others. */
+/* Searches one refining strategy or, given NULL, all the ordinary ones. It starts again whenever
+ * the best plan is too large and the operation rules it out. */
 static tw_status search(tw_planner *p, const tw_plan_strategy *refining) {
     const tw_search_space *space = space_of(p);
-    do {
+    for (bool again = true; again;) {
         set_best(p, NULL, 0);
         p->candidates.count = 0;
         p->least_cycles = INFINITY;
@@ -170,7 +178,10 @@ static tw_status search(tw_planner *p, const tw_plan_strategy *refining) {
         }
         sort_without_repeats(p);
         TW_TRY(build_shortlist(p));
-    } while (fits(p->best) && is_too_large(p, p->best) && space->exclude && space->exclude(p));
+        again = false;
+        if (fits(p->best) && is_too_large(p, p->best) && space->exclude)
+            TW_TRY(space->exclude(p, &again));
+    }
     return TW_OK;
 }
 
@@ -202,9 +213,10 @@ typedef struct {
     tw_schedule *schedules[MOST_TIMED];
     tw_candidate *candidates[MOST_TIMED];
     int count;
-} contest;
+} finalists;
 
-static tw_status enter(tw_planner *p, contest *f, tw_candidate *c) {
+/* Builds `c` for timing, unless it resembles an earlier finalist or breaks a memory bound. */
+static tw_status add_finalist(tw_planner *p, finalists *f, tw_candidate *c) {
     for (int i = 0; i < f->count; i++)
         if (space_of(p)->tuning->alike(f->candidates[i], c))
             return TW_OK;
@@ -229,11 +241,11 @@ static int64_t place_of_best(const tw_planner *p) {
 /* Times the model's best and those that follow it, and keeps the fastest as a finding. */
 static tw_status measure(tw_planner *p, tw_finding *finding) {
     int64_t next = place_of_best(p);
-    contest f = {{tw_retain(p->best)}, {tw_candidate_at(p, next)}, 1};
+    finalists f = {{tw_retain(p->best)}, {tw_candidate_at(p, next)}, 1};
     tw_status status = TW_OK;
     while (status == TW_OK && ++next < p->candidates.count && f.count < MOST_TIMED &&
            cost_of(tw_candidate_at(p, next)) <= WORTH_TIMING * cost_of(f.candidates[0]))
-        status = enter(p, &f, tw_candidate_at(p, next));
+        status = add_finalist(p, &f, tw_candidate_at(p, next));
     double seconds[MOST_TIMED];
     if (status == TW_OK)
         status = space_of(p)->tuning->time(f.schedules, f.count, seconds);
@@ -300,7 +312,7 @@ static tw_status record_runners_up(tw_planner *p) {
     return list ? TW_OK : TW_FAIL(TW_ERROR_MEMORY, "out of memory for the list of candidates");
 }
 
-/* A finding that names no candidate, as one from another release may, is as good as none. */
+/* Sets p->best. A finding that matches no candidate, perhaps from another release, is ignored. */
 static tw_status choose(tw_planner *p) {
     const tw_request *r = p->request;
     const tw_search_space *space = space_of(p);
@@ -330,11 +342,12 @@ static tw_status choose(tw_planner *p) {
                : shown        ? WORTH_SHOWING
                               : 1;
     TW_TRY(search_and_refine(p));
+    if (!fits(p->best) && space->refuse)
+        return space->refuse(p);
+    if (!p->best)
+        return TW_FAIL(TW_ERROR_VALUE, "no strategy applies to this %s", r->operation->name);
     if (!fits(p->best))
-        return space->refuse ? space->refuse(p)
-               : p->best
-                   ? tw_check_fit(p->best)
-                   : TW_FAIL(TW_ERROR_VALUE, "no strategy applies to this %s", r->operation->name);
+        return tw_check_fit(p->best);
     p->best->chosen_by = "estimate";
     if (timed)
         TW_TRY(measure(p, &finding));
@@ -346,9 +359,12 @@ static tw_status choose(tw_planner *p) {
 tw_status tw_schedule_for(const tw_request *r, tw_schedule **out) {
     static tw_cache process_cache;
     tw_cache *cache = r->cache ? r->cache : &process_cache;
+    const int64_t findings = r->findings == TW_USE_FINDINGS    ? tw_findings_epoch()
+                             : r->findings == TW_MAKE_FINDINGS ? tw_findings_loads()
+                                                               : 0;
     /* Within a process the host changes only in its number of tiles. */
     const int64_t settings[] = {(intptr_t)r->operation, r->target ? 0 : tw_get_num_threads(),
-                                2 * r->findings + r->trace, r->findings ? tw_findings_epoch() : 0};
+                                2 * r->findings + r->trace, findings};
     const tw_key key = {{{settings, sizeof settings},
                          {r->key, r->key_bytes},
                          {r->target, r->target ? sizeof *r->target : 0}}};

@@ -18,18 +18,20 @@ typedef struct tw_candidate tw_candidate;
 typedef struct {
     const char *name;
     bool (*applies)(const tw_planner *p); /* NULL: always */
-    tw_status (*estimate)(
-        tw_planner *p); /* calls tw_propose or tw_try; NULL: one blank candidate */
+    /* Calls tw_propose or tw_try for each candidate. NULL: there is one, with no configuration. */
+    tw_status (*estimate)(tw_planner *p);
     /* Leaves `*out` NULL if the candidate proves impossible. Otherwise the planner releases it,
      * even after a failure. */
     tw_status (*build)(tw_planner *p, const tw_candidate *candidate, tw_schedule **out);
-    bool costly; /* estimates say little, and building takes long: its best one gets a try */
-    /* Not 0: it refines. `applies` sees the others' best, and it wins below this share of its cost.
-     */
+    /* It is slow to build and poorly estimated, so its cheapest candidate alone is built, in
+     * addition to the shortlist. */
+    bool costly;
+    /* Nonzero in a *refining* strategy, which runs after the others. Its `applies` may inspect
+     * their winner, `p->best`, which it replaces if it costs less than `margin` times as much. */
     double margin;
 } tw_plan_strategy;
 
-/* An operation's candidates begin with this, and go on with their configuration. */
+/* The first member of an operation's candidate type, which adds the configuration. */
 struct tw_candidate {
     double cycles, peak_bytes, overfill; /* estimated; an overfill above 1 does not fit a tile */
     const tw_plan_strategy *strategy;    /* the planner sets the rest */
@@ -46,15 +48,16 @@ typedef struct {
     tw_status (*time)(tw_schedule *const *schedules, int count, double *seconds);
 } tw_tuning;
 
-/* All but the first two members may be NULL. With a blank candidate, the size is tw_candidate's. */
+/* All but the first two members may be NULL. `candidate_bytes` is the size of the operation's
+ * candidate type, and must be tw_candidate's if any strategy has no `estimate`. */
 struct tw_search_space {
     const tw_plan_strategy *strategies; /* ends with one without a name */
     size_t candidate_bytes;
     tw_status (*prepare)(tw_planner *p); /* analyses the problem, after a cache miss */
     /* Orders candidates of equal cost. 0: they are the same. */
     int (*compare)(const tw_candidate *a, const tw_candidate *b);
-    /* The best passes most_plan_bytes. True if such candidates are now ruled out. */
-    bool (*exclude)(tw_planner *p);
+    /* Called when the best exceeds most_plan_bytes. If it rules that out, the search restarts. */
+    tw_status (*exclude)(tw_planner *p, bool *ruled_out);
     tw_status (*refuse)(const tw_planner *p); /* the error for no best, or one that does not fit */
     json_t *(*describe)(const tw_planner *p, const tw_candidate *candidate); /* for the report */
     const tw_tuning *tuning;
@@ -79,7 +82,8 @@ typedef struct {
 struct tw_planner {
     const tw_request *request;
     const tw_target *target;
-    /* `prepare` may set these. With a shortlist of 0, the first candidate that fits wins. */
+    /* `prepare` may set these: how many candidates that fit are built and compared on exact counts
+     * (0: the first wins), and a bound on a plan's own memory. */
     int64_t shortlist;
     double most_plan_bytes;
 
@@ -91,7 +95,7 @@ struct tw_planner {
     int64_t best_serial;
 };
 
-/* Gives a new reference. */
+/* The planner's entry point. `*out` is a new reference. */
 tw_status tw_schedule_for(const tw_request *request, tw_schedule **out);
 
 /* Plans a piece of `parent`'s work for one of its tiles. The parent holds the child, and its tasks
@@ -109,8 +113,7 @@ tw_status tw_propose(tw_planner *p, const tw_candidate *candidate);
 /* Adds one without, and builds it at once: for strategies with few candidates. */
 tw_status tw_try(tw_planner *p, const tw_candidate *candidate);
 
-/* A schedule that overfills a tile loses to any that overfills it less. Otherwise the faster wins.
- */
+/* Compares by how far each overfills a tile, if at all, and then by predicted time. */
 bool tw_is_better(const tw_schedule *a, const tw_schedule *b);
 
 static inline tw_candidate *tw_candidate_at(const tw_planner *p, int64_t i) {

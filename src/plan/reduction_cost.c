@@ -31,5 +31,3 @@ tw_cycles tw_price_reduction(const tw_target *target, const tw_reduce_work *work
 double tw_price_reading(const tw_target *target, double bytes, double footprint) {
     return bytes * (1 / tw_level_for(target, footprint)->rate - 1 / target->level[0].rate);
 }
-
-/* Each of R tiles takes o = ceil(E / R) outputs, and already holds one of the R terms of each. */

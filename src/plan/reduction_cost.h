@@ -16,8 +16,7 @@ typedef struct {
 /* Exchange and compute, without the barrier. */
 tw_cycles tw_price_reduction(const tw_target *target, const tw_reduce_work *work);
 
-/* For reading `bytes` of an input through a tile's caches, when that tile reads `footprint` in all.
- */
+/* The cycles to read `bytes` through the caches of a tile that reads `footprint` bytes in all. */
 double tw_price_reading(const tw_target *target, double bytes, double footprint);
 
 /* False where a kernel is priced at half the target's peak. */

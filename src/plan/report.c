@@ -1,8 +1,8 @@
 /* A plan explains itself: the operation gives its problem and choices, and the rest is worked out
  * from the tasks. */
+#include "plan/report.h"
+
 #include "plan/load.h"
-#include "plan/picture.h"
-#include "plan/summary.h"
 
 static json_t *describe_cycles(tw_cycles cycles) {
     json_int_t exchange = tw_whole(cycles.exchange), compute = tw_whole(cycles.compute);

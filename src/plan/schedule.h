@@ -97,7 +97,7 @@ struct tw_plan {
     const void *kept; /* any other object that it holds a reference to */
 };
 
-/* A plan at the start of `bytes` zeroed bytes, with room for the values. It retains the schedule.
+/* A plan at the start of `bytes` zeroed bytes, with its values allocated. It retains the schedule.
  * NULL when memory runs out. */
 void *tw_plan_create(size_t bytes, const tw_schedule *schedule);
 

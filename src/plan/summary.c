@@ -1,8 +1,6 @@
-#include "plan/summary.h"
-
 #include <string.h>
 
-#include "base/sizes.h"
+#include "plan/report.h"
 
 /* The report's keys for a configuration, and those that the summary words for itself. Any other
  * describes the problem. */
@@ -29,7 +27,8 @@ static double number_at(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
 }
 
-/* Its members that differ from `other`'s, or without one, from 0, 1, false and "none". */
+/* The configuration keys of `object` whose values differ from `other`'s. If that is NULL, those
+ * whose values are not 0, 1, false or "none". */
 static json_t *config_of(json_t *object, const json_t *other) {
     json_t *config = json_object(), *value;
     const char *key;
@@ -65,6 +64,7 @@ static json_t *reason_for(const json_t *report) {
                                        : "the cost model finds it the cheapest that fits");
 }
 
+/* Names the two largest shares of the predicted time. */
 static json_t *bound_of(const json_t *report) {
     static const char *const causes[][2] = {{"kernel", "the kernel"},
                                             {"fetch_b", "fetching B"},
@@ -85,17 +85,18 @@ static json_t *bound_of(const json_t *report) {
         const double share = 100 * number_at(parts ? parts : cycles, causes[i][0]) /
                              fmax(number_at(cycles, "total"), 1);
         if (share > shares[0]) {
-            names[1] = shares[0] > 0 ? names[0] : NULL;
+            names[1] = names[0];
             shares[1] = shares[0];
-        }
-        if (share > shares[1]) {
-            names[share <= shares[0]] = causes[i][1];
-            shares[share <= shares[0]] = share;
+            names[0] = causes[i][1];
+            shares[0] = share;
+        } else if (share > shares[1]) {
+            names[1] = causes[i][1];
+            shares[1] = share;
         }
     }
-    return names[1] ? json_sprintf("%s (%.0f%% of the time), then %s (%.0f%%)", names[0], shares[0],
-                                   names[1], shares[1])
-                    : json_string(names[0]);
+    return shares[1] > 0 ? json_sprintf("%s (%.0f%% of the time), then %s (%.0f%%)", names[0],
+                                        shares[0], names[1], shares[1])
+                         : json_string(names[0]);
 }
 
 json_t *tw_summarise(json_t *report) {

@@ -14,7 +14,7 @@ typedef struct tw_schedule tw_schedule;
 typedef struct {
     int tile;
     int64_t held_bytes, exchange_bytes;
-    int32_t *writers; /* of each shared byte */
+    int32_t *writers; /* for each shared byte, the tile that last wrote it */
 } tw_audit;
 
 typedef struct {

@@ -36,7 +36,7 @@ static int ascending(const void *a, const void *b) {
            (*(const int32_t *)a < *(const int32_t *)b);
 }
 
-/* Puts the ranks that some places name in `named`, in order, and returns how many they are. */
+/* Lists in `named` the distinct column ranks of a range of entries, in order. Returns the count. */
 static int64_t list_named(builder *b, int64_t begin, int64_t end) {
     enum { ONE_GAP_IN = 8, WORTH_SORTING = 32 };
     int64_t count = 0, least = INT32_MAX, most = -1;

@@ -159,7 +159,7 @@ static tw_status assign_blocks(assignment *d) {
     return TW_OK;
 }
 
-/* Moves the cursors over one row's entries, and writes them once the arrays exist. */
+/* Advances each part's cursor over one row. The first pass only counts; the second also writes. */
 static void follow_row(assignment *d, int64_t row) {
     const tw_pattern *pattern = d->analysis->entries.pattern, *mask = d->blocks->pattern;
     const int shift = __builtin_ctzll((uint64_t)d->analysis->side);

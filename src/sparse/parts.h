@@ -11,7 +11,7 @@ typedef struct {
     int32_t row, count;
 } tw_row_piece;
 
-/* A part's extent. */
+/* A part's extent. `block_rows` and `blocks` count A's square blocks, or entries at side 1. */
 typedef struct {
     int64_t first_piece;
     int64_t block_rows, blocks;

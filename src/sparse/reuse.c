@@ -119,9 +119,9 @@ double tw_expected_columns(const tw_reuse *reuse, double entries) {
     return fmin(seen + longer * fmax(entries - time, 0), (double)reuse->used);
 }
 
-/* A cache takes in rows at that rate, and evicts one at the t where that reaches its capacity, and
- * longer reuse times miss. An octave's reuses are taken to come evenly between the means of the
- * octaves before it and of itself. */
+/* Denning's working-set model: an LRU cache keeps a row for the t entries that touch `capacity`
+ * distinct columns, and longer reuse times miss. An octave's reuse times are taken to be uniform
+ * between the previous octave's mean and its own. */
 double tw_expected_misses(const tw_reuse *reuse, double capacity) {
     const double entries = (double)reuse->pattern->entries;
     if (capacity >= (double)reuse->used)

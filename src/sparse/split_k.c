@@ -11,7 +11,7 @@ typedef struct {
     int32_t *combiner_of; /* each row */
 } arranger;
 
-/* Returns the number of sums. */
+/* Returns the number of rows for the combine stage: the split ones and the empty ones. */
 static int64_t count_slots(arranger *a) {
     int64_t sums = 0;
     for (int64_t piece = 0; piece < a->partitioning->extents[a->parts].first_piece; piece++)
@@ -25,7 +25,7 @@ static int64_t count_slots(arranger *a) {
     return sums;
 }
 
-/* `combiner_of` counts each row's slots meanwhile. */
+/* Until choose_combiners fills it, `combiner_of` counts the slots that each row has been given. */
 static void give_slots(arranger *a) {
     for (int64_t part = 0; part < a->parts; part++) {
         const tw_extent *extent = &a->partitioning->extents[part];
@@ -41,7 +41,7 @@ static void give_slots(arranger *a) {
     }
 }
 
-/* While parts are chosen, `first_sum` counts their sums. */
+/* Until list_sums turns it into an offset, `first_sum` counts a part's rows to combine. */
 static int64_t load_of(const tw_combiner *combiner) {
     return combiner->terms + combiner->first_sum;
 }

@@ -8,7 +8,7 @@
 
 typedef struct {
     int64_t first_slot;
-    int32_t row, depth;
+    int32_t row, depth; /* `depth` parts have entries in it */
 } tw_split_row;
 
 /* A part's share of the combine stage. */
@@ -18,8 +18,7 @@ typedef struct {
     int64_t slots;          /* that it writes */
 } tw_combiner;
 
-/* All zeros where parts are ranges of rows. Rows that are only listed have nothing but
- * destinations. */
+/* All zeros where parts are ranges of rows. tw_list_rows sets only `destinations`. */
 typedef struct {
     int64_t slots;
     int64_t *destinations;  /* of each piece: a row of C, or ~slot */

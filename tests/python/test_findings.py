@@ -86,6 +86,16 @@ def test_measuring_keeps_the_fastest_and_a_file_recalls_it(a, rng, folder):
     assert tw.plan_matmul(a, 48).report()["chosen_by"] == "estimate"
 
 
+@pytest.mark.parametrize("n", [8, 64, 128])
+def test_a_matrix_in_use_follows_a_new_finding(a, rng, n):
+    w, b = tw.SparseMatrix(a), rng.random((200, n), "f4")
+    tw.plan_matmul(w, 3, effort="measure")
+    w @ b
+    plan = tw.plan_matmul(w, n, effort="measure")
+    assert np.array_equal(w @ b, plan(b))
+    assert tw.plan_matmul(w, n, effort="measure").report() == plan.report()
+
+
 def test_the_releases_findings_are_followed_without_a_search(folder):
     code = """
 import json, sys, numpy as np, tilewise as tw
@@ -133,6 +143,7 @@ def test_expecting_any_width_leaves_the_patterns_other_matrices_alone(a):
         (lambda text: "[1]", "not a file of findings"),
         (lambda text: text.replace("bands ", "bands 1"), "damaged"),
         (lambda text: text.replace('"checksum"', '"sum"'), "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"others": {}}), "damaged"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
     ],
 )

@@ -28,6 +28,7 @@ static tw_footprint multiply_footprint(const tw_product_model *model, const tw_p
     return footprint;
 }
 
+/* The results that this task adds up in the combine stage. */
 static double collected(const tw_product_task *task) {
     const int64_t all = (int64_t)results_of(task), n_split = task->config->n_split;
     return (double)(tw_share(all, n_split, task->slice + 1) - tw_share(all, n_split, task->slice));

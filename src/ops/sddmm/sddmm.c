@@ -78,10 +78,11 @@ tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, t
     TW_TRY(check_shapes(a, x, y, dtype, &p));
     tw_product_key key = {.problem = p.problem};
     if (a->csr->widths_vary) {
-        /* A lone slice, planned for more than one panel, adds up as many as come. */
+        /* One slice that is planned for several panels accumulates over them, so it serves any
+         * depth. */
         key.problem.n = TW_WIDEST_PANEL_BYTES / 2;
         key.constraints = (tw_constraints){.n_split = 1, .passes = 1};
-        if (p.problem.n == 1) /* it passes for either order: this is a layer's */
+        if (p.problem.n == 1) /* one column has either order: take a linear layer's */
             key.problem.b_order = key.problem.c_order = TW_BY_COLUMNS;
     }
 

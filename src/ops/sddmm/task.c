@@ -42,8 +42,8 @@ int64_t tw_sddmm_scratch_bytes(const tw_config *config, int64_t band_rows, int64
            SPARE_RESULT_BYTES;
 }
 
-/* A group's results go row by row, as its rows often lie a power of two apart. Padding goes to a
- * sink, by arithmetic: a branch on it would be unpredictable. */
+/* A group's results are written row by row, as its rows often lie a power of two apart and would
+ * conflict in the cache. Padding is written to a sink without a branch, which would mispredict. */
 static inline void scatter(const char *from, size_t size, const void *origins, tw_dtype type,
                            bool padded, int64_t count, int64_t height, char *to) {
     double sink;
@@ -190,7 +190,7 @@ static int64_t first_place(const tw_loop *p, const tw_part *part) {
     return tw_sweep_at(p->layout, block->first_sweep)->first_step * p->layout->config.kernel->rows;
 }
 
-/* What a checked run does not see move: a scratchpad's offsets, rows of X and results. */
+/* Tells a checked run what a scratchpad would hold: the offsets, the rows of X and the results. */
 static void note_footprint(const tw_loop *p) {
     const tw_extent *extent = &p->part->extent;
     const int64_t row = p->columns * (int64_t)tw_dtype_size(p->s->key.problem.input);

@@ -9,7 +9,6 @@
 #include "base/interrupt.h"
 #include "ops/spmm/task.h"
 #include "sparse/product/planner.h"
-#include "sparse/product/trial.h"
 
 enum { PLANS_A_TRIAL = 8, FEWEST_TRIALS = 2, MOST_PARAMETERS = TW_CORE_COSTS + TW_MOST_LEVELS + 1 };
 

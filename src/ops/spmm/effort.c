@@ -16,7 +16,6 @@
 #include "plan/executor.h"
 #include "sparse/product/clusters.h"
 #include "sparse/product/planner.h"
-#include "sparse/product/trial.h"
 
 /* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. */
 static const double PLANNING = 36, TRANSPOSING = 15, PACKING = 3, SEARCHING = 4e5;

@@ -47,9 +47,9 @@ bool tw_locality_may_pay(const tw_product_model *model, const tw_product_schedul
            RUNS * cycles > ORDERING_CYCLES_AN_ENTRY * (double)reuse->pattern->entries;
 }
 
-/* In a mesh or a community, rows that share one column tend to share another, in whatever order
- * they come. One pass tells so, against a few rows that each have a bit in the columns that they
- * use. */
+/* A one-pass test for clusters. In a mesh or a community, two rows that share one column tend to
+ * share another. Each of 64 sampled rows sets its bit in the columns that it uses, and every other
+ * row counts how often it finds the same bit again. */
 static tw_status probe(const tw_pattern *pattern, bool *clustered) {
     uint64_t *users = tw_allocate_zeros(pattern->columns, sizeof *users);
     if (!users)

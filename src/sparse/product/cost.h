@@ -37,7 +37,7 @@ typedef struct {
     double held, scratch, exchanged;
 } tw_footprint;
 
-/* Both operations meet each entry (i, j) with row j of B and row i of another dense operand. They
+/* In both SpMM and SDDMM, entry (i, j) touches row j of B and row i of another dense operand. They
  * share the search, the packed A and the loops, and differ in what this table holds. */
 struct tw_product {
     tw_operation operation;
@@ -54,8 +54,8 @@ struct tw_product {
                            char *values);
 };
 
-/* work.c. For a busy part: its extent, which depends only on parts and k_split, and then the rest.
- */
+/* work.c. The busiest part's work is estimated in two steps: its extent, which depends only on
+ * `parts` and `k_split`, and then the rest. */
 tw_work tw_estimate_extent(const tw_analysis *analysis, const tw_config *config);
 tw_work tw_estimate_work(const tw_analysis *analysis, const tw_config *config, tw_work extent);
 tw_work tw_count_work(const tw_layout *layout, int64_t part);
@@ -82,12 +82,12 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
 tw_footprint tw_band_footprint(const tw_product_model *model, const tw_product_task *task);
 tw_footprint tw_combine_footprint(const tw_product_model *model, double sums, double terms,
                                   double foreign, int64_t scratch_bytes);
-/* A part's offsets in a scratchpad, and those with its values. */
+/* The bytes of a part in a scratchpad: its indices alone, and with its values. */
 double tw_offset_bytes(double block_rows, double blocks);
 double tw_value_bytes(tw_dtype dtype, int64_t side, double block_rows, double blocks);
-/* The most that a tile holds in either stage. And that, or its rows of B, as a share of what the
- * tile, or the kernel's offsets, allow. */
+/* The most that a tile holds in either stage. */
 double tw_peak_bytes(const tw_product_model *model, const tw_config *config, const tw_work *work);
+/* Above 1 if that exceeds a tile's memory, or a band exceeds the reach of the kernel's offsets. */
 double tw_overfill(const tw_product_model *model, const tw_config *config, const tw_work *work);
 /* Raises the passes to the fewest in which the work fits, or else to the most there can be. */
 void tw_fit_passes(const tw_product_model *model, tw_config *config, const tw_work *work);

@@ -34,7 +34,7 @@ typedef struct {
 tw_status tw_run_product(const tw_product_schedule *s, tw_product_call *call,
                          const tw_run_options *run);
 
-/* Stands before a task's first panel. */
+/* An iterator over a task's panels. Call tw_next_panel to reach the first. */
 tw_loop tw_begin_task(tw_tile *tile, int64_t task);
 bool tw_next_panel(tw_loop *p);
 

@@ -1,7 +1,7 @@
 /* A product's pattern, as SVG. It is read back from the plan's stream, so the picture shows what
  * the tiles will really multiply. A cell has the colour of the part, or run of parts, with most of
  * its entries, and is darker the fuller it is. Lines mark where each part's bands begin. */
-#include "plan/picture.h"
+#include "plan/report.h"
 #include "sparse/product/schedule.h"
 
 enum {

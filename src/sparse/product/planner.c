@@ -7,7 +7,6 @@
 #include "partition/strips.h"
 #include "plan/load.h"
 #include "sparse/product/clusters.h"
-#include "sparse/product/trial.h"
 
 enum {
     SMALL_PLAN_BYTES = 4096,    /* always allowed */
@@ -211,16 +210,18 @@ static const tw_plan_strategy strategies[] = {
     {"clustered rows", clusters_may_pay, estimate_clusters, build_clusters, .margin = 0.92},
     {0}};
 
-/* It is padding that makes a plan too large, so the kernel is struck out. */
-static bool exclude(tw_planner *p) {
+/* Only padding makes a plan too large, so a kernel whose format pads is ruled out. */
+static tw_status exclude(tw_planner *p, bool *ruled_out) {
     context *c = p->request->context;
     const tw_kernel *kernel = tw_as_product(p->best)->layout.config.kernel;
-    const tw_kernel **slot = tw_format_of(kernel)->unpadded
-                                 ? NULL
-                                 : tw_array_extend(&c->excluded, 1, sizeof(tw_kernel *));
-    if (slot)
-        *slot = kernel;
-    return slot;
+    *ruled_out = !tw_format_of(kernel)->unpadded;
+    if (!*ruled_out)
+        return TW_OK;
+    const tw_kernel **slot = tw_array_extend(&c->excluded, 1, sizeof(tw_kernel *));
+    if (!slot)
+        return TW_ERROR_MEMORY;
+    *slot = kernel;
+    return TW_OK;
 }
 
 static tw_status refuse(const tw_planner *p) {

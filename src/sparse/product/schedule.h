@@ -5,8 +5,8 @@
 #include "sparse/product/constraints.h"
 #include "sparse/product/cost.h"
 
-/* Every element of C is one chain of FMAs, in the order of A's columns; and rows are not clustered.
- */
+/* Limits on the search. The first keeps the unpacked kernels' bits: each element of C is one chain
+ * of FMAs, in the order of A's columns. The second rules out clustering the rows. */
 enum { TW_SUMS_IN_ORDER = 1, TW_ROWS_IN_ORDER = 2 };
 
 /* With the pattern and the target, all that shapes a schedule. It has no padding. */
@@ -38,6 +38,10 @@ static inline const tw_product_schedule *tw_as_product(const tw_schedule *schedu
 tw_status tw_build_product(const tw_product_model *model, const tw_product_key *key,
                            const tw_config *config, tw_product_schedule **out);
 void tw_clear_product(tw_schedule *schedule);
+
+/* trial.c. The shortest run of each of some schedules for one problem. Their runs are interleaved,
+ * so that noise affects all alike. */
+tw_status tw_time_products(tw_schedule *const *schedules, int count, double *seconds);
 
 /* report.c and picture.c */
 json_t *tw_describe_product(const tw_schedule *schedule);

@@ -1,6 +1,7 @@
-/* Every kernel meets every split over the tiles, and then panels, bands and blocks in geometric
- * steps. An estimate takes constant time. A scratchpad has no use for the last three: it holds its
- * whole share, in as few passes as fit.
+/* The search is a loop nest with a function for each level, from the end of this file upwards:
+ * kernel, slices of n, partition of A, panel, bands, block rows. The last three go in geometric
+ * steps, and `consider` estimates each configuration in constant time. A scratchpad needs no cache
+ * blocking: it holds its whole share, in as few passes as fit.
  *
  * A finding cuts every level down to one branch, so it costs one estimate, and no file can name a
  * configuration that the search would not reach. */
@@ -19,7 +20,8 @@ enum {
     MOST_STRIP_BLOCKS = 1 << 16
 };
 
-/* Wider bands may share fewer loads, so a few more instructions than the best prove nothing. */
+/* The loop over bands stops once the instructions alone cost this many times the best total. It is
+ * above 1, as another number of bands may share more loads. */
 static const double HOPELESS = 1.1;
 
 typedef struct {
@@ -29,8 +31,8 @@ typedef struct {
     const tw_target *target;
     bool cached;
     bool in_turn;   /* whether a tile may take several bands */
-    int kernel;     /* at hand, */
-    tw_work extent; /* and its parts' extent */
+    int kernel;     /* the current one's place in the table */
+    tw_work extent; /* of a part, under the current partition */
     tw_status status;
 } search;
 
@@ -51,7 +53,7 @@ static bool is_ruled_out(const search *s, const char *field, int64_t value) {
     return s->planner->finding && (!at || strtoll(at + strlen(field), NULL, 10) != value);
 }
 
-/* False if the instructions alone are hopeless, as they then are with more bands. */
+/* Estimates a configuration and proposes it. False if more bands are not worth trying. */
 static bool consider(search *s, tw_config config) {
     const tw_product_model *model = s->given.model;
     if (is_ruled_out(s, " bands ", config.bands) ||

@@ -1,15 +1,15 @@
-#include "sparse/product/trial.h"
-
+/* Timing a product's schedules, on generated operands. */
 #include <string.h>
 
 #include "base/clock.h"
+#include "sparse/product/schedule.h"
 
 enum { ROUNDS = 5 };
 
-/* A turn warms the caches with one run, and then has at least one, or this long. */
+/* A turn is one run to warm the caches, and then timed runs for at least this long. */
 static const double TURN_SECONDS = 1e-3;
 
-/* Wider operands run at the rate of ones this large. */
+/* Larger operands are cut down to this, and the time is scaled up. */
 static const double MOST_OPERAND_BYTES = 1 << 30;
 
 static tw_status create_operand(tw_dtype dtype, int64_t batch, int64_t rows, int64_t columns,
