@@ -43,10 +43,8 @@ static PyObject *run(const multiplier *by, const tw_tensor *b, const tw_tensor *
     WITHOUT_GIL(status, by->plan ? tw_run_matmul(by->plan, b, c, epilogue, &by->run)
                         : by->each
                             ? tw_matmul_each(by->each, by->count, by->side, b, c, epilogue, NULL)
-
                         : by->a ? tw_matmul(by->a, by->side, b, c, epilogue, NULL)
                                 : tw_matmul_arrays(&by->arrays, by->side, b, c, epilogue, NULL));
-
     if (status == TW_ERROR_TYPE || status == TW_ERROR_OVERLAP)
         Py_RETURN_FALSE;
     return status == TW_OK ? Py_NewRef(Py_True) : raise_failure(status);

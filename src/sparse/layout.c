@@ -8,12 +8,12 @@
 
 typedef struct {
     tw_segment segment;
-    int64_t next; /* in its band; -1: none */
-} linked_segment;
+    int64_t band;
+} banded_segment;
 
 typedef struct {
     int64_t first_rank;    /* in the part at hand */
-    int64_t first_segment; /* of the block at hand; -1: none */
+    int64_t first_segment; /* of the block at hand */
 } band_list;
 
 typedef struct {
@@ -22,12 +22,12 @@ typedef struct {
     tw_partitioning partitioning;
     bool close_gaps;
     tw_group_encoder writer;
-    int32_t *own_ranks;    /* the writer's, where they are renumbered */
-    int32_t *named;        /* the ranks that a part uses */
-    int32_t *rank_in_part; /* for each rank, its place in `named` */
-    band_list *bands;      /* and one more */
-    tw_array segments;     /* of the block at hand */
-    tw_segment *listed;    /* those in the sweep at hand */
+    int32_t *own_ranks;     /* the writer's, where they are renumbered */
+    int32_t *named;         /* the ranks that a part uses */
+    int32_t *rank_in_part;  /* for each rank, its place in `named` */
+    band_list *bands;       /* and one more */
+    tw_array cut, segments; /* of the block at hand: by row, and by band */
+    tw_segment *listed;     /* those in the sweep at hand */
     tw_row_scratch scratch;
 } builder;
 
@@ -53,7 +53,9 @@ static int64_t list_named(builder *b, int64_t begin, int64_t end) {
         qsort(b->named, (size_t)count, sizeof *b->named, ascending);
         return count;
     }
-    const bool whole = b->close_gaps && (span - count) * ONE_GAP_IN <= span;
+    /* Single elements are copied many times as fast in a run as one by one. */
+    const bool single = b->layout->config.panel == 1 && 2 * span <= tw_min(end - begin, 8 * count);
+    const bool whole = b->close_gaps && (single || (span - count) * ONE_GAP_IN <= span);
     count = 0;
     for (int64_t rank = least; rank <= most; rank++) {
         b->named[count] = (int32_t)rank;
@@ -141,48 +143,59 @@ static int64_t band_of(const builder *b, double bands_a_rank, int32_t rank) {
     return band;
 }
 
-/* From the last row to the first, so that each band's list ascends. */
+/* A counting sort by band, which keeps each band's rows in order. */
+static tw_status sort_by_band(builder *b) {
+    const banded_segment *cut = b->cut.items;
+    b->segments.count = 0;
+    tw_segment *sorted = tw_array_extend(&b->segments, b->cut.count, sizeof *sorted);
+    if (!sorted)
+        return TW_ERROR_MEMORY;
+    for (int64_t band = 1; band <= b->layout->config.bands; band++)
+        b->bands[band].first_segment += b->bands[band - 1].first_segment;
+    for (int64_t i = b->cut.count - 1; i >= 0; i--)
+        sorted[--b->bands[cut[i].band].first_segment] = cut[i].segment;
+    return TW_OK;
+}
+
 static tw_status cut_segments(builder *b, const tw_row_piece *pieces, int64_t rows) {
     const int64_t bands = b->layout->config.bands;
     const double bands_a_rank = (double)bands / (double)tw_max(b->bands[bands].first_rank, 1);
     const int32_t *ranks = b->writer.ranks;
-    b->segments.count = 0;
-    for (int64_t band = 0; band < bands; band++)
-        b->bands[band].first_segment = -1;
-    for (int64_t row = rows - 1; row >= 0; row--) {
+    b->cut.count = 0;
+    for (int64_t band = 0; band <= bands; band++)
+        b->bands[band].first_segment = 0;
+    for (int64_t row = 0; row < rows; row++) {
         int64_t begin = pieces[row].begin;
-        const int64_t end = begin + pieces[row].count, first = b->segments.count;
-        linked_segment *next =
-            tw_array_extend(&b->segments, tw_min(bands, end - begin), sizeof *next);
+        const int64_t end = begin + pieces[row].count, first = b->cut.count;
+        banded_segment *next = tw_array_extend(&b->cut, tw_min(bands, end - begin), sizeof *next);
         if (!next)
             return TW_ERROR_MEMORY;
-        for (b->segments.count = first; begin < end; b->segments.count++) {
-            band_list *band = b->bands + (bands > 1 ? band_of(b, bands_a_rank, ranks[begin]) : 0);
-            int64_t place = band == b->bands + bands - 1 ? end : begin;
-            while (place < end && ranks[place] < band[1].first_rank)
+        for (b->cut.count = first; begin < end; b->cut.count++) {
+            const int64_t band = bands > 1 ? band_of(b, bands_a_rank, ranks[begin]) : 0;
+            int64_t place = band == bands - 1 ? end : begin;
+            while (place < end && ranks[place] < b->bands[band + 1].first_rank)
                 place++;
-            *next++ = (linked_segment){{begin, (uint32_t)(place - begin), (uint16_t)row, 0},
-                                       band->first_segment};
-            band->first_segment = b->segments.count;
+            *next++ = (banded_segment){{begin, (uint32_t)(place - begin), (uint16_t)row, 0}, band};
+            b->bands[band].first_segment++;
             begin = place;
         }
     }
-    return TW_OK;
+    return sort_by_band(b);
 }
 
 /* Adds to the sweep's `count` rows those of the block's `rows` that have entries in the band, or
  * those that have none, or both. */
 static int64_t list_rows(builder *b, int64_t band, int64_t rows, bool filled, bool empty,
                          int64_t count) {
-    const linked_segment *segments = b->segments.items;
-    for (int64_t at = b->bands[band].first_segment, row = 0;; at = segments[at].next, row++) {
-        for (const int64_t end = at < 0 ? rows : segments[at].segment.row; empty && row < end;
-             row++)
+    const tw_segment *segments = b->segments.items;
+    const int64_t last = b->bands[band + 1].first_segment;
+    for (int64_t at = b->bands[band].first_segment, row = 0;; at++, row++) {
+        for (const int64_t end = at == last ? rows : segments[at].row; empty && row < end; row++)
             b->listed[count++] = (tw_segment){.row = (uint16_t)row};
-        if (at < 0)
+        if (at == last)
             return count;
         if (filled)
-            b->listed[count++] = segments[at].segment;
+            b->listed[count++] = segments[at];
     }
 }
 
@@ -324,6 +337,7 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
     free(b.named);
     free(b.rank_in_part);
     free(b.bands);
+    free(b.cut.items);
     free(b.segments.items);
     free(b.listed);
     free(b.scratch.segments);

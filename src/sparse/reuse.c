@@ -51,50 +51,90 @@ static void tally(int64_t *counts, int64_t *sums, int64_t distance) {
     sums[octave] += distance;
 }
 
+static void measure_row(tw_reuse *reuse, int64_t row, int64_t *latest, int64_t *run_begins) {
+    const int64_t *pointers = reuse->pattern->pointers;
+    const int64_t begin = pointers[row], end = pointers[row + 1];
+    const int32_t *ranks = reuse->ranks;
+    for (uint64_t left = reuse->heights; left; left &= left - 1) {
+        const int h = __builtin_ctzll(left);
+        if (reuse->filled_rows % h == 0)
+            run_begins[h] = begin;
+        int64_t fresh = 0;
+        for (int64_t entry = begin; entry < end; entry++)
+            fresh += latest[ranks[entry]] <= run_begins[h];
+        reuse->unions[h] += fresh;
+    }
+    int64_t continuing = 0;
+    for (int64_t entry = begin, above = row ? pointers[row - 1] : 0; entry < end; entry++)
+        continuing += ranks[entry] && latest[ranks[entry] - 1] > above;
+    reuse->continuing += continuing;
+    for (int64_t entry = begin; entry < end; entry++) {
+        if (entry > begin)
+            tally(reuse->gaps, reuse->gap_sums, ranks[entry] - ranks[entry - 1]);
+        if (latest[ranks[entry]])
+            tally(reuse->reuses, reuse->reuse_sums, entry + 1 - latest[ranks[entry]]);
+    }
+}
+
+static void scale(int64_t *counts, int count, double factor) {
+    for (int i = 0; i < count; i++)
+        counts[i] = llround(fmin((double)counts[i] * factor, 0x1p62));
+}
+
+/* A large pattern is sampled, in windows of rows that hold whole runs of every kernel's height. */
 tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
+    enum { WINDOW_ROWS = 48, FEWEST_WINDOWS = 256, FEWEST_ENTRIES = 1 << 18 };
     reuse->pattern = pattern;
     TW_TRY(rank_columns(pattern, reuse));
     /* For each rank, the entries up to and including its latest. */
     int64_t *latest = tw_allocate_zeros(reuse->used, sizeof *latest);
     if (!latest)
         return TW_ERROR_MEMORY;
-    int64_t run_begins[TW_MOST_HEIGHT + 1] = {0};
-    const int32_t *ranks = reuse->ranks;
+    const int64_t stride = tw_max(
+        1, tw_min(pattern->entries / FEWEST_ENTRIES, pattern->rows / WINDOW_ROWS / FEWEST_WINDOWS));
+    int64_t run_begins[TW_MOST_HEIGHT + 1] = {0}, sampled = 0;
     tw_status status = TW_OK;
     for (int64_t row = 0; status == TW_OK && row < pattern->rows; row++) {
         const int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1];
         if (begin == end)
             continue;
         status = tw_poll_between(begin, end);
-        for (uint64_t left = reuse->heights; left; left &= left - 1) {
-            const int h = __builtin_ctzll(left);
-            if (reuse->filled_rows % h == 0)
-                run_begins[h] = begin;
-            int64_t fresh = 0;
-            for (int64_t entry = begin; entry < end; entry++)
-                fresh += latest[ranks[entry]] <= run_begins[h];
-            reuse->unions[h] += fresh;
+        if (reuse->filled_rows / WINDOW_ROWS % stride == 0) {
+            measure_row(reuse, row, latest, run_begins);
+            sampled += end - begin;
         }
-        for (int64_t entry = begin, above = row ? pattern->pointers[row - 1] : 0; entry < end;
-             entry++)
-            reuse->continuing += ranks[entry] && latest[ranks[entry] - 1] > above;
-        for (int64_t entry = begin; entry < end; entry++) {
-            if (entry > begin)
-                tally(reuse->gaps, reuse->gap_sums, ranks[entry] - ranks[entry - 1]);
-            if (latest[ranks[entry]])
-                tally(reuse->reuses, reuse->reuse_sums, entry + 1 - latest[ranks[entry]]);
-            latest[ranks[entry]] = entry + 1;
-        }
+        for (int64_t entry = begin; entry < end; entry++)
+            latest[reuse->ranks[entry]] = entry + 1;
         reuse->filled_rows++;
+        reuse->lengths[63 - __builtin_clzll((uint64_t)(end - begin))]++;
         reuse->longest_row = tw_max(reuse->longest_row, end - begin);
     }
     free(latest);
+    if (stride > 1 && status == TW_OK) {
+        const double factor = (double)pattern->entries / (double)sampled;
+        int64_t *const tallies[] = {reuse->gaps, reuse->gap_sums, reuse->reuses, reuse->reuse_sums};
+        for (int i = 0; i < TW_COUNT_OF(tallies); i++)
+            scale(tallies[i], TW_OCTAVES, factor);
+        scale(reuse->unions, TW_COUNT_OF(reuse->unions), factor);
+        scale(&reuse->continuing, 1, factor);
+    }
     return status;
 }
 
 void tw_clear_reuse(tw_reuse *reuse) {
     free(reuse->columns);
     free(reuse->own_ranks);
+}
+
+double tw_mean_of_longest(const tw_reuse *reuse, double rows) {
+    double left = rows, sum = 0;
+    for (int octave = 63 - __builtin_clzll((uint64_t)reuse->longest_row | 1);
+         octave >= 0 && left > 0; octave--) {
+        const double taken = fmin(left, (double)reuse->lengths[octave]);
+        sum += taken * fmin((double)reuse->longest_row, (double)(UINT64_C(2) << octave));
+        left -= taken;
+    }
+    return sum / rows;
 }
 
 /* A gap of g has a band's edge in it with probability min(1, g / band). */

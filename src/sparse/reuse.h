@@ -16,6 +16,7 @@ typedef struct {
     int32_t *own_ranks;   /* NULL if every column is used, and ranks are columns */
     const int32_t *ranks; /* of each entry */
 
+    int64_t lengths[TW_OCTAVES]; /* the filled rows, by the octave of their length */
     /* Gaps in rank between a row's neighbouring entries, by octave. */
     int64_t gaps[TW_OCTAVES], gap_sums[TW_OCTAVES];
     /* Entries since the same column was last used, by octave. */
@@ -29,6 +30,9 @@ typedef struct {
 /* `reuse` is zero but for its `heights`. Clear it whether or not this fails. */
 tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse);
 void tw_clear_reuse(tw_reuse *reuse);
+
+/* A bound on the mean length of so many of the longest rows. */
+double tw_mean_of_longest(const tw_reuse *reuse, double rows);
 
 /* How many (row, band) pairs hold entries, with bands of `band` ranks. */
 double tw_expected_segments(const tw_reuse *reuse, double band);

@@ -182,13 +182,13 @@ TEST(an_output_among_the_arrays_is_refused_and_blocks_are_taken) {
 
 /* A checked run has the matrix planned at once, as much use would. */
 TEST(a_product_keeps_its_bits_once_it_is_planned) {
-    static const int64_t widths[] = {1, 1, 1, 2, 4, 13, 16, 49, 70};
+    static const int64_t widths[] = {1, 1, 1, 2, 4, 13, 16, 45, 70};
     static const double densities[] = {0.01, 0.1, 0.5, 0.9};
     for (int trial = 0; trial < 150; trial++) {
         seed(trial);
         const int64_t m = 1 + random_below(300), k = random_below(2) ? m : 1 + random_below(300);
         const int64_t n = widths[trial % TW_COUNT_OF(widths)];
-        const double density = n < 64 ? densities[random_below(4)] : 0.01;
+        const double density = n < 48 ? densities[random_below(4)] : 0.01;
         const tw_dtype dtype = (tw_dtype)(TW_F32 + random_below(3));
         const bool right = random_below(2);
         tw_sparse *a = random_sparse(m, k, density, (pattern_kind)random_below(PATTERNS));

@@ -110,7 +110,7 @@ def matmul(p):
         if p.dtype in ("f32", "f64") and p.pick(0, 1):
             w = w.to_scipy(p.pick("csr", "csc", "coo"))
         elif m * k * n < 1e5:  # enough use to earn a plan
-            for _ in range(p.pick(0, 0, 100)):
+            for _ in range(p.pick(0, 0, 0, 150)):
                 tw.matmul(*((given, w.T) if right else (w, given)))
         tw.matmul(*((given, w.T) if right else (w, given)), **epilogue)
     if right:

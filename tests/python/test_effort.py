@@ -100,7 +100,7 @@ def stencil(rng, side):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("n", [1, 3, 16, 49])
+@pytest.mark.parametrize("n", [1, 3, 16, 40])
 @pytest.mark.parametrize("kind", ["layer", "stencil"])
 def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
     a = random_sparse(rng, 300, 300) if kind == "layer" else stencil(rng, 14)
@@ -109,9 +109,18 @@ def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
     first = w @ b
     np.testing.assert_allclose(first, a @ b, atol=1e-12)
     assert searched() == before
-    for _ in range(150):
+    for _ in range(250):
         assert (w @ b).tobytes() == first.tobytes()
     assert searched() == before + 1
+
+
+def test_the_whole_epilogue_keeps_its_bits_too(rng):
+    w = tw.SparseMatrix(random_sparse(rng, 200, 150, dtype=np.float32))
+    x, y = rng.standard_normal((20, 150), np.float32), rng.standard_normal((20, 200), np.float32)
+    for norm in None, tw.Norm():
+        steps = {"bias": y[0], "scale": y[1], "residual": y, "activation": "gelu", "norm": norm}
+        fresh = tw.SparseMatrix(w.to_scipy())
+        assert len({tw.matmul(x, fresh.T, **steps).tobytes() for _ in range(150)}) == 1
 
 
 def test_a_wide_product_of_a_layer_is_planned_at_once_and_once_only(rng):
@@ -135,7 +144,7 @@ def test_changing_widths_share_a_few_plans(rng):
 def test_matrices_of_one_pattern_earn_its_plan_together(rng):
     a, b = random_sparse(rng, 300, 300), rng.standard_normal((300, 40))
     w, before = tw.SparseMatrix(a), searched()
-    for step in range(40):
+    for step in range(80):
         np.testing.assert_allclose(w.with_values(step * a.data) @ b, step * a @ b, atol=1e-11)
     assert searched() == before + 1
 
@@ -147,7 +156,7 @@ def test_clustering_a_shuffled_mesh_keeps_the_bits(rng):
     a.data[:] = rng.standard_normal(a.nnz)
     w, b = tw.SparseMatrix(a), rng.standard_normal((130**2, 256), np.float32)
     first, out, before = w @ b, np.empty_like(b), searched()
-    for _ in range(40):
+    for _ in range(30):
         tw.matmul(w, b, out=out)
     assert searched() - before == 1 + tw.plan_matmul(a, 256).report()["reordered"]
     assert out.tobytes() == first.tobytes()

@@ -3,7 +3,8 @@
  * strips narrower than a vector need masks. */
 #include "kernel/spmm/csr.h"
 
-#include "kernel/spmm/csr_vector.h"
+#include "format/arrays.h"
+#include "kernel/describe.h"
 
 enum {
     STRIP_VECTORS = 8,
@@ -20,23 +21,37 @@ typedef struct {
     bool dense; /* 32-bit indices into a contiguous vector */
 } csr_shape;
 
+typedef struct {
+    const char *pointers, *indices, *values, *b;
+    char *to;
+    int64_t pointer_step, index_step, b_row, to_row;
+    int64_t lines, entries;
+    int64_t last; /* the last vector's offset, or a partial one's lanes */
+} csr_strip;
+
+TW_INLINE uint32_t word_at(const char *words, int64_t step, int64_t i) {
+    return (uint32_t)tw_get_index(words + i * step, TW_I32, 0);
+}
+
+TW_INLINE int64_t length_of(const csr_strip *s, int64_t line) {
+    return word_at(s->pointers, s->pointer_step, line + 1) -
+           word_at(s->pointers, s->pointer_step, line);
+}
+
 TW_INLINE int64_t offset_of(const csr_strip *s, csr_shape shape, int64_t entry, int64_t row) {
     return shape.dense ? word_at(s->indices, sizeof(int32_t), entry) * REAL_BYTES
                        : word_at(s->indices, s->index_step, entry) * row;
 }
 
 TW_INLINE vec load(const csr_strip *s, csr_shape shape, const char *row, int v) {
-    return shape.fill == ONE                 ? vec_splat(real_load(row))
-           : shape.fill == PART              ? vec_load_part(row, (int)s->last)
+    return shape.fill == PART                ? vec_load_part(row, (int)s->last)
            : v > 0 && v == shape.vectors - 1 ? vec_load(row + s->last)
                                              : vec_load(row + v * VECTOR_BYTES);
 }
 
 TW_INLINE void store(const csr_strip *s, csr_shape shape, char *row, const vec *x) {
     TW_UNROLLED_FOR (v, shape.vectors) {
-        if (shape.fill == ONE)
-            memcpy(row, &(real){x[v][0]}, sizeof(real));
-        else if (shape.fill == PART)
+        if (shape.fill == PART)
             vec_store_part(row, (int)s->last, x[v]);
         else
             vec_store(row + (v > 0 && v == shape.vectors - 1 ? s->last : v * VECTOR_BYTES), x[v]);
@@ -109,6 +124,131 @@ TW_INLINE void scatter(const csr_strip s, csr_shape shape, int64_t lines, bool t
     }
 }
 
+/* One column of B leaves these kernels bound by loads, so two 32-bit indices come in one. */
+TW_INLINE void two_offsets(const csr_strip *s, bool dense, int64_t entry, int64_t row,
+                           int64_t offsets[2]) {
+    uint64_t two = 0;
+    if (dense)
+        memcpy(&two, s->indices + entry * (int64_t)sizeof(int32_t), sizeof two);
+    TW_UNROLLED_FOR (i, 2) {
+        const uint64_t word =
+            i == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) ? (uint32_t)two : two >> 32;
+        offsets[i] = dense ? (int64_t)word * REAL_BYTES
+                           : word_at(s->indices, s->index_step, entry + i) * row;
+    }
+}
+
+/* Rounds as a lane of vec_fma does. */
+TW_INLINE real real_fma(real a, real b, real c) {
+    return TW_SIMD_ISA != TW_ISA_portable ? TW_BY_TYPE(__builtin_fmaf, __builtin_fma)(a, b, c)
+                                          : a * b + c;
+}
+
+typedef real quad __attribute__((vector_size(4 * sizeof(real))));
+
+TW_INLINE void gather_four(const csr_strip *s, bool dense, int64_t entry, quad *sums) {
+    int64_t at[4];
+    quad values;
+    two_offsets(s, dense, entry, s->b_row, at);
+    two_offsets(s, dense, entry + 2, s->b_row, at + 2);
+    memcpy(&values, s->values + entry * REAL_BYTES, sizeof values);
+    *sums += values * (quad){real_load(s->b + at[0]), real_load(s->b + at[1]),
+                             real_load(s->b + at[2]), real_load(s->b + at[3])};
+}
+
+TW_INLINE real add_entries(const csr_strip *s, bool dense, int64_t entry, int count, real sum) {
+    int64_t at[2] = {offset_of(s, (csr_shape){.dense = dense}, entry, s->b_row)};
+    if (count == 2)
+        two_offsets(s, dense, entry, s->b_row, at);
+    TW_UNROLLED_FOR (i, count)
+        sum =
+            real_fma(real_load(s->values + (entry + i) * REAL_BYTES), real_load(s->b + at[i]), sum);
+    return sum;
+}
+
+/* As gather_rows, for one column. */
+TW_INLINE int64_t gather_in_order(const csr_strip *s, bool dense, int rows, int64_t line,
+                                  int64_t entry) {
+    real sums[MOST_CHAINS] = {0};
+    int64_t begins[MOST_CHAINS + 1] = {entry}, common = INT64_MAX, done = 0;
+    TW_UNROLLED_FOR (r, rows) {
+        begins[r + 1] = begins[r] + length_of(s, line + r);
+        common = tw_min(common, begins[r + 1] - begins[r]);
+    }
+    for (; done + 2 <= common; done += 2) {
+        TW_UNROLLED_FOR (r, rows)
+            sums[r] = add_entries(s, dense, begins[r] + done, 2, sums[r]);
+    }
+    TW_UNROLLED_FOR (r, rows) {
+        for (int64_t i = begins[r] + done; i < begins[r + 1]; i++)
+            sums[r] = add_entries(s, dense, i, 1, sums[r]);
+        memcpy(s->to + (line + r) * s->to_row, &(real){sums[r]}, sizeof(real));
+    }
+    return begins[rows];
+}
+
+TW_INLINE void gather_one_column(const csr_strip s, bool dense) {
+    int64_t line = 0, entry = 0;
+    for (; s.entries >= LONG_ROW * s.lines && line + MOST_CHAINS <= s.lines; line += MOST_CHAINS)
+        entry = gather_in_order(&s, dense, MOST_CHAINS, line, entry);
+    for (; line < s.lines; line++)
+        entry = gather_in_order(&s, dense, 1, line, entry);
+}
+
+/* One column, with eight partial sums for each row. */
+TW_INLINE void gather_in_any_order(const csr_strip s, bool dense) {
+    for (int64_t line = 0, entry = 0; line < s.lines; line++) {
+        const int64_t end = entry + length_of(&s, line);
+        real sum = 0;
+        if (entry + 4 <= end) {
+            quad even = {0}, odd = {0};
+            gather_four(&s, dense, entry, &even);
+            for (entry += 4; entry + 8 <= end; entry += 8) {
+                gather_four(&s, dense, entry, &odd);
+                gather_four(&s, dense, entry + 4, &even);
+            }
+            if (entry + 4 <= end) {
+                gather_four(&s, dense, entry, &odd);
+                entry += 4;
+            }
+            even += odd;
+            sum = (even[0] + even[2]) + (even[1] + even[3]);
+        }
+        TW_UNROLLED_FOR (i, 3) {
+            if (entry + i >= end)
+                break;
+            sum = add_entries(&s, dense, entry + i, 1, sum);
+        }
+        entry = end;
+        memcpy(s.to + line * s.to_row, &sum, sizeof sum);
+    }
+}
+
+TW_INLINE void add_term(const csr_strip *s, int64_t entry, real of_b, int64_t at) {
+    const real sum =
+        real_fma(real_load(s->values + entry * REAL_BYTES), of_b, real_load(s->to + at));
+    memcpy(s->to + at, &sum, sizeof sum);
+}
+
+TW_INLINE void scatter_one_column(const csr_strip s, bool dense, bool triples) {
+    const csr_shape shape = {.dense = dense};
+    for (int64_t entry = 0; triples && entry < s.lines; entry++)
+        add_term(&s, entry, real_load(s.b + word_at(s.pointers, s.pointer_step, entry) * s.b_row),
+                 offset_of(&s, shape, entry, s.to_row));
+    for (int64_t line = 0, entry = 0, at[2]; !triples && line < s.lines; line++) {
+        const int64_t end = entry + length_of(&s, line);
+        const real of_b = real_load(s.b + line * s.b_row);
+        for (; entry + 2 <= end; entry += 2) {
+            two_offsets(&s, dense, entry, s.to_row, at);
+            add_term(&s, entry, of_b, at[0]);
+            add_term(&s, entry + 1, of_b, at[1]);
+        }
+        if (entry < end)
+            add_term(&s, entry, of_b, offset_of(&s, shape, entry, s.to_row));
+        entry = end;
+    }
+}
+
 typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
 
 #define EACH_SHAPE(X)                                                                              \
@@ -125,10 +265,20 @@ typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
     X(8, 8, WHOLE, false)
 #define BODIES(name, ...)                                                                          \
     static void gather_##name(const csr_strip *s, const tw_csr_args *args) {                       \
-        gather(*s, (csr_shape){__VA_ARGS__}, args->lines);                                         \
+        const csr_shape shape = {__VA_ARGS__};                                                     \
+        if (shape.fill == ONE && args->any_order)                                                  \
+            gather_in_any_order(*s, shape.dense);                                                  \
+        else if (shape.fill == ONE)                                                                \
+            gather_one_column(*s, shape.dense);                                                    \
+        else                                                                                       \
+            gather(*s, shape, args->lines);                                                        \
     }                                                                                              \
     static void scatter_##name(const csr_strip *s, const tw_csr_args *args) {                      \
-        scatter(*s, (csr_shape){__VA_ARGS__}, args->lines, args->triples);                         \
+        const csr_shape shape = {__VA_ARGS__};                                                     \
+        if (shape.fill == ONE)                                                                     \
+            scatter_one_column(*s, shape.dense, args->triples);                                    \
+        else                                                                                       \
+            scatter(*s, shape, args->lines, args->triples);                                        \
     }
 #define LIST(name, ...) {gather_##name, scatter_##name},
 EACH_SHAPE(BODIES)
@@ -169,12 +319,7 @@ static void each_strip(const tw_csr_args *args, bool scatters) {
                              : width > 1    ? PART_BODY
                              : dense        ? DENSE_BODY
                                             : ONE_BODY;
-        if (width == 1 && !scatters && args->any_order && s.entries)
-            gather_in_lanes(&s);
-        else if (width == 1 && scatters && !args->triples)
-            scatter_through_buffer(&s);
-        else
-            bodies[body][scatters](&s, args);
+        bodies[body][scatters](&s, args);
     }
 }
 

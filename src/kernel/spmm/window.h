@@ -59,12 +59,12 @@ TW_INLINE void window_advance(const tw_spmm_args *s, window_run *run, const char
     run->values += LANES;
 }
 
-/* One column would wait for each FMA, so its groups are cut into two runs, which go in lockstep. */
+/* One group's steps would wait for each FMA, so the groups are cut into two runs in lockstep. */
 TW_INLINE void window_groups(const tw_spmm_args s, int64_t column, int vectors, int width) {
     const char *b = s.b.data + column * s.b.strip_stride;
     const uint32_t *steps = s.stream.steps;
     int64_t half = 0, before = 0;
-    for (int64_t end = s.stream.groups, after = 0; width == 1 && s.stream.groups > 1 && half < end;)
+    for (int64_t end = s.stream.groups, after = 0; s.stream.groups > 1 && half < end;)
         if (before <= after && half + 1 < s.stream.groups)
             before += steps[half++];
         else

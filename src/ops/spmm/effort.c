@@ -17,24 +17,31 @@
 #include "sparse/product/clusters.h"
 #include "sparse/product/planner.h"
 
-/* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. */
-static const double PLANNING = 36, TRANSPOSING = 15, PACKING = 3, SEARCHING = 4e5;
+/* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. It is
+ * quicker on diagonals, and where rows reach across more of B than a cache holds it is slower
+ * and gains less. */
+static const double PLANNING = 90, ON_DIAGONALS = 24, SCATTERED = 400, SEARCHING = 4e5;
+static const double TRANSPOSING = 15, PACKING = 3;
+enum { SAMPLED_ROWS = 32, WIDE_REACH = 1 << 17 };
 
-/* A width has settled once its unbroken run of calls would have paid for so many plans. */
+/* A width has settled once its unbroken run of calls would have paid for so many plans, and
+ * for twice as many each time that the plan has been replaced. */
 static const double SETTLED = 4;
 
 /* A plan with clustered rows is kept below this share of the other's measured time. */
 static const double GAIN = 0.97;
 
-/* Pairs of rows that share their loads of B sum out of order. From this density and width on they
- * gain too much to go without, and a plan costs only a few of SciPy's products. */
-static const double PAIRING_DENSITY = 0.025;
-enum { PAIRING_WIDTH = 64 };
+/* Pairs of rows that share their loads of B sum out of order. From these densities and widths on
+ * they gain too much to go without, and a plan costs only a few of SciPy's products. */
+static bool needs_pairs(const tw_pattern *pattern, int64_t n) {
+    const double elements = (double)pattern->rows * (double)pattern->columns;
+    return n >= 48 && (double)pattern->entries >= (n >= 64 ? 0.025 : 0.125) * elements;
+}
 
 /* Each class's least width, and the width that it is planned for while no one width prevails. */
 static const struct {
     int64_t least, planned;
-} classes[] = {{1, 1}, {2, 4}, {5, 16}, {17, 48}, {64, 64}, {128, 128}, {256, 256}, {2048, 2048}};
+} classes[] = {{1, 1}, {2, 4}, {5, 16}, {17, 32}, {33, 64}, {128, 128}, {256, 256}, {2048, 2048}};
 
 /* A matrix that expects any width has a plan for part of a vector, one vector, one panel, and
  * panels enough to share out. */
@@ -53,6 +60,7 @@ typedef struct {
     tw_object object;
     tw_schedule *schedule; /* NULL: none yet */
     bool may_cluster;
+    double price, settled; /* of planning, and of doing so again */
     _Atomic int64_t spent;
     _Atomic int64_t width, streak; /* the latest, and what its unbroken run has spent */
 } account;
@@ -83,8 +91,11 @@ tw_status tw_pack_plan(const tw_sparse *a, tw_side side, const tw_schedule *s, s
     return TW_OK;
 }
 
-static tw_key key_of(const request *r, const tw_product_problem *problem) {
-    return (tw_key){{{problem, sizeof *problem}, {r->settings, sizeof r->settings}}};
+/* What a cache holds for a problem. */
+static const char AT_ONCE[] = "p", FINDING[] = "f", ACCOUNT[] = "a";
+
+static tw_key key_of(const request *r, const tw_product_problem *problem, const char *kind) {
+    return (tw_key){{{problem, sizeof *problem}, {r->settings, sizeof r->settings}, {kind, 1}}};
 }
 
 static tw_status pack_and_keep(const request *r, const tw_key *key, const tw_schedule *s,
@@ -111,7 +122,7 @@ static tw_product_problem with_width(tw_product_problem problem, int64_t n) {
 
 /* The first product that expects any width pays for all the classes, so that no later one waits. */
 static tw_status plan_at_once(const request *r, tw_product_problem problem, tw_plan **plan) {
-    const tw_key key = key_of(r, &problem);
+    const tw_key key = key_of(r, &problem, AT_ONCE);
     if ((*plan = tw_cache_find(&r->a->csr->plans, &key)))
         return TW_OK;
     tw_schedule *s;
@@ -148,11 +159,8 @@ static tw_product_problem class_of(tw_product_problem problem) {
 
 /* The answer is kept, as finding it out takes a checksum of the pattern. */
 static tw_status has_finding(const request *r, bool *found) {
-    static const char tag[] = "finding";
     static tw_object yes = {.references = 1}, no = {.references = 1};
-    tw_key key = key_of(r, &r->problem);
-    key.parts[2].data = tag;
-    key.parts[2].bytes = sizeof tag;
+    const tw_key key = key_of(r, &r->problem, FINDING);
     tw_cache *cache = &r->a->csr->pattern->schedules;
     tw_object *answer = tw_cache_find(cache, &key);
     *found = answer == &yes;
@@ -168,6 +176,30 @@ static tw_status has_finding(const request *r, bool *found) {
     return TW_OK;
 }
 
+static double size_of(const request *r) {
+    return (double)(r->a->csr->pattern->entries + r->problem.m);
+}
+
+/* In constant time, from a few rows and their neighbours. */
+static double planning_cycles(const request *r) {
+    const tw_pattern *pattern = r->a->csr->pattern;
+    int64_t shifted = 0, reaching = 0;
+    for (int64_t i = 0; pattern->rows > 1 && i < SAMPLED_ROWS; i++) {
+        const int64_t *at = pattern->pointers +
+                            (int64_t)(fmod(M_SQRT1_2 * (double)i, 1) * (double)(pattern->rows - 1));
+        if (at[0] == at[1] || at[1] == at[2])
+            continue;
+        const int32_t *row = pattern->indices + at[0], *next = pattern->indices + at[1];
+        shifted += next[0] - row[0] == 1 && pattern->indices[at[2] - 1] - next[-1] == 1;
+        reaching += next[-1] - row[0] > WIDE_REACH;
+    }
+    const double each = 2 * shifted > SAMPLED_ROWS    ? ON_DIAGONALS
+                        : 2 * reaching > SAMPLED_ROWS ? SCATTERED
+                                                      : PLANNING;
+    const bool transposes = is_transposed(r->a, r->side) && !pattern->transpose;
+    return SEARCHING + (each + transposes * TRANSPOSING) * size_of(r);
+}
+
 static void clear_account(void *self) {
     tw_release(((account *)self)->schedule);
 }
@@ -180,21 +212,14 @@ static tw_status open_account(const request *r, const tw_key *key, const tw_sche
         return TW_ERROR_MEMORY;
     opened->schedule = s ? tw_retain(s) : NULL;
     opened->may_cluster = may_cluster;
+    opened->price = planning_cycles(r);
+    opened->settled = *own && (*own)->schedule ? 2 * (*own)->settled : SETTLED * opened->price;
     tw_pattern *pattern = r->a->csr->pattern;
     tw_cache_add(&pattern->schedules, key, opened, s ? tw_schedule_bytes(s) : 0,
                  tw_cache_budget(pattern));
     tw_release(*own);
     *own = opened;
     return TW_OK;
-}
-
-static double size_of(const request *r) {
-    return (double)(r->a->csr->pattern->entries + r->problem.m);
-}
-
-static double planning_cycles(const request *r) {
-    const bool transposes = is_transposed(r->a, r->side) && !r->a->csr->pattern->transpose;
-    return SEARCHING + (PLANNING + transposes * TRANSPOSING) * size_of(r);
 }
 
 /* Takes the price out of a balance that covers it. Of several threads, only one succeeds. */
@@ -240,42 +265,38 @@ static tw_status charge(const request *r, const tw_key *key, int64_t cycles, acc
         a->streak += cycles;
     if (!planned || a->may_cluster)
         a->spent += cycles;
-    const double price = planning_cycles(r);
+    const double price = a->price;
     if (!planned)
         return pay(&a->spent, price)
                    ? plan_in_order(
                          r, key, 2 * (double)a->streak > price ? r->problem : class_of(r->problem),
                          own)
                    : TW_OK;
-    if (pay(&a->streak, SETTLED * price))
+    if (pay(&a->streak, a->settled))
         return plan_in_order(r, key, r->problem, own);
     if (a->may_cluster &&
-        pay(&a->spent, price + tw_ordering_cycles(tw_pattern_by_rows(r->a, r->side == TW_RIGHT))))
+        pay(&a->spent,
+            fmax(price, tw_ordering_cycles(tw_pattern_by_rows(r->a, r->side == TW_RIGHT)))))
         return try_clusters(r, key, own);
     return TW_OK;
 }
 
 /* `*plan` stays NULL while the call is to run unpacked. A matrix that is new to a planned pattern
  * has only its packing to earn. */
-static tw_status earned_plan(const request *r, int64_t cycles, tw_plan **plan) {
-    static const char tag[] = "account";
+static tw_status earned_plan(const request *r, const tw_key *key, int64_t cycles, tw_plan **plan) {
     tw_csr *csr = r->a->csr;
-    const tw_product_problem class = class_of(r->problem);
-    tw_key key = key_of(r, &class);
-    key.parts[2].data = tag;
-    key.parts[2].bytes = sizeof tag;
-    account *own = tw_cache_find(&csr->pattern->schedules, &key);
-    tw_status status = own ? TW_OK : open_account(r, &key, NULL, false, &own);
+    account *own = tw_cache_find(&csr->pattern->schedules, key);
+    tw_status status = own ? TW_OK : open_account(r, key, NULL, false, &own);
     if (status == TW_OK)
-        status = charge(r, &key, cycles, &own);
+        status = charge(r, key, cycles, &own);
     if ((double)csr->spent < PACKING * size_of(r))
         csr->spent += cycles;
     if (status == TW_OK && own->schedule && (double)csr->spent >= PACKING * size_of(r)) {
-        *plan = tw_cache_find(&csr->plans, &key);
+        *plan = tw_cache_find(&csr->plans, key);
         if (!*plan || (*plan)->schedule != own->schedule) {
             tw_release(*plan);
             *plan = NULL;
-            status = pack_and_keep(r, &key, own->schedule, plan);
+            status = pack_and_keep(r, key, own->schedule, plan);
         }
     }
     tw_release(own);
@@ -292,10 +313,20 @@ static tw_status immediate_plan(const request *r, tw_plan **plan) {
         TW_TRY(has_finding(r, &found));
     if (found)
         return plan_at_once(r, *p, plan);
-    if (p->int8 || (p->n >= PAIRING_WIDTH && (double)r->a->csr->pattern->entries >=
-                                                 PAIRING_DENSITY * (double)p->m * (double)p->k))
+    if (p->int8 || needs_pairs(r->a->csr->pattern, p->n))
         return plan_at_once(r, class_of(*p), plan);
     return TW_OK;
+}
+
+/* The class's plan, if it is for this very width and has nothing more to earn. */
+static tw_plan *final_plan(const request *r, const tw_key *key) {
+    tw_plan *plan = tw_cache_find(&r->a->csr->plans, key);
+    const tw_product_schedule *s = plan ? tw_as_product(plan->schedule) : NULL;
+    if (s && s->key.problem.n == r->problem.n && s->key.problem.batch == r->problem.batch &&
+        !s->may_cluster)
+        return plan;
+    tw_release(plan);
+    return NULL;
 }
 
 static tw_status run_plan(tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
@@ -318,7 +349,9 @@ tw_status tw_multiply_as_earned(const tw_sparse *a, const tw_product_problem *pr
     r.problem.side = TW_LEFT;
     tw_plan *plan = NULL;
     TW_TRY(immediate_plan(&r, &plan));
-    if (plan)
+    const tw_product_problem class = class_of(r.problem);
+    const tw_key key = key_of(&r, &class, ACCOUNT);
+    if (plan || (plan = final_plan(&r, &key)))
         return run_plan(plan, call, run);
 
     const tw_pattern *pattern = a->csr->pattern;
@@ -337,7 +370,7 @@ tw_status tw_multiply_as_earned(const tw_sparse *a, const tw_product_problem *pr
     const double cycles = r.run.workspace || r.run.check
                               ? fmax(tw_unpacked_cycles(unpacked), planning_cycles(&r) + 1)
                               : tw_unpacked_cycles(unpacked);
-    tw_status status = earned_plan(&r, (int64_t)fmin(cycles, 0x1p50), &plan);
+    tw_status status = earned_plan(&r, &key, (int64_t)fmin(cycles, 0x1p50), &plan);
     r.run.workspace = NULL;
     if (status == TW_OK)
         status =

@@ -16,14 +16,16 @@
 
 enum {
     PANEL_BYTES = 512,       /* of a row, where B is packed or the sums wait in scratch */
-    PANEL_LIMIT = 4 << 20,   /* a taller panel is narrower */
+    PANEL_LIMIT = 8 << 20,   /* a taller panel is narrower */
     WORTH_PACKING = 16,      /* uses of each row of a B that is wider than a panel */
     CHUNK_ROWS = 64,         /* that are packed at a time */
     BLOCK_BYTES = 16 << 10,  /* of sums, on their way through the epilogue */
     UNIT_CYCLES = 1 << 15,   /* of work stealing */
     PIECE_ENTRIES = 1 << 20, /* between polls */
     ROW_WEIGHT = 4,          /* in entries */
-    SLICE_LINES = 2,         /* cache lines of a row, at least */
+    SLICE_BYTES = 128,       /* of a row, at least */
+    DIRECT_SLICE_BYTES = 1024,
+    PART_BYTES = 8, /* of a result, which cost as much to clear and add as an entry */
     MOST_PARTS = 64,
     KEPT_WORKSPACE = 8 << 20,
     CACHE_BYTES = 256 << 10
@@ -205,7 +207,7 @@ static void scatter(const round_task *t, int64_t parts, int64_t part, int64_t co
     for (int64_t row = 0; row < (one_run ? 1 : m); row++)
         memset(sums + row * pitch, 0, (size_t)(one_run ? m * pitch : bytes));
     const int64_t pieces =
-        1 + t->a->entries / parts / PIECE_ENTRIES * tw_ceil_div(bytes, TW_CACHE_LINE);
+        1 + t->a->entries / parts / tw_max(PIECE_ENTRIES / tw_ceil_div(bytes, TW_CACHE_LINE), 1);
     for (int64_t i = 0; t->a->entries && i < pieces && (!i || tw_poll() == TW_OK); i++) {
         const int64_t line = line_at_share(t, parts * pieces, part * pieces + i);
         tw_csr_args args =
@@ -325,9 +327,11 @@ static void cut_scatter(unpacked_schedule *s, double cycles) {
     const unpacked_key *key = &s->key;
     const tw_target *target = &s->schedule.target;
     const int64_t lines = tw_ceil_div(s->pitch, TW_CACHE_LINE);
-    const int64_t slices = tw_tiles_worth(target, cycles, lines / SLICE_LINES);
-    const int64_t parts =
-        tw_tiles_worth(target, cycles / 2, tw_min(MOST_PARTS, key->entries / (key->m * lines)));
+    const int64_t slices =
+        tw_tiles_worth(target, cycles, s->pitch / (s->direct ? DIRECT_SLICE_BYTES : SLICE_BYTES));
+    const int64_t parts = tw_tiles_worth(
+        target, cycles / 2,
+        tw_min(MOST_PARTS, key->entries / (key->m * tw_ceil_div(s->pitch, PART_BYTES))));
     s->tasks = key->any_order && parts > slices ? parts : slices;
     s->slice_pitch = tw_min(s->pitch, tw_ceil_div(lines, slices) * TW_CACHE_LINE);
     s->block_rows = key->m;
@@ -368,9 +372,11 @@ static tw_status build(tw_planner *p, const tw_candidate *candidate, tw_schedule
     s->set = tw_find_kernel_set(p->target->isa, key->dtype);
     s->element = (int64_t)tw_dtype_size(key->dtype);
     const bool gathers = key->format == TW_CSR;
-    /* Threads that added to neighbouring slices of C would take each other's cache lines. */
-    s->direct = key->plain && (gathers || p->target->tiles == 1 ||
-                               key->n * s->element <= (2 * SLICE_LINES - 1) * TW_CACHE_LINE);
+    /* Threads that add to narrow slices of C take each other's cache lines, so slices go to scratch
+     * if there are several and they fit. */
+    const int64_t row = key->n * s->element;
+    s->direct = key->plain && (gathers || p->target->tiles == 1 || row / SLICE_BYTES < 2 ||
+                               row > PANEL_LIMIT / key->m);
     cut_panels(s);
     const double cycles = round_cycles(s);
     (gathers ? cut_gather : cut_scatter)(s, cycles);

@@ -23,7 +23,7 @@ void tw_tune_sorted(tw_config *config, const tw_target *target, double b_bytes, 
 /* With rows sorted by length, a sweep's padding is about half a group of its longest row. */
 double tw_sorted_steps(const tw_part_estimate *part, const tw_work *work, double steps_an_entry) {
     const double height = part->config->kernel->rows;
-    const double longest = (double)part->analysis->entries.longest_row /
+    const double longest = tw_mean_of_longest(&part->analysis->entries, fmax(part->blocks, 1)) /
                            (double)part->config->bands / (double)tw_ranges_of(part->config);
     const double padding = work->sweeps * (height - 1) / 2 * (longest + sqrt(longest));
     return fmin(part->entries * steps_an_entry + padding, height * part->entries) / height;

@@ -135,13 +135,18 @@ static void try_bands(search *s, tw_config config) {
         try_blocks(s, config);
     }
     const int64_t most_rows = tw_most_band_rows(&config);
+    /* Loads of single elements overlap so well that L2 serves them about as fast as L1. */
+    const int64_t enough = s->cached && s->problem->n == 1
+                               ? tw_blocking_bytes(s->target) / 2 / tw_element_bytes(&config)
+                               : 0;
     const bool more = !pinned && s->in_turn && (!direct || !s->cached || config.kernel->sddmm);
     config.packed = true;
     config.bands = pinned ? pinned : tw_max(1, used / most_rows);
     do {
         if (config.bands > 1 && !s->in_turn)
             return;
-        if (tw_widest_band(used, config.bands) <= most_rows && !try_blocks(s, config))
+        const int64_t widest = tw_widest_band(used, config.bands);
+        if (widest <= most_rows && (!try_blocks(s, config) || widest <= enough))
             return;
         config.bands += tw_ceil_div(config.bands, 4);
     } while (more && used / config.bands >= FEWEST_BAND_ROWS);
