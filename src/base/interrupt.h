@@ -18,6 +18,11 @@ static inline tw_status tw_poll_at(int64_t iteration) {
     return __builtin_expect((iteration & 0xfff) == 0xfff, 0) ? tw_poll() : TW_OK;
 }
 
+/* For a scatter into new memory, where every store may fault a huge page in. */
+static inline tw_status tw_poll_scattering(int64_t iteration) {
+    return __builtin_expect((iteration & 0x3f) == 0x3f, 0) ? tw_poll() : TW_OK;
+}
+
 /* For loops whose iterations vary: this one takes a running count of elements from `begin` to
  * `end`. */
 static inline tw_status tw_poll_between(int64_t begin, int64_t end) {

@@ -60,8 +60,8 @@ static tw_status fill_transpose(const tw_pattern *pattern, tw_pattern *transpose
     }
     tw_counts_to_cursors(transpose->pointers, transpose->rows);
     for (int64_t row = 0; row < pattern->rows; row++) {
-        TW_TRY(tw_poll_between(pattern->pointers[row], pattern->pointers[row + 1]));
         for (int64_t entry = pattern->pointers[row]; entry < pattern->pointers[row + 1]; entry++) {
+            TW_TRY(tw_poll_scattering(entry));
             int64_t place = cursors[pattern->indices[entry]]++;
             transpose->indices[place] = (int32_t)row;
             transpose->origins[place] = entry;

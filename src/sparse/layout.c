@@ -85,6 +85,7 @@ static tw_status rank_columns(builder *b, tw_part *part, int64_t end_piece) {
     const bool renumbered = packed && part->used < b->reuse->used;
     b->writer.ranks = renumbered || b->partitioning.entries ? b->own_ranks : ranks;
     for (int64_t place = begin_place; b->writer.ranks != ranks && place < end_place; place++) {
+        TW_TRY(tw_poll_at(place));
         const int32_t rank = ranks[tw_entry_at(&b->partitioning, place)];
         b->own_ranks[place] = packed ? b->rank_in_part[rank] : rank;
     }
@@ -260,6 +261,7 @@ static tw_status mark_filled(tw_layout *layout) {
         return TW_OK;
     uint8_t *filled = layout->filled = tw_allocate_zeros(tw_layout_places(layout) / 8 + 1, 1);
     for (int64_t entry = 0; filled && entry < layout->entries; entry++) {
+        TW_TRY(tw_poll_at(entry));
         const uint64_t place = (uint64_t)tw_get_index(layout->places, layout->place_type, entry);
         filled[place / 8] |= (uint8_t)(1 << place % 8);
     }

@@ -1,5 +1,6 @@
 #include "sparse/split_k.h"
 
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 typedef struct {
@@ -26,10 +27,11 @@ static int64_t count_slots(arranger *a) {
 }
 
 /* Until choose_combiners fills it, `combiner_of` counts the slots that each row has been given. */
-static void give_slots(arranger *a) {
+static tw_status give_slots(arranger *a) {
     for (int64_t part = 0; part < a->parts; part++) {
         const tw_extent *extent = &a->partitioning->extents[part];
         for (int64_t piece = extent->first_piece; piece < extent[1].first_piece; piece++) {
+            TW_TRY(tw_poll_at(piece));
             const tw_split_row *sum = &a->of_row[a->partitioning->pieces[piece].row];
             const int64_t slot = sum->first_slot + a->combiner_of[sum->row]++;
             a->split_k->destinations[piece] = sum->depth == 1 ? sum->row : ~slot;
@@ -39,6 +41,7 @@ static void give_slots(arranger *a) {
             }
         }
     }
+    return TW_OK;
 }
 
 /* Until list_sums turns it into an offset, `first_sum` counts a part's rows to combine. */
@@ -83,8 +86,10 @@ static tw_status arrange(arranger *a) {
     a->split_k->sums = tw_allocate(sums, sizeof(tw_split_row));
     if (!a->holders || !a->split_k->sums)
         return TW_ERROR_MEMORY;
-    give_slots(a);
+    TW_TRY(tw_poll());
+    TW_TRY(give_slots(a));
     choose_combiners(a, sums);
+    TW_TRY(tw_poll());
     list_sums(a);
     return TW_OK;
 }

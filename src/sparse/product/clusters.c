@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "partition/partitioner.h"
 
 typedef struct {
@@ -118,6 +119,7 @@ tw_status tw_order_rows(tw_pattern *pattern, tw_pattern **out, const int32_t **r
     if (!ordered || !(ordered->origins = tw_allocate(pattern->entries, sizeof(int64_t))))
         return TW_ERROR_MEMORY;
     for (int64_t i = 0, place = 0; i < pattern->rows; ordered->pointers[++i] = place) {
+        TW_TRY(tw_poll_at(i));
         for (int64_t entry = pattern->pointers[order[i]]; entry < pattern->pointers[order[i] + 1];
              entry++) {
             ordered->indices[place] = pattern->indices[entry];
