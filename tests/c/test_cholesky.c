@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "simd/subnormals.h"
 #include "support.h"
 
 enum { MOST_SIDES = 60 };
@@ -132,9 +133,35 @@ TEST(a_bad_pivot_is_named) {
     }
 }
 
+#ifdef __x86_64__
+/* MXCSR's denormal flag is raised by each operation that would take an assist for its operands. */
+TEST(underflow_takes_no_assists) {
+    enum { N = 60, DENORMAL_FLAG = 2, FLAGS = 0x3f };
+    static float a[N][N], l[N][N];
+    const tw_tensor of_a = tw_matrix_view(a, TW_F32, N, N), of_l = tw_matrix_view(l, TW_F32, N, N);
+    const tw_factoring f = {.size = sizeof f, .triangle = TW_LOWER, .a = &of_a, .factor = &of_l};
+    for (int i = 0; i < N; i++)
+        for (int j = 0; j < N; j++)
+            a[i][j] = expf(-(float)((i - j) * (i - j)) / 16) + (float)(i == j);
+    for (tw_strategy strategy = TW_IN_LANES; strategy <= TW_DEALT; strategy++) {
+        tw_plan *plan;
+        OK(tw_plan_cholesky(
+            &f, &(tw_cholesky_options){sizeof(tw_cholesky_options), .strategy = strategy}, &plan));
+        const unsigned mode = _mm_getcsr() & ~(unsigned)FLAGS;
+        _mm_setcsr(mode);
+        OK(tw_run_cholesky(plan, &f, &(tw_run_options){sizeof(tw_run_options), .threads = 1}));
+        assert_int_equal(_mm_getcsr() & (~(unsigned)FLAGS | DENORMAL_FLAG), mode);
+        tw_plan_free(plan);
+    }
+}
+#endif
+
 int test_cholesky(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_order_in_lanes),
                                        cmocka_unit_test(random_orders_in_slabs),
+#ifdef __x86_64__
+                                       cmocka_unit_test(underflow_takes_no_assists),
+#endif
                                        cmocka_unit_test(a_bad_pivot_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

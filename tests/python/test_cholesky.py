@@ -132,6 +132,24 @@ def test_factors_what_lapack_does(rng, strategy, dtype):
                     assert_factor(factor, a)
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_underflow_at_every_scale(rng, strategy, dtype):
+    """Gaussian kernel matrices, some with rows so small that subnormal elements matter."""
+    facts, n = np.finfo(dtype), 60
+    points = np.linspace(0, 1.2 * np.sqrt(-np.log(facts.smallest_subnormal)), n)
+    kernel = np.exp(-((points - points[:, None]) ** 2)) + np.eye(n)
+    scales = np.ones((20, n))
+    scales[3], scales[5, -9:], scales[17, :9] = 3 * [2.0 ** (facts.minexp // 2 + 1)]
+    a = (kernel * scales[:, None] * scales[..., None]).astype(dtype)
+    plan = tw.plan_cholesky(a, strategy=strategy, block_size=None if strategy == "lanes" else 16)
+    factor = plan(a)
+    rescaled = a / scales[:, None] / scales[..., None]
+    assert abs(factor / scales[..., None] - np.linalg.cholesky(rescaled)).max() < n * facts.eps
+    assert np.array_equal(factor[4], plan(np.broadcast_to(a[4], a.shape))[4])
+    assert facts.smallest_normal / 2 > 0, "the caller's mode is as it was"
+
+
 @pytest.mark.parametrize("path", public_matrices("spd/*"))
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_public_matrices(path, dtype):

@@ -51,12 +51,21 @@ typedef struct {
 /* Substitution with L, or with its transpose. */
 typedef enum { TW_FORWARD = 1, TW_BACKWARD = 2 } tw_direction;
 
+/* POTRF runs with subnormals flushed, unless a diagonal element is positive and below this: the
+ * least normal number over eps squared. Flushing then moves element (i, j) by far less than
+ * eps sqrt(a_ii a_jj), which is the size of its rounding errors. */
+static inline double tw_tiny_diagonal(tw_dtype dtype) {
+    return dtype == TW_F32 ? 0x1p-80 : 0x1p-918;
+}
+
 /* The register tile's height, in slabs. */
 enum { TW_SLABS_AT_ONCE = 3 };
 
 typedef struct {
     void (*pack_lanes)(const tw_lanes *from, const tw_chunk_table *table, char *packed);
     void (*unpack_lanes)(const tw_lanes *to, const tw_chunk_table *table, const char *packed);
+    /* How many of `count` triangles, in vectors `pitch` bytes apart, have a tiny diagonal. */
+    int64_t (*count_tiny_lanes)(const char *packed, int64_t pitch, int64_t order, int64_t count);
     /* These return false if some lane may have a bad pivot. */
     bool (*potrf_lanes)(char *packed, int64_t order);
     bool (*trsm_lanes)(const char *packed, int64_t order, tw_direction direction, bool unit,

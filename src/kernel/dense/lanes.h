@@ -89,6 +89,27 @@ TW_INLINE bool any_lane(vec_bits mask) {
     return any;
 }
 
+static int64_t count_tiny_lanes(const char *packed, int64_t pitch, int64_t order, int64_t count) {
+    const vec limit = vec_splat((real)tw_tiny_diagonal(REAL_DTYPE));
+    vec least = limit;
+    for (int64_t v = 0; v * LANES < count; v++)
+        for (int64_t i = 0; i < order; i++)
+            least = vec_min(lane_row(packed + v * pitch, i)[i], least);
+    if (!any_lane(~(vec_bits)(least >= limit)))
+        return 0;
+    int64_t found = 0;
+    for (; count > 0; count -= LANES, packed += pitch) {
+        vec_bits tiny = {0};
+        for (int64_t i = 0; i < order; i++) {
+            const vec x = lane_row(packed, i)[i];
+            tiny |= (vec_bits)(x > vec_zero()) & (vec_bits)(x < limit);
+        }
+        for (int lane = 0; lane < LANES && lane < count; lane++)
+            found += tiny[lane] != 0;
+    }
+    return found;
+}
+
 /* acc[r][c] = rows[r][j + c] less the product of that row and pivots[c] before column j. */
 TW_INLINE void update_block(vec *const *rows, int height, vec *const *pivots, int width, int64_t j,
                             bool diagonal, vec acc[LANE_BLOCK][LANE_BLOCK]) {

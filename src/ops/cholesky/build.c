@@ -62,7 +62,7 @@ static tw_status build_whole(tw_cholesky_schedule *s) {
     if (!p->factors)
         return partition(s, p->items * groups, 1, tw_trsm_cycles(s), scratch);
     return partition(s, p->items, 1, tw_add_cycles(tw_potrf_cycles(s), groups, tw_trsm_cycles(s)),
-                     scratch + tw_scratch_size(tw_slab_offset(s, s->slabs)));
+                     scratch + tw_scratch_size(tw_potrf_bytes(s)));
 }
 
 static tw_status add_cyclic_stage(tw_cholesky_schedule *s, const tw_cyclic_stage *stage) {
@@ -97,7 +97,7 @@ static tw_status build_cyclic(tw_cholesky_schedule *s) {
     const int64_t tiles = s->schedule.target.tiles / s->config.teams, groups = group_rhs(s, tiles);
     s->team_tiles = tw_min(tiles, tw_max(tw_triangular(s->blocks), groups));
     s->schedule.rounds = tw_ceil_div(s->problem.items, s->config.teams);
-    s->schedule.shared_bytes = s->config.teams * tw_slab_offset(s, s->slabs);
+    s->schedule.shared_bytes = s->config.teams * tw_potrf_bytes(s);
     s->schedule.divisible = tw_has_caches(&s->schedule.target);
     for (int64_t i = 0; i < 2 * s->blocks - !groups; i++) {
         const tw_cyclic_stage stage = tw_cyclic_stage_at(s, i, groups);

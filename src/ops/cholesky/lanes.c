@@ -2,6 +2,7 @@
  * packed vectors, so one kernel serves either triangle and any strides. */
 #include "ops/cholesky/algorithms.h"
 #include "ops/cholesky/pivots.h"
+#include "simd/subnormals.h"
 
 /* The packed vectors: a sink for unread elements, zeros, L, and then the right-hand sides. */
 enum { SINK, ZEROS, TRIANGLE };
@@ -115,6 +116,18 @@ static void record_pivots(const tw_cholesky_work *work, bool all_good) {
     }
 }
 
+/* A matrix's bits must not depend on its neighbours, so those that need different floating-point
+ * modes run apart. */
+static void run_singly(const tw_cholesky_work *work) {
+    tw_cholesky_work one = *work;
+    one.item.count = 1;
+    for (int64_t i = 0; i < work->item.count; i++) {
+        tw_run_lanes(&one);
+        for (int operand = 0; operand <= TW_INDEX; operand++)
+            one.item.at[operand] += work->call->items.loops[0].strides[operand];
+    }
+}
+
 void tw_run_lanes(const tw_cholesky_work *work) {
     const tw_cholesky_schedule *s = work->s;
     const tw_cholesky_problem *p = &work->call->problem;
@@ -124,8 +137,18 @@ void tw_run_lanes(const tw_cholesky_work *work) {
     const int64_t triangle_bytes = tw_triangular(p->order) * s->vector_bytes;
     bool all_good = true;
     move(work, TW_A, 0);
-    for (char *l = first; p->factors && p->order && l < end; l += work->pitch)
-        all_good &= s->kernels->potrf_lanes(l, p->order);
+    if (p->factors && p->order) {
+        const int64_t tiny =
+            s->kernels->count_tiny_lanes(first, work->pitch, p->order, work->item.count);
+        if (tiny && tiny < work->item.count) {
+            run_singly(work);
+            return;
+        }
+        const unsigned mode = tw_flush_subnormals(!tiny);
+        for (char *l = first; l < end; l += work->pitch)
+            all_good &= s->kernels->potrf_lanes(l, p->order);
+        tw_restore_subnormals(mode);
+    }
     move(work, TW_FACTOR, 0);
     for (int64_t outer = 0; p->nrhs && outer < rhs->outer_count; outer++) {
         const tw_nest_group some = tw_group_at(rhs, rhs->loops[0].length, outer);

@@ -2,6 +2,7 @@
  * each. A block is packed by the first step that needs it, and unpacked by the last. */
 #include "ops/cholesky/algorithms.h"
 #include "ops/cholesky/pivots.h"
+#include "simd/subnormals.h"
 
 /* Of slabs, or of squares along one. */
 typedef struct {
@@ -90,16 +91,33 @@ static void record_pivots(const tw_cholesky_work *work) {
     tw_record_pivots(work->call, &work->item, 0, &pivots);
 }
 
+static bool has_tiny_diagonal(const tw_cholesky_work *work) {
+    const tw_strided *a = &work->call->operands[TW_A];
+    const char *first = a->data + work->item.at[TW_A];
+    const double limit = tw_tiny_diagonal(work->s->problem.dtype);
+    bool tiny = false;
+    for (int64_t i = 0; i < work->s->problem.order; i++) {
+        const double x = tw_get_real(first + i * (a->row + a->column), a->dtype, 0);
+        tiny |= x < limit && x > 0;
+    }
+    return tiny;
+}
+
 void tw_potrf_block(const tw_cholesky_work *work, int64_t step, int64_t row, int64_t column) {
     const range rows = range_of(work->s, row), columns = range_of(work->s, column);
+    bool *flushes = (bool *)work->packed + tw_slab_offset(work->s, work->s->slabs);
     if (step == 0)
         pack_block(work, rows, columns);
-    if (step < column) {
-        for (int64_t pivot = columns.first; pivot < columns.end; pivot++)
-            update(work, rows, pivot, range_of(work->s, step));
+    if (row == 0)
+        *flushes = !has_tiny_diagonal(work);
+    const unsigned mode = tw_flush_subnormals(*flushes);
+    for (int64_t pivot = columns.first; step < column && pivot < columns.end; pivot++)
+        update(work, rows, pivot, range_of(work->s, step));
+    if (step == column)
+        factor_block(work, rows, columns);
+    tw_restore_subnormals(mode);
+    if (step < column)
         return;
-    }
-    factor_block(work, rows, columns);
     if (work->call->operands[TW_FACTOR].data) {
         unpack_block(work, rows, columns);
         if (row != column)

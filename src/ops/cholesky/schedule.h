@@ -55,6 +55,11 @@ static inline int64_t tw_slab_offset(const tw_cholesky_schedule *s, int64_t slab
     return tw_triangular(slab) * s->square_bytes;
 }
 
+/* A packed triangle, and a line that says whether its POTRF flushes subnormals. */
+static inline int64_t tw_potrf_bytes(const tw_cholesky_schedule *s) {
+    return tw_slab_offset(s, s->slabs) + TW_CACHE_LINE;
+}
+
 /* A group's slabs of right-hand sides, and one slab of L. */
 static inline int64_t tw_trsm_scratch_bytes(const tw_cholesky_schedule *s) {
     return s->problem.nrhs ? (s->rhs_width / s->lanes + 1) * s->slabs * s->square_bytes : 0;

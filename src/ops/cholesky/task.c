@@ -34,7 +34,7 @@ static void run_pieces(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
     const int64_t end = tw_share(count, s->schedule.tasks.count, task + 1);
     char *scratch = in_lanes ? NULL : tw_take_scratch(tile, tw_trsm_scratch_bytes(s));
     if (!in_lanes && p->factors)
-        work->packed = tw_take_scratch(tile, tw_slab_offset(s, s->slabs));
+        work->packed = tw_take_scratch(tile, tw_potrf_bytes(s));
     for (int64_t unit = tw_next_unit(tile, -1); unit < tw_ceil_div(end - first, s->grain);
          unit = tw_next_unit(tile, unit)) {
         if (in_lanes && !work->packed)
@@ -73,7 +73,7 @@ static void run_cyclic(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
     if (item >= p->items)
         return;
     work->item = tw_group_at(&work->call->items, 1, item);
-    work->packed = tile->shared + team * tw_slab_offset(s, s->slabs);
+    work->packed = tile->shared + team * tw_potrf_bytes(s);
     const tw_cyclic_stage stage = tw_cyclic_stage_at(s, tile->stage, rhs_groups(work));
     const int64_t highest = member + (tw_owned_below(s, member, stage.end) - 1) * s->team_tiles;
     char *scratch = tw_take_scratch(tile, tw_cyclic_scratch_bytes(s, &stage));
