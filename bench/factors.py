@@ -1,8 +1,9 @@
-"""The suites of Cholesky factors, from and to row-major stacks."""
+"""The suites of dense products and Cholesky factors, from and to row-major stacks."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.linalg
 import torch
 
 import tilewise as tw
@@ -33,4 +34,41 @@ def cholesky(_: object) -> Iterator[Case]:
         yield from (factoring(1, n, dtype) for n in (256, 1000, 3000))
 
 
-SUITES = {"stacks": stacks, "cholesky": cholesky}
+def multiplying(m: int, k: int, n: int, dtype: type) -> Case:
+    count = max(1, 1_000_000 // (m * k + k * n + m * n))
+    a, b, out = (normal(count, *shape, dtype=dtype) for shape in ((m, k), (k, n), (m, n)))
+    left, right, kept = map(torch.from_numpy, (a, b, out))
+    calls = {
+        OURS: lambda: tw.matmul(a, b, out=out),
+        "NumPy": lambda: np.matmul(a, b, out=out),
+        "PyTorch": lambda: torch.bmm(left, right, out=kept),
+    }
+    name = f"{a.shape} @ {b.shape} {a.dtype}"
+    return Case(name, calls, a.astype(float) @ b, 2 * count * m * k * n, "GFLOP/s")
+
+
+def gemm(_: object) -> Iterator[Case]:
+    for dtype in np.float32, np.float64:
+        yield multiplying(6, 6, 1, dtype)
+        yield from (multiplying(n, n, n, dtype) for n in (3, 6, 9, 16, 32, 128, 1000))
+
+
+def solving(order: int, dtype: type) -> Case:
+    low = np.tril(normal(order, order, dtype=dtype)) / order + np.eye(order, dtype=dtype)
+    b = normal(order, 1, dtype=dtype)
+    tensors = torch.from_numpy(low), torch.from_numpy(b)
+    calls = {
+        OURS: lambda: tw.solve_triangular(low, b, lower=True),
+        "SciPy": lambda: scipy.linalg.solve_triangular(low, b, lower=True, check_finite=False),
+        "PyTorch": lambda: torch.linalg.solve_triangular(*tensors, upper=False),
+    }
+    expected = scipy.linalg.solve_triangular(low.astype(float), b, lower=True)
+    return Case(f"{low.shape} {low.dtype}", calls, expected, low.nbytes / 2, "GB/s")
+
+
+def trsv(_: object) -> Iterator[Case]:
+    for dtype in np.float32, np.float64:
+        yield from (solving(n, dtype) for n in (256, 1000, 3000))
+
+
+SUITES = {"stacks": stacks, "cholesky": cholesky, "gemm": gemm, "trsv": trsv}

@@ -236,6 +236,29 @@ def solve_triangular(d: Draw) -> Race:
     return Race(f"{name}{how} {'lower' if lower else 'upper'}, {b.shape[-1]} sides", calls)
 
 
+def gemm(d: Draw) -> Race:
+    most, dtype = d.pick(8, 40, 700), d.pick("f4", "f8")
+    m, k, n = d.size(1, most), d.size(1, most), d.size(1, most)
+    batch = (d.size(2, max(2, 1_000_000 // (m * k + k * n + m * n))),)
+    left, right = d.pick((batch, batch), (batch, batch), (batch, ()), ((), batch))
+    a, how_a = d.strided(d.normal(*left, m, k, dtype=dtype))
+    b, how_b = d.strided(d.normal(*right, k, n, dtype=dtype))
+    x, y = torch.from_numpy(a), torch.from_numpy(b)
+    calls = {OURS: lambda: tw.matmul(a, b), "NumPy": lambda: a @ b, "PyTorch": lambda: x @ y}
+    return Race(f"{dtype} {a.shape}{how_a} @ {b.shape}{how_b}", calls)
+
+
+def cho_inverse(d: Draw) -> Race:
+    a, name = d.positive()
+    low, how = d.strided(np.linalg.cholesky(a))
+    tensor = torch.from_numpy(low)
+    calls: dict[str, Call] = {
+        OURS: lambda: tw.cho_inverse(low, lower=True),
+        "PyTorch": lambda: torch.cholesky_inverse(tensor),
+    }
+    return Race(name + how, calls)
+
+
 OPERATIONS = [
     reduce,
     attention,
@@ -245,6 +268,8 @@ OPERATIONS = [
     softmax,
     cholesky,
     solve_triangular,
+    cho_inverse,
+    gemm,
 ]
 
 

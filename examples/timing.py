@@ -16,7 +16,7 @@ def prune_by_magnitude(model: torch.nn.Module, sparsity: float) -> torch.nn.Modu
     return model
 
 
-def compare(title: str, theirs, ours, seconds: float) -> None:
+def compare(title: str, theirs, ours, seconds: float, peer: str = "PyTorch") -> None:
     """Prints the median times of two calls, which take turns."""
     times, end = {theirs: [], ours: []}, None
     while end is None or time.perf_counter() < end:
@@ -27,4 +27,4 @@ def compare(title: str, theirs, ours, seconds: float) -> None:
             found.append(time.perf_counter() - start)
         end = end or time.perf_counter() + seconds
     before, after = (1e3 * statistics.median(found) for found in times.values())
-    print(f"{title}: PyTorch {before:.2f} ms, tilewise {after:.2f} ms, {before / after:.2f}x")
+    print(f"{title}: {peer} {before:.2f} ms, tilewise {after:.2f} ms, {before / after:.2f}x")

@@ -817,6 +817,31 @@ TW_API tw_status tw_graph_attention_gradient(const tw_graph *graph,
                                              const tw_graph_attention_options *options,
                                              const tw_run_options *run);
 
+/* ---- Products of dense stacks ---------------------------------------------------------------- */
+
+/* C = alpha A B + beta C, for A [..., M, K] and B [..., K, N] whose leading axes broadcast. As in
+ * NumPy either may be a vector [K], and C then lacks its axis. Each tensor has any float type; the
+ * arithmetic is in f64 if one is, and otherwise in f32. With beta = 0, C is not read. */
+TW_API tw_status tw_gemm(const tw_tensor *a, const tw_tensor *b, const tw_tensor *c, double alpha,
+                         double beta, const tw_run_options *run);
+
+/* Fields left at 0 or NULL are the planner's to choose. */
+typedef struct {
+    size_t size;
+    const tw_target *target; /* NULL: the host */
+    const char *strategy;    /* "lanes", "tiles", "dots" or "packed" */
+    int trace;               /* the report lists every candidate, with its cost */
+} tw_gemm_options;
+#define TW_GEMM_OPTIONS_INIT                                                                       \
+    { sizeof(tw_gemm_options), NULL, NULL, 0 }
+
+/* The tensors need no data. A run has the planned types, shapes and strides. */
+TW_API tw_status tw_plan_gemm(const tw_tensor *a, const tw_tensor *b, const tw_tensor *c,
+                              const tw_gemm_options *options, tw_plan **out);
+TW_API tw_status tw_run_gemm(const tw_plan *plan, const tw_tensor *a, const tw_tensor *b,
+                             const tw_tensor *c, double alpha, double beta,
+                             const tw_run_options *run);
+
 /* ---- Cholesky factors and triangular solves -------------------------------------------------- */
 
 #define TW_MAX_ORDER (1 << 18)
@@ -892,6 +917,30 @@ TW_API tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw
                               const tw_tensor *x, const tw_run_options *run);
 TW_API tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet,
                                const tw_run_options *run);
+
+/* The whole, symmetric inverse of each positive definite A, from A or from its factor. `inverse`
+ * has the input's shape, and may not overlap it. */
+TW_API tw_status tw_inverse_positive(const tw_tensor *a, tw_triangle triangle,
+                                     const tw_tensor *inverse, const tw_run_options *run);
+TW_API tw_status tw_cho_inverse(const tw_tensor *l, tw_triangle triangle, const tw_tensor *inverse,
+                                const tw_run_options *run);
+
+typedef struct {
+    size_t size;
+    tw_triangle triangle;        /* the one that is read */
+    int factored;                /* `covariance` holds the factors */
+    const tw_tensor *covariance; /* [..., N, N] */
+    const tw_tensor *mean;       /* [..., N], or NULL for zero */
+} tw_gaussian;
+#define TW_GAUSSIAN_INIT                                                                           \
+    { sizeof(tw_gaussian), TW_LOWER, 0, NULL, NULL }
+
+/* (x - mean)^T covariance^-1 (x - mean), or the log-density, for each vector of `x`, [..., N]. The
+ * leading axes of all three broadcast, and are `out`'s shape. */
+TW_API tw_status tw_mahalanobis_squared(const tw_gaussian *gaussian, const tw_tensor *x,
+                                        const tw_tensor *out, const tw_run_options *run);
+TW_API tw_status tw_gaussian_logpdf(const tw_gaussian *gaussian, const tw_tensor *x,
+                                    const tw_tensor *out, const tw_run_options *run);
 
 #ifdef __cplusplus
 }

@@ -22,7 +22,7 @@
 extern PyMethodDef epilogue_methods[];
 extern PyMethodDef array_methods[], sparse_methods[], file_methods[], plan_methods[],
     matmul_methods[], reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[],
-    cholesky_methods[], graph_methods[];
+    cholesky_methods[], gemm_methods[], graph_methods[];
 
 /* Lets this thread's library calls run Python's signal handlers, and stop if one raises. */
 void watch_signals(void);

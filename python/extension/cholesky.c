@@ -81,7 +81,36 @@ static PyObject *cho_logdet(PyObject *Py_UNUSED(module), PyObject *args) {
     return give_none(status);
 }
 
-PyMethodDef cholesky_methods[] = {{"cholesky", cholesky, METH_VARARGS, NULL},
+static PyObject *invert(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_tensor a, inverse;
+    int upper, factored;
+    if (!PyArg_ParseTuple(args, "O&ppO&", take_input, &a, &upper, &factored, take_output, &inverse))
+        return NULL;
+    const tw_triangle triangle = upper ? TW_UPPER : TW_LOWER;
+    tw_status status;
+    WITHOUT_GIL(status,
+                (factored ? tw_cho_inverse : tw_inverse_positive)(&a, triangle, &inverse, NULL));
+    return give_none(status);
+}
+
+static PyObject *gaussian(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_tensor covariance, x, out;
+    optional_array mean;
+    int upper, factored, densities;
+    if (!PyArg_ParseTuple(args, "O&ppO&O&O&p", take_input, &covariance, &upper, &factored,
+                          take_optional, &mean, take_input, &x, take_output, &out, &densities))
+        return NULL;
+    const tw_gaussian g = {sizeof g, upper ? TW_UPPER : TW_LOWER, factored, &covariance,
+                           mean.tensor};
+    tw_status status;
+    WITHOUT_GIL(status,
+                (densities ? tw_gaussian_logpdf : tw_mahalanobis_squared)(&g, &x, &out, NULL));
+    return give_none(status);
+}
+
+PyMethodDef cholesky_methods[] = {{"invert", invert, METH_VARARGS, NULL},
+                                  {"gaussian", gaussian, METH_VARARGS, NULL},
+                                  {"cholesky", cholesky, METH_VARARGS, NULL},
                                   {"plan_cholesky", plan_cholesky, METH_VARARGS, NULL},
                                   {"create_cholesky_input", create_cholesky_input, METH_O, NULL},
                                   {"solve", solve, METH_VARARGS, NULL},

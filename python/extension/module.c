@@ -54,10 +54,10 @@ static const struct {
 static int fill(PyObject *module) {
     if (import_numpy(module) != 0 || add_exceptions(module) != 0)
         return -1;
-    PyMethodDef *const tables[] = {array_methods,     sparse_methods,   file_methods,
-                                   plan_methods,      matmul_methods,   epilogue_methods,
-                                   reduce_methods,    sddmm_methods,    attention_methods,
-                                   partition_methods, cholesky_methods, graph_methods};
+    PyMethodDef *const tables[] = {
+        array_methods,    sparse_methods, file_methods,  plan_methods,      matmul_methods,
+        epilogue_methods, reduce_methods, sddmm_methods, attention_methods, partition_methods,
+        cholesky_methods, gemm_methods,   graph_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

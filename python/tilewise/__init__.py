@@ -10,10 +10,12 @@ from . import _core
 from ._attention import AttentionPlan, attention, attention_gradient, plan_attention
 from ._cholesky import (
     CholeskyPlan,
+    cho_inverse,
     cho_logdet,
     cho_solve,
     cholesky,
     cholesky_ex,
+    inverse_positive,
     logdet,
     plan_cholesky,
     solve_positive,
@@ -21,6 +23,8 @@ from ._cholesky import (
 )
 from ._core import LinAlgError
 from ._epilogue import Norm
+from ._gaussian import gaussian_logpdf, mahalanobis_squared
+from ._gemm import GemmPlan, plan_gemm
 from ._graph import Graph, aggregate, graph_attention, graph_counts, set_graph_cache
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._partition import PartitionScore, partition, score_partition, write_hypergraph
@@ -52,6 +56,7 @@ __version__: str = _core.VERSION
 __all__ = [
     "AttentionPlan",
     "CholeskyPlan",
+    "GemmPlan",
     "Graph",
     "LinAlgError",
     "MatmulPlan",
@@ -67,6 +72,7 @@ __all__ = [
     "attention_gradient",
     "balanced_reduction_cycles",
     "calibrate",
+    "cho_inverse",
     "cho_logdet",
     "cho_solve",
     "cholesky",
@@ -74,15 +80,19 @@ __all__ = [
     "clear_findings",
     "describe_target",
     "entry_positions",
+    "gaussian_logpdf",
     "get_num_threads",
     "graph_attention",
     "graph_counts",
+    "inverse_positive",
     "load_findings",
     "logdet",
+    "mahalanobis_squared",
     "matmul",
     "partition",
     "plan_attention",
     "plan_cholesky",
+    "plan_gemm",
     "plan_matmul",
     "plan_reduce",
     "plan_reduce_many",

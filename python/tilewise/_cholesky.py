@@ -1,6 +1,5 @@
 """Cholesky factors and triangular solves, over stacks of matrices."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,8 @@ from ._dense import (
     result_in,
 )
 from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
+from ._stacks import Shape, apart, broadcast, stack_in
 
-_SIDES = {"left": _core.LEFT, "right": _core.RIGHT}
 _STRATEGIES = {None: 0, "lanes": 1, "whole": 2, "dealt": 3}
 
 
@@ -31,18 +30,21 @@ def _floats(a: Any, name: str) -> Array:
     return a if type(a) is np.ndarray and a.dtype in CODES else floats_alike(**{name: a})[0]
 
 
-def _apart(x: Array, out: Array | None, replaces: bool) -> Array:
-    """The library works in place where an output is the very view that it replaces."""
-    if out is None or not np.may_share_memory(x, out):
-        return x
-    same = replaces and (x is out or x.__array_interface__ == out.__array_interface__)
-    return x if same else x.copy()
+def _shape_of_solution(a: Array, b: Array) -> Shape:
+    return broadcast(a.shape[:-2], b.shape[:-2]) + b.shape[-2:]
 
 
-def _shape_of_solution(a: Array, b: Array) -> tuple[int, ...]:
-    with contextlib.suppress(ValueError):  # the library says what is wrong
-        return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
-    return b.shape
+def _solution_in(
+    out: Any, a: Array, b: Array, like: Any, vectors: bool, right: bool = False
+) -> tuple[Array, Array, Array]:
+    """The result, and it and b as the library takes them: vectors as columns, or from the right as
+    rows."""
+    if not (as_flag(vectors, "vectors") and b.ndim > 1):
+        x = stack_in(out, _shape_of_solution(a, b), like, b, a)
+        return x, x, b
+    x = result_in(out, broadcast(a.shape[:-2], b.shape[:-1]) + b.shape[-1:], b.dtype, like)
+    axis = -2 if right and x.ndim else -1
+    return x, np.expand_dims(x, axis), np.expand_dims(b, axis)
 
 
 def _logdets_for(a: Array, like: Any) -> Array:
@@ -62,10 +64,10 @@ def _factor(
     counts: Array | None = None,
 ) -> Any:
     upper, matrices = as_flag(upper, "upper"), _floats(a, "a")
-    factor = result_in(out, matrices.shape, matrices.dtype, a)
+    factor = stack_in(out, matrices.shape, a, matrices)
     info = empty(matrices.shape[:-2], np.dtype(np.int32), a) if with_info else None
     if out is not None:
-        matrices = _apart(matrices, factor, replaces=True)
+        matrices = apart(matrices, factor, replaces=True)
     try:
         _core.cholesky((upper, matrices, factor, info, None, None, None), plan, counts)
     finally:
@@ -90,19 +92,27 @@ def cholesky_ex(a: Any, *, upper: bool = False, out: Any = None) -> tuple[Any, A
 
 
 def _factor_and_solve(
-    plan: "_core.Plan | None", a: Any, b: Any, upper: bool, out: Any, factor: bool, logdet: bool
+    plan: "_core.Plan | None",
+    a: Any,
+    b: Any,
+    upper: bool,
+    out: Any,
+    vectors: bool,
+    factor: bool,
+    logdet: bool,
 ) -> Any:
     upper = as_flag(upper, "upper")
     matrices, sides = floats_alike(a=a, b=b)
-    like = b if is_tensor(b) else a
-    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype, like)
-    factors = empty(matrices.shape, matrices.dtype, a) if factor else None
+    like = None if matrices is a and sides is b else b if is_tensor(b) else a
+    result, x, sides = _solution_in(out, matrices, sides, like, vectors)
+    factors = stack_in(None, matrices.shape, a, matrices) if factor else None
     logdets = _logdets_for(matrices, a) if logdet else None
-    matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
+    if out is not None:
+        matrices, sides = apart(matrices, x), apart(sides, x, replaces=True)
     try:
         _core.cholesky((upper, matrices, factors, None, logdets, sides, x), plan, None)
     finally:
-        results = [hand_back(x, out, like)]
+        results = [hand_back(result, out, like)]
     results += [] if factors is None else [hand_back(factors, None, a)]
     results += [] if logdets is None else [_numbers(logdets, a)]
     return tuple(results) if factor or logdet else results[0]
@@ -114,15 +124,17 @@ def solve_positive(
     *,
     upper: bool = False,
     out: Any = None,
+    vectors: bool = False,
     return_factor: bool = False,
     return_logdet: bool = False,
 ) -> Any:
     """The x with a @ x == b, for positive definite `a`: factors and solves in one pass.
 
-    `b` is a vector [N], or [..., N, K] with leading axes that broadcast against a's. The factor and
-    the log-determinant follow x in a tuple, in that order, if they are asked for.
+    `b` is a vector [N], or [..., N, K] with leading axes that broadcast against a's. With `vectors`
+    it is a stack of vectors, [..., N]. The factor and the log-determinant follow x in a tuple, in
+    that order, if they are asked for.
     """
-    return _factor_and_solve(None, a, b, upper, out, return_factor, return_logdet)
+    return _factor_and_solve(None, a, b, upper, out, vectors, return_factor, return_logdet)
 
 
 def logdet(a: Any, *, upper: bool = False) -> Any:
@@ -141,26 +153,57 @@ def cho_logdet(l: Any) -> Any:  # noqa: E741
     return _numbers(logdets, l)
 
 
+def _invert(a: Any, upper: bool, out: Any, factored: bool) -> Any:
+    matrices = _floats(a, "l" if factored else "a")
+    inverse = stack_in(out, matrices.shape, a, matrices)
+    try:
+        _core.invert(
+            matrices if out is None else apart(matrices, inverse), upper, factored, inverse
+        )
+    finally:
+        result = hand_back(inverse, out, a)
+    return result
+
+
+def inverse_positive(a: Any, *, upper: bool = False, out: Any = None) -> Any:
+    """The whole, symmetric inverse of each positive definite matrix."""
+    return _invert(a, as_flag(upper, "upper"), out, factored=False)
+
+
+def cho_inverse(l: Any, *, lower: bool, out: Any = None) -> Any:  # noqa: E741
+    """The same from the matrices' factors."""
+    return _invert(l, not as_flag(lower, "lower"), out, factored=True)
+
+
 def _unrepeated(x: Any) -> Any:
     """Without the leading axes' repeats by a stride of 0, which a cast would fill in."""
-    if type(x) is not np.ndarray:
+    if type(x) is not np.ndarray or all(x.strides):
         return x
     return x[(*(slice(None if stride else 1) for stride in x.strides[:-2]), ...)]
 
 
-def _solve(triangle: Any, b: Any, lower: bool, out: Any, *options: tuple[int, bool, bool]) -> Any:
+def _solve(
+    triangle: Any, b: Any, lower: bool, out: Any, vectors: bool, *options: tuple[int, bool, bool]
+) -> Any:
     matrices, sides = floats_alike(l=_unrepeated(triangle), b=b)
     if type(triangle) is np.ndarray and matrices.shape != triangle.shape:
         matrices = np.broadcast_to(matrices, triangle.shape)
-    like = b if is_tensor(b) else triangle
-    x = result_in(out, _shape_of_solution(matrices, sides), sides.dtype, like)
+    like = None if matrices is triangle and sides is b else b if is_tensor(b) else triangle
+    right = bool(options) and options[0][0] == _core.RIGHT
+    result, x, sides = _solution_in(out, matrices, sides, like, vectors, right)
     if out is not None:
-        matrices, sides = _apart(matrices, x, replaces=False), _apart(sides, x, replaces=True)
+        matrices, sides = apart(matrices, x), apart(sides, x, replaces=True)
     try:
         _core.solve(matrices, as_flag(lower, "lower"), sides, x, *options)
     finally:
-        result = hand_back(x, out, like)
-    return result
+        back = hand_back(result, out, like)
+    return back
+
+
+def is_right(side: str) -> bool:
+    if side not in ("left", "right"):
+        raise ValueError(f'side must be "left" or "right", not {side!r}')
+    return side == "right"
 
 
 def solve_triangular(
@@ -171,22 +214,24 @@ def solve_triangular(
     side: str = "left",
     transpose: bool = False,
     unit_diagonal: bool = False,
+    vectors: bool = False,
     out: Any = None,
 ) -> Any:
     """The x with t @ x == b, or x @ t == b from the right; t is l's triangle or its transpose.
 
-    `b` is a vector [N], or matrices with leading axes that broadcast against l's. A triangle that
-    they share is not copied. `out=b` works in place. A zero on the diagonal raises LinAlgError.
+    `b` is a vector [N], or matrices with leading axes that broadcast against l's, or with `vectors`
+    a stack of vectors, [..., N]. A triangle that they share is not copied. `out=b` works in place.
+    A zero on the diagonal raises LinAlgError.
     """
-    if side not in _SIDES:
-        raise ValueError(f'side must be "left" or "right", not {side!r}')
     flags = as_flag(transpose, "transpose"), as_flag(unit_diagonal, "unit_diagonal")
-    return _solve(l, b, lower, out, (_SIDES[side], *flags))
+    return _solve(
+        l, b, lower, out, vectors, (_core.RIGHT if is_right(side) else _core.LEFT, *flags)
+    )
 
 
-def cho_solve(l: Any, b: Any, *, lower: bool, out: Any = None) -> Any:  # noqa: E741
+def cho_solve(l: Any, b: Any, *, lower: bool, vectors: bool = False, out: Any = None) -> Any:  # noqa: E741
     """The x with a @ x == b, from a's factor. The shapes are those of `solve_triangular`."""
-    return _solve(l, b, lower, out)
+    return _solve(l, b, lower, out, vectors)
 
 
 class CholeskyPlan(Plan):
@@ -209,11 +254,14 @@ class CholeskyPlan(Plan):
         b: Any,
         *,
         out: Any = None,
+        vectors: bool = False,
         return_factor: bool = False,
         return_logdet: bool = False,
     ) -> Any:
         """`solve_positive`, for as many right-hand sides as were planned."""
-        return _factor_and_solve(self._handle, a, b, self._upper, out, return_factor, return_logdet)
+        return _factor_and_solve(
+            self._handle, a, b, self._upper, out, vectors, return_factor, return_logdet
+        )
 
     def check(self, a: Any, *, tile_bytes: int | None = None) -> tuple[Any, dict[str, int]]:
         """Runs tile by tile, and gives the factors with the bytes that were moved and held."""

@@ -181,6 +181,23 @@ def solve(
     triangle: _Array, lower: bool, b: _Array, x: _Array, options: tuple[int, bool, bool] = ..., /
 ) -> None: ...
 def cho_logdet(factor: _Array, logdet: _Array, /) -> None: ...
+def invert(a: _Array, upper: bool, factored: bool, inverse: _Array, /) -> None: ...
+def gaussian(
+    covariance: _Array,
+    upper: bool,
+    factored: bool,
+    mean: _Maybe,
+    x: _Array,
+    out: _Array,
+    densities: bool,
+    /,
+) -> None: ...
+def gemm(
+    a: _Array, b: _Array, c: _Array, alpha: float, beta: float, plan: Plan | None, /
+) -> None: ...
+def plan_gemm(
+    a: _Array, b: _Array, c: _Array, target: Target, strategy: str | None, trace: bool, /
+) -> Plan: ...
 
 _Terms: TypeAlias = tuple[
     int, _Maybe, _Maybe, float, bool

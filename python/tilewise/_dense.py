@@ -232,6 +232,12 @@ def optional_code(dtype: DTypeLike | None, name: str) -> int:
 
 def floats_alike(**operands: Any) -> list[Array]:
     """In one float type. NumPy's promote, and integers become float64; PyTorch's must agree."""
+    arrays = [*operands.values()]
+    for x in arrays:  # the common case, which small calls cannot afford to convert
+        if type(x) is not np.ndarray or x.dtype is not arrays[0].dtype or x.dtype not in CODES:
+            break
+    else:
+        return arrays
     arrays = [as_input(x, name) for name, x in operands.items()]
     dtype = functools.reduce(promote, (x.dtype.newbyteorder("=") for x in arrays))
     if any(map(is_tensor, operands.values())) and any(x.dtype != dtype for x in arrays):

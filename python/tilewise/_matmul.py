@@ -15,6 +15,7 @@ from ._dense import (
     is_sparse,
 )
 from ._epilogue import Activation, Norm, epilogue_of
+from ._gemm import multiply_dense
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
 from ._product import Multiplier, convert_and_multiply, multiply
@@ -51,6 +52,8 @@ def matmul(
     A SciPy or PyTorch matrix is read in place, and nothing is kept. A SparseMatrix is planned once
     its products would have repaid that.
     A list of SparseMatrix gives each item of the dense operand's first axis a matrix of its own.
+
+    Two dense operands broadcast as in NumPy, and take only `out`, `alpha` and `beta`.
     """
     if isinstance(a, SparseMatrix):
         by, dense = a._left, b
@@ -64,7 +67,10 @@ def matmul(
         dense = b if is_batch(a) else a
         by = _for_each([w._left for w in a] if is_batch(a) else [w._right for w in b], dense)
     else:
-        raise TypeError("neither operand is sparse: make one a SparseMatrix")
+        extras = bias, activation, scale, residual, gate, norm, out_dtype
+        if any(x is not None for x in extras):
+            raise TypeError("a product of two dense operands takes only out, alpha and beta")
+        return multiply_dense(a, b, out, alpha, beta)
     plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
     plain = plain and scale is None and residual is None and gate is None and norm is None
     epilogue = (

@@ -6,6 +6,16 @@ void tw_clear_nest(tw_nest *nest) {
     nest->loops[0] = (tw_loop){.length = 1};
 }
 
+bool tw_broadcast(const tw_tensor *x, int core, int rank, int64_t *shape) {
+    for (int back = 0; back < rank; back++) {
+        const int64_t own = tw_batch_length(x, core, back), before = shape[rank - 1 - back];
+        if (own != 1 && before != 1 && own != before)
+            return false;
+        shape[rank - 1 - back] = own == 1 ? before : own;
+    }
+    return true;
+}
+
 static bool can_fuse(const tw_loop *inner, const tw_loop *outer) {
     for (int64_t i = 0, reach; i < TW_NEST_OPERANDS; i++)
         if (!tw_multiply(inner->strides[i], inner->length, &reach) || reach != outer->strides[i])

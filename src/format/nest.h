@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "tilewise.h"
 
-enum { TW_NEST_OPERANDS = 7 };
+enum { TW_NEST_OPERANDS = 8 };
 
 typedef struct {
     int64_t length, strides[TW_NEST_OPERANDS];
@@ -32,7 +32,10 @@ static inline int64_t tw_batch_stride(const tw_tensor *x, int core, int back) {
     return tw_batch_length(x, core, back) > 1 ? x->strides[x->rank - core - 1 - back] : 0;
 }
 
-/* The first matrix of a batch, with strides in bytes. A vector is a column. */
+/* Widens a batch's `shape`, which starts as ones, by x's. False if they do not broadcast. */
+bool tw_broadcast(const tw_tensor *x, int core, int rank, int64_t *shape);
+
+/* The first matrix of a batch, with strides in bytes. A vector is a column, unless transposed. */
 typedef struct {
     char *data;
     tw_dtype dtype;
@@ -43,8 +46,9 @@ static inline tw_strided tw_strided_core(const tw_tensor *x, int core, bool tran
     if (!x)
         return (tw_strided){0};
     const int64_t *strides = x->strides + x->rank - core;
-    return core == 2 ? (tw_strided){x->data, x->dtype, strides[transposed], strides[!transposed]}
-                     : (tw_strided){x->data, x->dtype, core ? strides[0] : 0, 0};
+    const int64_t first = core ? strides[0] : 0, second = core == 2 ? strides[1] : 0;
+    return (tw_strided){x->data, x->dtype, transposed ? second : first,
+                        transposed ? first : second};
 }
 
 /* The inner loop is cut into groups of `width` iterations. */

@@ -4,9 +4,10 @@
 
 /* The report's keys for a configuration, and those that the summary words for itself. Any other
  * describes the problem. */
-static const char CONFIG[] = " strategy kernel packed passes n_split parts k_split bands straddle "
-                             "strips panel strip block_rows"
-                             " reordered teams tile_queries middle_stages ending block_size ";
+static const char CONFIG[] =
+    " strategy kernel packed passes n_split parts k_split bands straddle "
+    "strips panel strip block_rows"
+    " reordered teams tile_queries middle_stages ending block_size transposed band group ";
 static const char WORDED[] =
     " operation target chosen_by predicted_seconds priced_by cycles breakdown tiles_used reorder"
     " peak_tile_bytes exchange_bytes plan_bytes scratch_bytes shared_bytes stages children "

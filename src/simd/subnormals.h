@@ -1,5 +1,5 @@
-/* Flush-to-zero round a kernel. Intel's cores take a microcode assist, of over a hundred cycles,
- * for each product with a subnormal operand or result. Elsewhere these do nothing. */
+/* Flush-to-zero round some kernels. Intel's cores take a microcode assist, of over a hundred
+ * cycles, for each product with a subnormal operand or result. Off x86-64 this does nothing. */
 #ifndef TW_SIMD_SUBNORMALS_H
 #define TW_SIMD_SUBNORMALS_H
 
@@ -9,25 +9,24 @@
 #include <xmmintrin.h>
 #endif
 
-/* Sets FTZ and DAZ if `wanted`, and returns the bits that it changed. */
-static inline unsigned tw_flush_subnormals(bool wanted) {
+/* Start from zeros, and end with flushing off. */
+typedef struct {
+    bool on;
+    unsigned changed; /* the bits of the caller's mode that were set for it */
+} tw_flushing;
+
+/* Sets FTZ and DAZ, or puts them back as they were; exception flags stay raised. A change drains
+ * the pipeline, but asking for the present state is free. */
+static inline void tw_flush_subnormals(tw_flushing *state, bool on) {
 #ifdef __x86_64__
     enum { FTZ_AND_DAZ = 0x8040 };
-    const unsigned mode = _mm_getcsr(), changed = wanted ? ~mode & FTZ_AND_DAZ : 0;
-    if (changed)
-        _mm_setcsr(mode | changed);
-    return changed;
-#else
-    return (void)wanted, 0;
+    if (on != state->on) {
+        const unsigned mode = _mm_getcsr();
+        state->changed = on ? ~mode & FTZ_AND_DAZ : state->changed;
+        _mm_setcsr(mode ^ state->changed);
+    }
 #endif
-}
-
-/* Exception flags that were raised meanwhile stay raised. */
-static inline void tw_restore_subnormals(__attribute__((unused)) unsigned changed) {
-#ifdef __x86_64__
-    if (changed)
-        _mm_setcsr(_mm_getcsr() & ~changed);
-#endif
+    state->on = on;
 }
 
 #endif

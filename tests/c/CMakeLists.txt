@@ -23,7 +23,7 @@ foreach(group base sparse files threads)
   add_test(NAME ${group} COMMAND tilewise_tests ${group})
 endforeach()
 foreach(isa IN LISTS isas)
-  foreach(group kernels int8 matmul arrays sampled reduce cholesky graph)
+  foreach(group kernels int8 matmul arrays sampled reduce cholesky gemm graph)
     add_test(NAME ${group}-${isa} COMMAND tilewise_tests ${group})
     set_tests_properties(${group}-${isa} PROPERTIES SKIP_RETURN_CODE 77
                          ENVIRONMENT "TILEWISE_ISA=${isa};OMP_WAIT_POLICY=passive")

@@ -13,8 +13,9 @@ static const struct {
     int (*run)(void);
 } groups[] = {{"base", test_base},       {"sparse", test_sparse},     {"files", test_files},
               {"kernels", test_kernels}, {"matmul", test_matmul},     {"sampled", test_sampled},
-              {"reduce", test_reduce},   {"cholesky", test_cholesky}, {"graph", test_graph},
-              {"arrays", test_arrays},   {"threads", test_threads},   {"int8", test_int8}};
+              {"reduce", test_reduce},   {"cholesky", test_cholesky}, {"gemm", test_gemm},
+              {"graph", test_graph},     {"arrays", test_arrays},     {"threads", test_threads},
+              {"int8", test_int8}};
 
 int main(int count, char **words) {
     const char *wanted = getenv("TILEWISE_ISA");

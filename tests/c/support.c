@@ -76,6 +76,17 @@ matrix random_matrix(tw_dtype dtype, int64_t rows, int64_t columns, layout how) 
     return x;
 }
 
+stack random_stack(tw_dtype dtype, int64_t items, int64_t rows, int64_t columns) {
+    stack s = {.flat = random_matrix(dtype, items * rows, columns, (layout)random_below(LAYOUTS))};
+    const tw_tensor *t = &s.flat.tensor;
+    s.tensor = (tw_tensor){.data = t->data,
+                           .dtype = dtype,
+                           .rank = 3,
+                           .shape = {items, rows, columns},
+                           .strides = {rows * t->strides[0], t->strides[0], t->strides[1]}};
+    return s;
+}
+
 void free_matrix(matrix *x) {
     for (int64_t row = 0; row < x->tensor.shape[0]; row++)
         for (int64_t column = 0; column < x->tensor.shape[1]; column++)

@@ -14,8 +14,8 @@
 #include "tilewise.h"
 
 int test_base(void), test_sparse(void), test_files(void), test_kernels(void), test_int8(void),
-    test_matmul(void), test_sampled(void), test_reduce(void), test_cholesky(void), test_graph(void),
-    test_arrays(void), test_threads(void);
+    test_matmul(void), test_sampled(void), test_reduce(void), test_cholesky(void), test_gemm(void),
+    test_graph(void), test_arrays(void), test_threads(void);
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
@@ -45,6 +45,13 @@ typedef struct {
 } matrix;
 matrix random_matrix(tw_dtype dtype, int64_t rows, int64_t columns, layout how);
 void free_matrix(matrix *x);
+
+/* A stack of matrices that are the rows of one, and the same memory as [items, rows, columns]. */
+typedef struct {
+    matrix flat;
+    tw_tensor tensor;
+} stack;
+stack random_stack(tw_dtype dtype, int64_t items, int64_t rows, int64_t columns);
 
 double get(const tw_tensor *x, int64_t row, int64_t column);
 void put(const tw_tensor *x, int64_t row, int64_t column, double value);

@@ -8,23 +8,6 @@
 
 enum { MOST_SIDES = 60 };
 
-/* A stack of matrices that are the rows of one, and the same memory as [items, rows, columns]. */
-typedef struct {
-    matrix flat;
-    tw_tensor tensor;
-} stack;
-
-static stack random_stack(tw_dtype dtype, int64_t items, int64_t rows, int64_t columns) {
-    stack s = {.flat = random_matrix(dtype, items * rows, columns, (layout)random_below(LAYOUTS))};
-    const tw_tensor *t = &s.flat.tensor;
-    s.tensor = (tw_tensor){.data = t->data,
-                           .dtype = dtype,
-                           .rank = 3,
-                           .shape = {items, rows, columns},
-                           .strides = {rows * t->strides[0], t->strides[0], t->strides[1]}};
-    return s;
-}
-
 /* Small enough, and with few enough bits, that L L^T and A X are exact in f32. */
 static double factor_at(int64_t item, int64_t i, int64_t j) {
     return i == j ? 2 : j > i ? 0 : (double)((item + 7 * i + 3 * j + i * j) % 3 - 1) / 32;
@@ -65,6 +48,36 @@ static void assert_holds(const stack *x, double (*wanted)(int64_t, int64_t, int6
         }
 }
 
+/* A^-1 B is the solution, and b's squared distance is its product with its solution. */
+static void check_inverse_and_distances(const stack *a, const stack *l, const stack *b,
+                                        tw_triangle triangle) {
+    const int64_t items = b->tensor.shape[0], n = b->tensor.shape[1], sides = b->tensor.shape[2];
+    const tw_dtype dtype = b->tensor.dtype;
+    const bool factored = random_below(2);
+    const tw_tensor *given = factored ? &l->tensor : &a->tensor;
+    stack inverse = random_stack(dtype, items, n, n), x = random_stack(dtype, items, n, sides);
+    OK((factored ? tw_cho_inverse : tw_inverse_positive)(given, triangle, &inverse.tensor, NULL));
+    OK(tw_gemm(&inverse.tensor, &b->tensor, &x.tensor, 1, 0, NULL));
+    assert_holds(&x, solution_at, false);
+
+    matrix distances = random_matrix(dtype, sides, items, (layout)random_below(LAYOUTS));
+    const int64_t *strides = b->tensor.strides;
+    const tw_tensor points = {
+        b->tensor.data, dtype, 3, {sides, items, n}, {strides[2], strides[0], strides[1]}};
+    OK(tw_mahalanobis_squared(&(tw_gaussian){sizeof(tw_gaussian), triangle, factored, given, NULL},
+                              &points, &distances.tensor, NULL));
+    for (int64_t i = 0; i < sides * items; i++) {
+        const int64_t side = i / items, item = i % items;
+        double sum = 0;
+        for (int64_t row = 0; row < n; row++)
+            sum += get(&b->flat.tensor, item * n + row, side) * solution_at(item, row, side);
+        assert_true(fabs(get(&distances.tensor, side, item) - sum) <= 1e-5 * sum);
+    }
+    free_matrix(&distances);
+    free_matrix(&inverse.flat);
+    free_matrix(&x.flat);
+}
+
 static void check_stack(tw_strategy strategy, int64_t items, int64_t n, int64_t sides) {
     const tw_dtype dtype = random_below(2) ? TW_F32 : TW_F64;
     const bool upper = random_below(2);
@@ -87,6 +100,7 @@ static void check_stack(tw_strategy strategy, int64_t items, int64_t n, int64_t 
     OK(tw_run_cholesky(plan, &f, &run));
     assert_holds(&l, factor_at, upper);
     assert_holds(&x, solution_at, false);
+    check_inverse_and_distances(&a, &l, &b, f.triangle);
     OK(tw_cho_solve(&l.tensor, f.triangle, &b.tensor, &b.tensor, NULL));
     assert_holds(&b, solution_at, false);
 

@@ -371,12 +371,36 @@ static void factors(void) {
     RETRIED(tw_cho_solve(&l, TW_LOWER, &b, &x, NULL));
     RETRIED(tw_cho_logdet(&l, &logdet, NULL));
     take_result();
+    const tw_tensor square = view(result, SIDE, SIDE), points = view(operand, 2, SIDE),
+                    each = tw_tensor_view(result, TW_F32, 1, (int64_t[]){2});
+    const tw_gaussian gaussian = {sizeof gaussian, TW_LOWER, 0, &a, &points};
+    RETRIED(tw_inverse_positive(&a, TW_LOWER, &square, NULL));
+    take_result();
+    RETRIED(tw_cho_inverse(&l, TW_LOWER, &square, NULL));
+    take_result();
+    RETRIED(tw_mahalanobis_squared(&gaussian, &points, &each, NULL));
+    take_result();
+    RETRIED(tw_gaussian_logpdf(&gaussian, &points, &each, NULL));
+    take_result();
     RETRIED(tw_plan_cholesky(&f, &dealt, &plan));
     RETRIED(tw_create_cholesky_input(plan, &input));
     RETRIED(tw_run_cholesky(plan, &f, NULL));
     take_result();
     take_plan(plan);
     tw_tensor_free(&input);
+}
+
+static void dense_products(void) {
+    const tw_tensor a = view(*pattern, SIDE, SIDE), b = view(operand, SIDE, WIDTH),
+                    c = view(result, SIDE, WIDTH);
+    tw_plan *plan;
+    RETRIED(tw_gemm(&a, &b, &c, 2, 0, NULL));
+    take_result();
+    RETRIED(tw_plan_gemm(&a, &b, &c, &(tw_gemm_options){sizeof(tw_gemm_options), machine, NULL, 1},
+                         &plan));
+    RETRIED(tw_run_gemm(plan, &a, &b, &c, 2, 0, NULL));
+    take_result();
+    take_plan(plan);
 }
 
 /* The operands are transposed, so that each is copied. */
@@ -484,11 +508,12 @@ int main(int count, char **words) {
     if (count > 1)
         cmocka_set_test_filter(words[1]);
     const struct CMUnitTest tests[] = {
-        STORY(conversions),  STORY(writing),         STORY(reading),
-        STORY(targets),      STORY(products),        cmocka_unit_test(products_of_every_kind),
-        STORY(measuring),    STORY(saved_findings),  cmocka_unit_test(calibration_in_part),
-        STORY(partitions),   STORY(sampled),         STORY(attention),
-        STORY(reductions),   STORY(factors),         STORY(graphs),
-        STORY(earned_plans), STORY(borrowed_arrays), STORY(quantized)};
+        STORY(conversions), STORY(writing),        STORY(reading),
+        STORY(targets),     STORY(products),       cmocka_unit_test(products_of_every_kind),
+        STORY(measuring),   STORY(saved_findings), cmocka_unit_test(calibration_in_part),
+        STORY(partitions),  STORY(sampled),        STORY(attention),
+        STORY(reductions),  STORY(factors),        STORY(dense_products),
+        STORY(graphs),      STORY(earned_plans),   STORY(borrowed_arrays),
+        STORY(quantized)};
     return cmocka_run_group_tests(tests, begin, end);
 }

@@ -324,11 +324,38 @@ def solve(p):
     compare_in_norm(p, x, np.linalg.solve(t.mT, b.mT).mT if right else np.linalg.solve(t, b), n)
 
 
+def gaussian(p):
+    (given, a), upper = p.operand(positive(p)), p.pick(False, True)
+    n, inverse = a.shape[-1], np.linalg.inv(a)
+    compare_in_norm(p, tw.inverse_positive(given, upper=upper), inverse, n)
+    points, x = p.random(*p.pick((), (*p.sizes(1, 60), *a.shape[:-2])), n)
+    centres, mean = p.pick((None, 0), p.random(*p.pick((), a.shape[:-2]), n))
+    squared = np.einsum("...i,...ij,...j->...", x - mean, inverse, x - mean)
+    density = -(squared + np.linalg.slogdet(2 * np.pi * a)[1]) / 2
+    for call, expected in (tw.mahalanobis_squared, squared), (tw.gaussian_logpdf, density):
+        p.compare(
+            call(points, centres, given, upper=upper), np.asarray(expected), 8 * n * (n + squared)
+        )
+
+
+def gemm(p):
+    (m, k, n), batch = p.sizes(3, p.pick(8, 40, 300)), p.pick((), (2,), (3, 7), (50,))
+    batch = batch if m * k * n < 10**5 else ()
+    (left, a), (right, b) = (
+        p.random(*p.pick(batch, batch, batch[1:]), *s) for s in ((m, k), (k, n))
+    )
+    alpha, beta, product = p.pick(1, -0.5), p.pick(0, 0, 2), a @ b
+    out, old = p.random(*product.shape)
+    multiply = tw.plan_gemm(left, right, out=out, target=p.target) if p.target else tw.matmul
+    multiply(left, right, out=out, alpha=alpha, beta=beta)
+    p.compare(out, alpha * product + beta * old, (k + 3) * (abs(a) @ abs(b) + abs(beta * old)))
+
+
 OPERATIONS = (
     [matmul] * 6
     + [epilogue, quantized] * 2
     + [sddmm, reduce, cholesky] * 2
-    + [softmax, attention, solve]
+    + [softmax, attention, solve, gaussian, gemm, gemm]
 )
 OPERATIONS += [aggregate, graph_attention]
 

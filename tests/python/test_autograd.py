@@ -184,7 +184,7 @@ def test_everything_compiles_as_one_graph():
         (lambda a, x: a @ x.detach().numpy(), TypeError, "dense tensor, not ndarray"),
         (lambda a, x: a @ x.T, ValueError, "inner lengths"),
         (lambda a, x: a @ a.T, TypeError, "both operands"),
-        (lambda a, x: twt.matmul(x.T, x), TypeError, "SparseTensor"),
+        (lambda a, x: twt.matmul([[1.0]], x), TypeError, "SparseTensor"),
         (lambda a, x: a.with_values(x[0]), ValueError, "entries"),
         (lambda a, x: twt.sddmm(a, x, x.T), ValueError, "pattern's shape"),
         (lambda a, x: twt.softmax(a, scale=x.sum()), TypeError, "scale"),

@@ -147,6 +147,8 @@ def test_underflow_at_every_scale(rng, strategy, dtype):
     rescaled = a / scales[:, None] / scales[..., None]
     assert abs(factor / scales[..., None] - np.linalg.cholesky(rescaled)).max() < n * facts.eps
     assert np.array_equal(factor[4], plan(np.broadcast_to(a[4], a.shape))[4])
+    a[19] = facts.smallest_normal / 4 * np.eye(n)
+    assert np.array_equal(plan(a)[19], np.sqrt(a[19]))
     assert facts.smallest_normal / 2 > 0, "the caller's mode is as it was"
 
 

@@ -43,6 +43,9 @@ def plans(target):
     for shape in (500, 6, 6), (256, 256):
         plan = tw.plan_cholesky(shape, dtype="f4", target=target)
         yield f"cholesky {shape}", plan, "strategy block_size teams"
+    for shape in (500, 3, 3), (500, 16, 16), (1024, 1024):
+        plan = tw.plan_gemm(*2 * [np.empty(shape, "f4")], target=target)
+        yield f"gemm {shape}", plan, "strategy block_rows panel group"
     plan = tw.plan_reduce(np.empty((4096, 96), "f4"), "sum", axis=0, target=target)
     yield "sum", plan, "tiles_used middle_stages ending"
 

@@ -131,7 +131,6 @@ B = np.ones((3, 4))
         (lambda: W @ sp.eye_array(3), TypeError, "sparse"),
         (lambda: sp.eye_array(2, format="csr") @ W, TypeError, "sparse"),
         (lambda: tw.matmul(W, W.T), TypeError, "sparse"),
-        (lambda: tw.matmul(B.T, B), TypeError, "neither"),
         (lambda: W * B, TypeError, ""),
         (lambda: B * W, TypeError, ""),
         (lambda: W @ (B * 1j), TypeError, "complex"),

@@ -11,6 +11,17 @@ from ._attention import attention
 from ._checkpoints import load, load_state_dict, save
 from ._graph import aggregate, graph_attention
 from ._layers import SparseConv1x1, SparseLinear
+from ._linalg import (
+    cho_solve,
+    cholesky,
+    gaussian_logpdf,
+    inverse_positive,
+    logdet,
+    mahalanobis_squared,
+    solve_positive,
+    solve_triangular,
+)
+from ._reduce import reduce
 from ._sparsify import densify, sparsify
 from ._tensor import SparseTensor, matmul, sddmm, softmax
 
@@ -20,13 +31,22 @@ __all__ = [
     "SparseTensor",
     "aggregate",
     "attention",
+    "cho_solve",
+    "cholesky",
     "densify",
+    "gaussian_logpdf",
     "graph_attention",
+    "inverse_positive",
     "load",
     "load_state_dict",
+    "logdet",
+    "mahalanobis_squared",
     "matmul",
+    "reduce",
     "save",
     "sddmm",
     "softmax",
+    "solve_positive",
+    "solve_triangular",
     "sparsify",
 ]

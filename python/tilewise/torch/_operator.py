@@ -111,12 +111,13 @@ def define(
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     needs: Callable[..., tuple[Any, ...]] = lambda *arguments: arguments,
+    keep_result: bool = False,
 ) -> Any:
     """The operator has `run`'s name and signature. `fake` gives results of the right shape.
 
     `backward` takes the names of the arguments that need gradients, the result's gradient and all
     the arguments, and gives gradients by name. `needs` may put None for arguments that it does not
-    need, so that they are not kept.
+    need, so that they are not kept. With `keep_result`, the result follows the arguments in both.
     """
     name = run.__name__.removeprefix("_")
     _library.define(name + torch.library.infer_schema(run, mutates_args=()))
@@ -131,7 +132,7 @@ def define(
             return run(*arguments)
 
     def keep_arguments(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        inputs = needs(*inputs)
+        inputs = needs(*inputs, output) if keep_result else needs(*inputs)
         ctx.others = [None if isinstance(x, Tensor) else x for x in inputs]
         ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in inputs))
 

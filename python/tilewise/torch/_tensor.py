@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .._sparse import SparseMatrix, refuse_two_sparse
 from . import _products
+from ._linalg import dense_matmul
 from ._operator import autocast, check_floats, check_scale, uncompiled
 from ._patterns import Pattern, bare, lend, planned, validated, values_of
 
@@ -123,7 +124,9 @@ def _as_sparse(a: Any, name: str) -> SparseTensor:
 
 def matmul(a: Any, b: Any, *, bias: Tensor | None = None) -> Tensor:
     """a @ b + bias, as `tilewise.matmul`, with gradients at the values, the dense operand and the
-    bias. A SparseMatrix is a constant."""
+    bias. A SparseMatrix is a constant. Both operands may be dense."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return dense_matmul(a, b) if bias is None else dense_matmul(a, b) + bias
     right = isinstance(b, SparseTensor | SparseMatrix)
     given, x = (b, a) if right else (a, b)
     if isinstance(x, SparseTensor | SparseMatrix):

@@ -61,7 +61,34 @@ static inline double tw_tiny_diagonal(tw_dtype dtype) {
 /* The register tile's height, in slabs. */
 enum { TW_SLABS_AT_ONCE = 3 };
 
+/* Element (i, j) of matrix t is at data + i * row + j * column + t * item. */
 typedef struct {
+    char *data;
+    int64_t row, column, item;
+} tw_gemm_operand;
+
+/* C = alpha A B + beta C for `count` matrices, all of the real type. With beta = 0, C is not read.
+ */
+typedef struct {
+    tw_gemm_operand x[3]; /* A, B, C */
+    int64_t m, n, k, count;
+    double alpha, beta;
+} tw_gemm_args;
+typedef void tw_gemm_kernel(const tw_gemm_args *args);
+
+typedef struct {
+    /* Elements are whole vectors, and columns are contiguous. */
+    tw_gemm_kernel *gemm_lanes;
+    /* The rows of B and C are contiguous, but B's `column` is from one vector of a row to the next,
+     * so that B may be in slabs. */
+    tw_gemm_kernel *gemm_tiles;
+    /* A's rows and B's columns are contiguous. */
+    tw_gemm_kernel *gemm_dots;
+    /* On `count` whole vectors: x = alpha x + beta y, where y is not read if beta is 0; and
+     * *sum += scale * the sum of their squares. */
+    void (*axpby)(double alpha, char *x, double beta, const char *y, int64_t count);
+    void (*add_squares)(double scale, const char *x, int64_t count, char *sum);
+
     void (*pack_lanes)(const tw_lanes *from, const tw_chunk_table *table, char *packed);
     void (*unpack_lanes)(const tw_lanes *to, const tw_chunk_table *table, const char *packed);
     /* How many of `count` triangles, in vectors `pitch` bytes apart, have a tiny diagonal. */
@@ -70,6 +97,8 @@ typedef struct {
     bool (*potrf_lanes)(char *packed, int64_t order);
     bool (*trsm_lanes)(const char *packed, int64_t order, tw_direction direction, bool unit,
                        char *rhs, int64_t nrhs);
+    /* Replaces L by the lower triangle of the inverse of L L^T. */
+    void (*potri_lanes)(char *packed, int64_t order);
 
     /* Packing pads the last square with zeros. Unpacking NULL writes zeros. */
     void (*pack_slab)(const tw_lanes *from, int64_t columns, char *slab);
@@ -82,7 +111,12 @@ typedef struct {
      * forward, and upper going backward. Columns past `width` become zeros. */
     void (*trsm_slabs)(const tw_slabs *slabs, int64_t to, int64_t width, const char *square,
                        tw_direction direction, bool unit);
+    /* The same solve for one right-hand side, whose elements are contiguous and fill a vector. */
+    void (*trsv_square)(const char *square, int64_t width, tw_direction direction, bool unit,
+                        char *x);
     void (*potrf_square)(char *square, int64_t width);
+    /* Copies lane i of each vector j > i to lane j of vector i. */
+    void (*mirror_square)(char *square);
     int slab_columns; /* the register tile's width */
 } tw_dense_kernels;
 

@@ -1,11 +1,8 @@
-/* Packing, POTRF and TRSM with a matrix in each lane. See dense.h for the layout. */
+/* Packing, POTRF, TRSM and POTRI with a matrix in each lane. See dense.h for the layout. */
 #ifndef TW_KERNEL_DENSE_LANES_H
 #define TW_KERNEL_DENSE_LANES_H
 
 #include "kernel/dense/transpose.h"
-
-/* A block of accumulators, a column of each operand and a temporary fill the registers. */
-enum { LANE_BLOCK = VECTOR_REGISTERS >= 32 ? 4 : 3 };
 
 /* From or to the layout that tw_create_cholesky_input gives. */
 TW_INLINE void copy_vectors(const tw_lanes lanes, const tw_chunk_table *table, vec *packed,
@@ -89,22 +86,23 @@ TW_INLINE bool any_lane(vec_bits mask) {
     return any;
 }
 
+/* By their bits, since a subnormal may compare as zero. */
+TW_INLINE vec_bits tiny_diagonals(const char *packed, int64_t order) {
+    const vec_bits limit = (vec_bits)vec_splat((real)tw_tiny_diagonal(REAL_DTYPE));
+    vec_bits tiny = {0};
+    for (int64_t i = 0; i < order; i++)
+        tiny |= (vec_bits)((vec_bits)lane_row(packed, i)[i] - 1 < limit - 1);
+    return tiny;
+}
+
 static int64_t count_tiny_lanes(const char *packed, int64_t pitch, int64_t order, int64_t count) {
-    const vec limit = vec_splat((real)tw_tiny_diagonal(REAL_DTYPE));
-    vec least = limit;
+    vec_bits any = {0};
     for (int64_t v = 0; v * LANES < count; v++)
-        for (int64_t i = 0; i < order; i++)
-            least = vec_min(lane_row(packed + v * pitch, i)[i], least);
-    if (!any_lane(~(vec_bits)(least >= limit)))
-        return 0;
+        any |= tiny_diagonals(packed + v * pitch, order);
     int64_t found = 0;
-    for (; count > 0; count -= LANES, packed += pitch) {
-        vec_bits tiny = {0};
-        for (int64_t i = 0; i < order; i++) {
-            const vec x = lane_row(packed, i)[i];
-            tiny |= (vec_bits)(x > vec_zero()) & (vec_bits)(x < limit);
-        }
-        for (int lane = 0; lane < LANES && lane < count; lane++)
+    for (int64_t v = 0; any_lane(any) && v * LANES < count; v++) {
+        const vec_bits tiny = tiny_diagonals(packed + v * pitch, order);
+        for (int lane = 0; lane < LANES && v * LANES + lane < count; lane++)
             found += tiny[lane] != 0;
     }
     return found;
@@ -195,6 +193,45 @@ static bool trsm_lanes(const char *packed, int64_t order, tw_direction direction
         }
     }
     return !any_lane(singular);
+}
+
+/* TRTRI and then LAUUM, both in place and by rows. */
+static void potri_lanes(char *packed, int64_t order) {
+    for (int64_t i = 0; i < order; i++) {
+        vec *row = lane_row(packed, i);
+        const vec inverse = row[i] = vec_splat(1) / row[i];
+        for (int64_t k = 0; k < i; k++) {
+            const vec *above = lane_row(packed, k), scale = -row[k] * inverse;
+            for (int64_t j = 0; j < k; j++)
+                row[j] = vec_fma(scale, above[j], row[j]);
+            row[k] = scale * above[k];
+        }
+    }
+    for (int64_t k = 0; k < order; k++) {
+        vec *row = lane_row(packed, k);
+        for (int64_t i = 0; i < k; i++) {
+            vec *above = lane_row(packed, i);
+            const vec scale = row[i];
+            for (int64_t j = 0; j <= i; j++)
+                above[j] = vec_fma(scale, row[j], above[j]);
+        }
+        for (int64_t j = 0; j <= k; j++)
+            row[j] *= row[k];
+    }
+}
+
+static void axpby(double alpha, char *x, double beta, const char *y, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        ((vec *)x)[i] =
+            vec_fma(vec_splat((real)alpha), ((vec *)x)[i],
+                    (real)beta * (beta == 0 ? vec_zero() : vec_load(y + i * VECTOR_BYTES)));
+}
+
+static void add_squares(double scale, const char *x, int64_t count, char *sum) {
+    vec acc = vec_zero();
+    for (const vec *v = (const vec *)x; v < (const vec *)x + count; v++)
+        acc = vec_fma(*v, *v, acc);
+    *(vec *)sum = vec_fma(vec_splat((real)scale), acc, *(vec *)sum);
 }
 
 #endif

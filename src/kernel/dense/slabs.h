@@ -20,6 +20,10 @@ static void pack_slab(const tw_lanes *from, int64_t columns, char *slab) {
         TW_UNROLLED_FOR (i, LANES)
             to[j + i] = t[i];
     }
+    if (j < columns && has_contiguous_lanes(from)) {
+        load_part_transposed(rows, j * REAL_BYTES, from->ahead, (int)(columns - j), to + j);
+        return;
+    }
     for (; j < columns; j += LANES)
         load_chunk(from, j * from->step, columns - j < LANES ? columns - j : LANES, to + j);
 }
@@ -121,6 +125,40 @@ static void trsm_slabs(const tw_slabs *slabs, int64_t to, int64_t width, const c
         substitute_in(*slabs, to, width, elements, inverses, true);
     else
         substitute_in(*slabs, to, width, elements, inverses, false);
+}
+
+/* A lane is stored when it is finished, so what the other triangle then adds to it is harmless. */
+TW_INLINE void trsv_in(const vec *square, int64_t width, bool forward, bool unit, real *solution) {
+    vec x = vec_load(solution);
+    TW_UNROLLED_FOR (step, LANES) {
+        const int k = forward ? step : LANES - 1 - step;
+        if (k >= width)
+            continue;
+        solution[k] = x[k] * (unit ? 1 : 1 / square[k][k]);
+        x = vec_fms(square[k], vec_splat(solution[k]), x);
+    }
+}
+
+static void trsv_square(const char *square, int64_t width, tw_direction direction, bool unit,
+                        char *x) {
+    if (direction == TW_FORWARD)
+        trsv_in((const vec *)square, width, true, unit, (real *)x);
+    else
+        trsv_in((const vec *)square, width, false, unit, (real *)x);
+}
+
+static void mirror_square(char *square) {
+    const char *rows[LANES];
+    vec t[LANES], places = vec_zero();
+    point_at_vectors(square, rows);
+    vec_load_transposed(rows, 0, t);
+    TW_UNROLLED_FOR (i, LANES)
+        places[i] = (real)i;
+    for (int i = 0; i < LANES; i++) {
+        const vec_bits later = (vec_bits)(places > vec_splat((real)i));
+        ((vec *)square)[i] =
+            (vec)(((vec_bits)t[i] & later) | ((vec_bits)((vec *)square)[i] & ~later));
+    }
 }
 
 /* POTF2, in registers. It leaves zeros above the diagonal. */

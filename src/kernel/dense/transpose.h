@@ -8,6 +8,10 @@
 #include "kernel/dense/dense.h"
 #include "kernel/pack/convert.h"
 
+/* In lanes, a square block of accumulators, a column of each operand and a temporary fill the
+ * registers. */
+enum { LANE_BLOCK = VECTOR_REGISTERS >= 32 ? 4 : 3 };
+
 /* Stores retire in order, so one that misses L1 holds up all the rest. */
 enum { STORE_AHEAD = 128 };
 
@@ -52,7 +56,8 @@ TW_INLINE void store_any(char *p, tw_dtype dtype, int64_t stride, int64_t count,
 }
 
 /* Any type and strides, and `count` <= LANES elements. The other vectors are zeros. */
-static void load_chunk(const tw_lanes *from, int64_t at, int64_t count, vec t[LANES]) {
+__attribute__((unused)) static void load_chunk(const tw_lanes *from, int64_t at, int64_t count,
+                                               vec t[LANES]) {
     const char *first = from->data + at, *rows[LANES];
     if (is_interleaved(from)) {
         for (int64_t j = 0; j < LANES; j++)
@@ -72,8 +77,8 @@ static void load_chunk(const tw_lanes *from, int64_t at, int64_t count, vec t[LA
     vec_load_transposed(rows, 0, t);
 }
 
-static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
-                        const char *const vectors[LANES]) {
+__attribute__((unused)) static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
+                                                const char *const vectors[LANES]) {
     char *first = to->data + at;
     if (is_interleaved(to)) {
         for (int64_t j = 0; j < count; j++, first += to->step) {

@@ -1,42 +1,31 @@
 /* The stages and tasks of one config. */
 #include "ops/cholesky/cyclic.h"
+#include "plan/pieces.h"
 
 enum { MOST_RHS_SLABS = 24, MOST_GROUP_VECTORS = 8 };
 
 /* A wider group of right-hand sides reads L fewer times. It should fit in half of the blocking
- * memory, and leave a group for each tile. Returns the number of groups. */
+ * memory, and leave a group for each tile; or several, as an inverse's are unequal. Returns the
+ * number of groups. */
 static int64_t group_rhs(tw_cholesky_schedule *s, int64_t tiles) {
     const tw_target *target = &s->schedule.target;
     const int64_t fit = tw_blocking_bytes(target) / 2 / tw_max(1, s->slabs * s->square_bytes);
     const int64_t most = fit >= TW_SLABS_AT_ONCE || tw_has_caches(target)
                              ? tw_max(1, fit / TW_SLABS_AT_ONCE) * TW_SLABS_AT_ONCE
                              : 1;
-    const int64_t each = tw_ceil_div(tw_ceil_div(s->problem.nrhs, s->lanes), tiles);
+    const int64_t groups = tiles > 1 && s->problem.result == TW_INVERSE ? 4 * tiles : tiles;
+    const int64_t each = tw_ceil_div(tw_ceil_div(s->problem.nrhs, s->lanes), groups);
     s->rhs_width = s->lanes * tw_max(1, tw_min(tw_min(most, MOST_RHS_SLABS), each));
     return tw_ceil_div(s->problem.nrhs, s->rhs_width);
 }
 
-/* One stage of `count` equal, independent pieces of `width` matrices, in even shares. Tiles without
- * caches must all be used, to hold the batch. */
-static tw_status partition(tw_cholesky_schedule *s, int64_t count, int64_t width, tw_cycles cycles,
+/* One stage of independent pieces, of `width` matrices each. */
+static tw_status partition(tw_cholesky_schedule *s, int64_t items, int64_t width, tw_cycles cycles,
                            int64_t scratch_bytes) {
     const tw_cholesky_problem *p = &s->problem;
-    const tw_target *target = &s->schedule.target;
-    const double each = tw_total(cycles) + 1, total = each * (double)count;
-    const int64_t tasks = tw_has_caches(target) && count ? tw_tiles_worth(target, total, count)
-                                                         : tw_min(target->tiles, count);
-    TW_TRY(tw_add_stage(&s->schedule, p->factors ? "factor" : "solve"));
-    for (int task = 0; task < tasks; task++) {
-        const int64_t first = tw_share(count, tasks, task), end = tw_share(count, tasks, task + 1);
-        const int64_t items = tw_min(end * width, p->items) - tw_min(first * width, p->items);
-        TW_TRY(tw_add_task(&s->schedule,
-                           (tw_task){task, tw_add_cycles((tw_cycles){0}, end - first, cycles),
-                                     items * tw_input_bytes(p, p->nrhs), items * tw_matrix_bytes(p),
-                                     scratch_bytes}));
-    }
-    s->grain = (int64_t)ceil(4 * (target->barrier_cycles + 1) / each);
-    s->schedule.divisible = tw_is_worth_stealing(target, total / (double)tw_max(tasks, 1));
-    return TW_OK;
+    const tw_pieces pieces = {items,  width,        tw_input_bytes(p, p->nrhs), tw_matrix_bytes(p),
+                              cycles, scratch_bytes};
+    return tw_add_pieces(&s->schedule, p->factors ? "factor" : "solve", pieces, &s->grain);
 }
 
 /* A small factor is one dependency chain of square roots and divisions. A core overlaps it with the
@@ -47,8 +36,7 @@ static tw_status build_lanes(tw_cholesky_schedule *s) {
         tw_has_caches(target) * target->level[0].bytes / 8 / tw_lanes_packed_bytes(s);
     const int64_t each = s->problem.items / s->lanes / target->tiles / MOST_GROUP_VECTORS;
     s->group_vectors = tw_max(1, tw_min(tw_min(fit, each), MOST_GROUP_VECTORS));
-    const int64_t width = s->group_vectors * s->lanes;
-    return partition(s, tw_ceil_div(s->problem.items, width), width,
+    return partition(s, s->problem.items, s->group_vectors * s->lanes,
                      tw_add_cycles((tw_cycles){0}, s->group_vectors, tw_lanes_cycles(s)),
                      tw_lanes_scratch_bytes(s));
 }

@@ -1,4 +1,4 @@
-/* The public calls for Cholesky factors and triangular solves. */
+/* The public calls for Cholesky factors and what follows from them. */
 #include "format/tensor.h"
 #include "ops/cholesky/pivots.h"
 #include "ops/cholesky/schedule.h"
@@ -63,7 +63,7 @@ static tw_status take_factoring(const tw_factoring *factoring, tw_cholesky_args 
     tw_factoring f = TW_FACTORING_INIT;
     TW_REQUIRE(factoring);
     TW_TRY(tw_take_options(&f, factoring, "factoring"));
-    *args = (tw_cholesky_args){{f.a, f.b, f.factor, f.x, f.info, f.logdet},
+    *args = (tw_cholesky_args){{f.a, f.b, NULL, f.factor, f.x, f.info, f.logdet},
                                f.triangle,
                                .factors = true,
                                .directions = BOTH_DIRECTIONS};
@@ -152,7 +152,8 @@ tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, const tw
                                    false,
                                    right,
                                    o.unit_diagonal,
-                                   backward ? TW_BACKWARD : TW_FORWARD};
+                                   backward ? TW_BACKWARD : TW_FORWARD,
+                                   TW_SOLUTION};
     return run_call(&args, NULL, run);
 }
 
@@ -161,6 +162,51 @@ tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor
     TW_REQUIRE(b);
     const tw_cholesky_args args = {{l, b, [TW_X] = x}, triangle, .directions = BOTH_DIRECTIONS};
     return run_call(&args, NULL, run);
+}
+
+static tw_status invert(const tw_tensor *a, tw_triangle triangle, bool factors,
+                        const tw_tensor *inverse, const tw_run_options *run) {
+    TW_REQUIRE(inverse);
+    const tw_cholesky_args args = {{a, [TW_X] = inverse},
+                                   triangle,
+                                   factors,
+                                   .directions = BOTH_DIRECTIONS,
+                                   .result = TW_INVERSE};
+    return run_call(&args, NULL, run);
+}
+
+tw_status tw_inverse_positive(const tw_tensor *a, tw_triangle triangle, const tw_tensor *inverse,
+                              const tw_run_options *run) {
+    return invert(a, triangle, true, inverse, run);
+}
+
+tw_status tw_cho_inverse(const tw_tensor *l, tw_triangle triangle, const tw_tensor *inverse,
+                         const tw_run_options *run) {
+    return invert(l, triangle, false, inverse, run);
+}
+
+static tw_status measure(const tw_gaussian *gaussian, const tw_tensor *x, const tw_tensor *out,
+                         tw_cholesky_result result, const tw_run_options *run) {
+    tw_gaussian g = TW_GAUSSIAN_INIT;
+    TW_REQUIRE(gaussian);
+    TW_REQUIRE(x);
+    TW_TRY(tw_take_options(&g, gaussian, "gaussian"));
+    const tw_cholesky_args args = {{g.covariance, x, g.mean, [TW_X] = out},
+                                   g.triangle,
+                                   !g.factored,
+                                   .directions = TW_FORWARD,
+                                   .result = result};
+    return run_call(&args, NULL, run);
+}
+
+tw_status tw_mahalanobis_squared(const tw_gaussian *gaussian, const tw_tensor *x,
+                                 const tw_tensor *out, const tw_run_options *run) {
+    return measure(gaussian, x, out, TW_DISTANCES, run);
+}
+
+tw_status tw_gaussian_logpdf(const tw_gaussian *gaussian, const tw_tensor *x, const tw_tensor *out,
+                             const tw_run_options *run) {
+    return measure(gaussian, x, out, TW_DENSITIES, run);
 }
 
 tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet, const tw_run_options *run) {

@@ -39,14 +39,17 @@ static double passes_of(const tw_cholesky_problem *p) {
 /* An update loads a vector for every two FMAs, and a solve two for each. */
 tw_cycles tw_lanes_cycles(const tw_cholesky_schedule *s) {
     const tw_cholesky_problem *p = &s->problem;
-    const double n = (double)p->order, nrhs = (double)p->nrhs, lanes = (double)s->lanes;
+    const bool inverts = p->result == TW_INVERSE;
+    const double n = (double)p->order, nrhs = inverts ? 0 : (double)p->nrhs,
+                 lanes = (double)s->lanes;
     const double triangle = n * (n + 1) / 2, factoring = p->factors * n * n * n / 6;
-    const double solving = passes_of(p) * nrhs * triangle, vector = (double)s->vector_bytes;
+    const double solving = inverts ? n * n * n / 3 : passes_of(p) * nrhs * triangle,
+                 vector = (double)s->vector_bytes;
     const double moved = fmax(lanes, fmin(n * n, triangle + n * lanes / 2));
     return price(s, (counts){.fmas = factoring + 3 * solving,
                              .accumulators = p->factors * triangle / 2,
                              .pivots = n * (p->factors + passes_of(p) * nrhs / 3),
-                             .transposed = (1 + p->factors) * moved + 2 * n * nrhs,
+                             .transposed = (1 + (p->factors || inverts)) * moved + 2 * n * nrhs,
                              .fetched = lanes * (double)tw_input_bytes(p, p->nrhs),
                              .reused = (factoring / 2 + 4 * moved + solving) * vector,
                              .working = (triangle + n * nrhs) * vector});
@@ -113,9 +116,15 @@ tw_cycles tw_trsm_cycles(const tw_cholesky_schedule *s) {
     const double lanes = (double)s->lanes, slabs = (double)tw_ceil_div(nrhs, s->lanes);
     const double columns = (double)s->slabs * lanes, passes = passes_of(p);
     const double triangle = (double)tw_triangular(s->slabs) * lanes;
-    return price(s, (counts){.fmas = passes * slabs * triangle * lanes,
-                             .accumulators = passes * slabs * 2 * columns,
-                             .pivots = passes * columns / 4,
-                             .transposed = (passes - p->factors) * triangle + 2 * slabs * columns,
-                             .fetched = (double)tw_input_bytes(p, nrhs)});
+    if (tw_solves_vectors(s, nrhs))
+        return price(s, (counts){.fmas = passes * (double)nrhs * 2 * triangle,
+                                 .pivots = passes * (double)nrhs * columns / 2,
+                                 .transposed = 2 * passes * columns,
+                                 .fetched = (double)tw_input_bytes(p, nrhs)});
+    return price(
+        s, (counts){.fmas = passes * slabs * triangle * lanes / (p->result == TW_INVERSE ? 3 : 1),
+                    .accumulators = passes * slabs * 2 * columns,
+                    .pivots = passes * columns / 4,
+                    .transposed = (passes - p->factors) * triangle + 2 * slabs * columns,
+                    .fetched = (double)tw_input_bytes(p, nrhs)});
 }

@@ -1,119 +1,147 @@
-/* A matrix in each lane, as in MKL's compact layout. Chunk tables map the caller's elements to
- * packed vectors, so one kernel serves either triangle and any strides. */
+/* Cholesky with a matrix in each lane. The packed vectors hold L, and then B, the mean and X, as
+ * far as the call needs them apart. */
 #include "ops/cholesky/algorithms.h"
-#include "ops/cholesky/pivots.h"
-#include "simd/subnormals.h"
 
-/* The packed vectors: a sink for unread elements, zeros, L, and then the right-hand sides. */
-enum { SINK, ZEROS, TRIANGLE };
-_Static_assert(TRIANGLE + TW_MOST_LANE_ORDER * (TW_MOST_LANE_ORDER + TW_MOST_LANE_RHS) <=
-                   UINT16_MAX,
-               "chunks number vectors in 16 bits");
-
-static bool is_rhs(int operand) {
-    return operand == TW_B || operand == TW_X;
+/* With `nrhs` right-hand sides. An operand that is packed over another has the same `first`. */
+static tw_compact_matrix compact_operand(const tw_cholesky_problem *p, int operand, int64_t nrhs) {
+    const int64_t n = p->order, b = TW_FIRST_VECTOR + tw_triangular(n), size = n * p->nrhs;
+    if (operand == TW_A || operand == TW_FACTOR)
+        return (tw_compact_matrix){n, n, operand == TW_A ? TW_UPPER_UNREAD : TW_UPPER_ZERO,
+                                   TW_FIRST_VECTOR};
+    if (p->result == TW_INVERSE)
+        return (tw_compact_matrix){n, operand == TW_X ? n : 0, TW_SYMMETRIC, TW_FIRST_VECTOR};
+    if (p->result == TW_SOLUTION || operand == TW_B)
+        return (tw_compact_matrix){n, operand == TW_MU ? 0 : nrhs, TW_FULL, b};
+    return operand == TW_MU ? (tw_compact_matrix){n, nrhs, TW_FULL, b + size}
+                            : (tw_compact_matrix){1, nrhs, TW_FULL, b + 2 * size};
 }
 
 int64_t tw_lanes_packed_bytes(const tw_cholesky_schedule *s) {
     const tw_cholesky_problem *p = &s->problem;
-    return (TRIANGLE + tw_triangular(p->order) + p->order * p->nrhs) * s->vector_bytes;
+    const tw_compact_matrix x = compact_operand(p, TW_X, p->nrhs);
+    return (x.first + (x.storage == TW_FULL ? x.rows * x.columns : tw_triangular(x.rows))) *
+           s->vector_bytes;
 }
 
 static int64_t table_bytes(const tw_cholesky_schedule *s, int operand) {
-    const int64_t rows = s->problem.order, columns = is_rhs(operand) ? s->problem.nrhs : rows;
-    return tw_max(rows * tw_ceil_div(columns, s->lanes), columns * tw_ceil_div(rows, s->lanes)) *
-           (int64_t)sizeof(tw_chunk);
+    return tw_chunk_table_bytes(compact_operand(&s->problem, operand, s->problem.nrhs), s->lanes);
 }
 
 int64_t tw_lanes_scratch_bytes(const tw_cholesky_schedule *s) {
-    return tw_scratch_size(s->group_vectors * tw_lanes_packed_bytes(s)) +
-           2 * (tw_scratch_size(table_bytes(s, TW_A)) + tw_scratch_size(table_bytes(s, TW_B)));
-}
-
-static int64_t vector_of(int operand, int64_t order, int64_t row, int64_t column) {
-    if (is_rhs(operand))
-        return TRIANGLE + tw_triangular(order) + column * order + row;
-    return column <= row ? TRIANGLE + tw_triangular(row) + column : operand == TW_A ? SINK : ZEROS;
-}
-
-/* Chunks run along the smaller stride, and across lines where those are contiguous. A ragged chunk
- * overlaps the one before, to be whole. */
-static void list_chunks(const tw_cholesky_work *work, int operand, tw_chunk_table *table) {
-    const tw_strided *m = &work->call->operands[operand];
-    const tw_loop *rhs = work->call->rhs.loops;
-    const int64_t rows = work->s->problem.order, lanes = work->s->lanes;
-    const int64_t columns = is_rhs(operand) ? rhs->length : rows, all = rows * columns;
-    const int64_t across = is_rhs(operand) ? rhs->strides[operand] : m->column;
-    const bool down = columns == 1 || (rows > 1 && llabs(m->row) < llabs(across));
-    const int64_t length = down ? rows : columns, pitch = down ? across : m->row;
-    table->step = all == 1 ? (int64_t)tw_dtype_size(m->dtype) : down ? m->row : across;
-    const int64_t span = pitch == length * table->step ? all : length;
-    for (int64_t start = 0, at = 0; start < all; start += span, at += pitch)
-        for (int64_t next = 0; next < span; next += lanes) {
-            const int64_t first = tw_max(0, tw_min(next, span - lanes));
-            tw_chunk *chunk = &table->chunks[table->count];
-            *chunk = (tw_chunk){at + first * table->step, (int32_t)tw_min(lanes, span), true, {0}};
-            int64_t line = (start + first) / length, place = (start + first) % length;
-            for (int j = 0; j < chunk->count; j++) {
-                chunk->vectors[j] =
-                    (uint16_t)vector_of(operand, rows, down ? place : line, down ? line : place);
-                chunk->blank &= chunk->vectors[j] < TRIANGLE;
-                place = place + 1 < length ? place + 1 : 0;
-                line += !place;
-            }
-            table->count += !chunk->blank || operand != TW_A;
-        }
+    int64_t bytes = tw_scratch_size(s->group_vectors * tw_lanes_packed_bytes(s));
+    for (int i = 0; i < TW_INFO; i++)
+        bytes += table_bytes(s, i);
+    return bytes;
 }
 
 void tw_begin_lanes(tw_tile *tile, tw_cholesky_work *work) {
     const tw_cholesky_schedule *s = work->s;
-    work->pitch = tw_lanes_packed_bytes(s);
-    work->packed = tw_take_scratch(tile, s->group_vectors * work->pitch);
+    const tw_loop *rhs = work->call->rhs.loops;
+    const int64_t pitch = tw_lanes_packed_bytes(s),
+                  nrhs = work->call->problem.nrhs ? rhs->length : 0;
+    work->group = (tw_compact_group){s->kernels, s->lanes, s->group_vectors, pitch,
+                                     tw_take_scratch(tile, s->group_vectors * pitch)};
     for (int64_t i = 0; i < s->group_vectors; i++)
-        memset(work->packed + i * work->pitch, 0, (size_t)(TRIANGLE * s->vector_bytes));
-    for (int i = 0; i < TW_COUNT_OF(work->tables); i++) {
-        work->tables[i].chunks = (tw_chunk *)tw_take_scratch(tile, table_bytes(s, i));
-        if (work->call->operands[i].data && (!is_rhs(i) || work->call->problem.nrhs))
-            list_chunks(work, i, &work->tables[i]);
+        memset(work->group.packed + i * pitch, 0, (size_t)(TW_FIRST_VECTOR * s->vector_bytes));
+    for (int i = 0; i < TW_INFO; i++) {
+        char *memory = tw_take_scratch(tile, table_bytes(s, i));
+        tw_strided m = work->call->operands[i];
+        m.column = i == TW_A || i == TW_FACTOR ? m.column : rhs->strides[i];
+        if (m.data)
+            work->tables[i] =
+                tw_list_chunks(&m, compact_operand(&s->problem, i, nrhs), s->lanes, memory);
     }
 }
 
 /* Packs an input, or unpacks an output, `offset` bytes into each matrix of the group. */
 static inline void move(const tw_cholesky_work *work, int operand, int64_t offset) {
-    const tw_cholesky_schedule *s = work->s;
     const tw_strided *m = &work->call->operands[operand];
-    const tw_chunk_table *table = &work->tables[operand];
-    const int64_t stride = work->call->items.loops[0].strides[operand];
-    char *packed = work->packed;
-    for (int64_t first = 0; table->count && first < work->item.count;
-         first += s->lanes, packed += work->pitch) {
-        const tw_lanes lanes = {m->data + work->item.at[operand] + offset + first * stride,
-                                m->dtype,
-                                tw_min(s->lanes, work->item.count - first),
-                                stride,
-                                table->step,
-                                stride * s->lanes * s->group_vectors};
-        if (operand < TW_FACTOR)
-            s->kernels->pack_lanes(&lanes, table, packed);
-        else
-            s->kernels->unpack_lanes(&lanes, table, packed);
-    }
+    if (m->data)
+        tw_move_compact(&work->group, &work->tables[operand],
+                        m->data + work->item.at[operand] + offset, m->dtype,
+                        work->call->items.loops[0].strides[operand], work->item.count,
+                        operand < TW_FACTOR);
+}
+
+/* Where an operand of one of the group's matrices begins. */
+static char *lane_of(const tw_cholesky_work *work, int operand, int64_t member) {
+    const tw_cholesky_schedule *s = work->s;
+    return work->group.packed + member / s->lanes * work->group.pitch +
+           member % s->lanes * (s->vector_bytes / s->lanes) +
+           compact_operand(&s->problem, operand, 0).first * s->vector_bytes;
+}
+
+static tw_pivots read_pivots(const tw_cholesky_work *work, int64_t member) {
+    const tw_cholesky_problem *p = &work->s->problem;
+    const char *l = lane_of(work, TW_A, member);
+    tw_pivots pivots = TW_NO_PIVOTS;
+    for (int64_t j = 0; j < p->order; j++)
+        tw_take_pivots(&pivots, l + (tw_triangular(j) + j) * work->s->vector_bytes, p->dtype, 0, 1,
+                       p->factors);
+    return pivots;
 }
 
 static void record_pivots(const tw_cholesky_work *work, bool all_good) {
-    const tw_cholesky_schedule *s = work->s;
-    const tw_cholesky_problem *p = &work->call->problem;
     const bool reads = !all_good || work->call->operands[TW_LOGDET].data;
     for (int64_t i = 0; (reads || work->call->operands[TW_INFO].data) && i < work->item.count;
          i++) {
-        const char *lane =
-            work->packed + i / s->lanes * work->pitch + i % s->lanes * (s->vector_bytes / s->lanes);
-        tw_pivots pivots = TW_NO_PIVOTS;
-        for (int64_t j = 0; reads && j < p->order; j++)
-            tw_take_pivots(&pivots, lane + vector_of(TW_A, p->order, j, j) * s->vector_bytes,
-                           p->dtype, 0, 1, p->factors);
+        const tw_pivots pivots = reads ? read_pivots(work, i) : TW_NO_PIVOTS;
         tw_record_pivots(work->call, &work->item, i, &pivots);
     }
+}
+
+/* From the solutions in B to distances or log-densities in X. */
+static void add_squares(const tw_cholesky_work *work, int64_t nrhs) {
+    const tw_cholesky_schedule *s = work->s;
+    const bool densities = s->problem.result == TW_DENSITIES;
+    for (int64_t first = 0; first < work->item.count; first += s->lanes) {
+        char *x = lane_of(work, TW_X, first);
+        const char *b = lane_of(work, TW_B, first);
+        memset(x, 0, (size_t)s->vector_bytes);
+        for (int64_t i = 0; densities && i < tw_min(s->lanes, work->item.count - first); i++) {
+            const tw_pivots pivots = read_pivots(work, first + i);
+            tw_set_real(x, s->problem.dtype, i, tw_log_peak_of(&pivots));
+        }
+        for (int64_t j = 1; j < nrhs; j++)
+            memcpy(x + j * s->vector_bytes, x, (size_t)s->vector_bytes);
+        for (int64_t j = 0; j < nrhs; j++)
+            s->kernels->add_squares(densities ? -0.5 : 1,
+                                    b + j * s->problem.order * s->vector_bytes, s->problem.order,
+                                    x + j * s->vector_bytes);
+    }
+}
+
+/* For one inner loop's right-hand sides. False if some triangle may be singular. */
+static bool solve(const tw_cholesky_work *work, char *first, const char *end,
+                  const tw_nest_group *some) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_cholesky_problem *p = &s->problem;
+    const int64_t b = tw_triangular(p->order) * s->vector_bytes, pitch = work->group.pitch;
+    bool all_good = true;
+    move(work, TW_B, some->at[TW_B]);
+    move(work, TW_MU, some->at[TW_MU]);
+    for (char *l = first; work->tables[TW_MU].count && l < end; l += pitch)
+        s->kernels->axpby(1, l + b, -1, l + b + p->order * p->nrhs * s->vector_bytes,
+                          p->order * some->count);
+    for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
+        for (char *l = first; p->directions & direction && l < end; l += pitch)
+            all_good &= s->kernels->trsm_lanes(l, p->order, (tw_direction)direction,
+                                               work->call->unit, l + b, some->count);
+    if (p->result != TW_SOLUTION)
+        add_squares(work, some->count);
+    move(work, TW_X, some->at[TW_X]);
+    return all_good;
+}
+
+/* POTRI overwrites the pivots, so a solve for no right-hand sides checks given ones first. */
+static void invert(const tw_cholesky_work *work, char *first, const char *end, bool all_good) {
+    const tw_cholesky_schedule *s = work->s;
+    for (char *l = first; !s->problem.factors && l < end; l += work->group.pitch)
+        all_good &= s->kernels->trsm_lanes(l, s->problem.order, TW_FORWARD, false, l, 0);
+    record_pivots(work, all_good);
+    for (char *l = first; l < end; l += work->group.pitch)
+        s->kernels->potri_lanes(l, s->problem.order);
+    move(work, TW_X, 0);
 }
 
 /* A matrix's bits must not depend on its neighbours, so those that need different floating-point
@@ -132,33 +160,30 @@ void tw_run_lanes(const tw_cholesky_work *work) {
     const tw_cholesky_schedule *s = work->s;
     const tw_cholesky_problem *p = &work->call->problem;
     const tw_nest *rhs = &work->call->rhs;
-    char *const first = work->packed + TRIANGLE * s->vector_bytes;
-    char *const end = first + tw_ceil_div(work->item.count, s->lanes) * work->pitch;
-    const int64_t triangle_bytes = tw_triangular(p->order) * s->vector_bytes;
+    char *const first = work->group.packed + TW_FIRST_VECTOR * s->vector_bytes;
+    char *const end = first + tw_ceil_div(work->item.count, s->lanes) * work->group.pitch;
     bool all_good = true;
     move(work, TW_A, 0);
     if (p->factors && p->order) {
         const int64_t tiny =
-            s->kernels->count_tiny_lanes(first, work->pitch, p->order, work->item.count);
+            s->kernels->count_tiny_lanes(first, work->group.pitch, p->order, work->item.count);
         if (tiny && tiny < work->item.count) {
             run_singly(work);
             return;
         }
-        const unsigned mode = tw_flush_subnormals(!tiny);
-        for (char *l = first; l < end; l += work->pitch)
+        tw_flush_subnormals(work->flushing, !tiny);
+        for (char *l = first; l < end; l += work->group.pitch)
             all_good &= s->kernels->potrf_lanes(l, p->order);
-        tw_restore_subnormals(mode);
+        tw_end_potrf(work);
     }
     move(work, TW_FACTOR, 0);
+    if (p->result == TW_INVERSE) {
+        invert(work, first, end, all_good);
+        return;
+    }
     for (int64_t outer = 0; p->nrhs && outer < rhs->outer_count; outer++) {
         const tw_nest_group some = tw_group_at(rhs, rhs->loops[0].length, outer);
-        move(work, TW_B, some.at[TW_B]);
-        for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
-            for (char *l = first; p->directions & direction && l < end; l += work->pitch)
-                all_good &=
-                    s->kernels->trsm_lanes(l, p->order, (tw_direction)direction, work->call->unit,
-                                           l + triangle_bytes, some.count);
-        move(work, TW_X, some.at[TW_X]);
+        all_good &= solve(work, first, end, &some);
     }
     record_pivots(work, all_good);
 }

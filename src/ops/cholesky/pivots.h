@@ -35,6 +35,11 @@ static inline double tw_logdet_of(const tw_pivots *pivots) {
     return 2 * (pivots->logarithm + log(pivots->product));
 }
 
+/* A Gaussian's log-density at its mean. */
+static inline double tw_log_peak_of(const tw_pivots *pivots) {
+    return -(tw_logdet_of(pivots) + (double)pivots->seen * log(2 * M_PI)) / 2;
+}
+
 /* Writes the info and log-determinant of one of a group's matrices, and notes a failure. */
 static inline void tw_record_pivots(const tw_cholesky_call *call, const tw_nest_group *group,
                                     int64_t member, const tw_pivots *pivots) {

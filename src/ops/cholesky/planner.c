@@ -39,7 +39,8 @@ static bool lanes_apply(const tw_planner *p) {
     const key *k = key_of(p);
     return is_allowed(p, TW_IN_LANES) &&
            (!k->problem.order ||
-            (k->problem.order <= TW_MOST_LANE_ORDER && k->problem.nrhs <= TW_MOST_LANE_RHS &&
+            (k->problem.order <= TW_MOST_LANE_ORDER &&
+             (k->problem.nrhs <= TW_MOST_LANE_RHS || k->problem.result == TW_INVERSE) &&
              (!k->block_size || k->block_size >= k->problem.order)));
 }
 

@@ -1,8 +1,6 @@
 /* Blocked POTRF of one matrix in slabs: right-looking from block to block, and left-looking inside
  * each. A block is packed by the first step that needs it, and unpacked by the last. */
 #include "ops/cholesky/algorithms.h"
-#include "ops/cholesky/pivots.h"
-#include "simd/subnormals.h"
 
 /* Of slabs, or of squares along one. */
 typedef struct {
@@ -77,30 +75,40 @@ static void factor_block(const tw_cholesky_work *work, range rows, range columns
     }
 }
 
+tw_pivots tw_read_pivots(const tw_cholesky_work *work) {
+    const tw_cholesky_schedule *s = work->s;
+    const tw_strided *l = &work->call->operands[TW_A];
+    tw_pivots pivots = TW_NO_PIVOTS;
+    if (!work->packed)
+        tw_take_pivots(&pivots, l->data + work->item.at[TW_A], l->dtype, l->row + l->column,
+                       s->problem.order, false);
+    for (int64_t slab = 0; work->packed && slab < s->slabs; slab++)
+        tw_take_pivots(&pivots, tw_square_at(work, slab, slab), s->problem.dtype,
+                       s->vector_bytes + s->vector_bytes / s->lanes, tw_rows_in(s, slab, slab + 1),
+                       true);
+    return pivots;
+}
+
 /* A failure reaches the last pivot, so the others are read only if it shows one. */
 static void record_pivots(const tw_cholesky_work *work) {
     const tw_cholesky_schedule *s = work->s;
-    const int64_t last = s->slabs - 1, stride = s->vector_bytes + s->vector_bytes / s->lanes;
+    const int64_t last = s->slabs - 1;
     const bool reads = work->call->operands[TW_LOGDET].data ||
                        isnan(tw_get_real(tw_square_at(work, last, last), s->problem.dtype,
                                          (tw_rows_in(s, last, last + 1) - 1) * (s->lanes + 1)));
-    tw_pivots pivots = TW_NO_PIVOTS;
-    for (int64_t slab = 0; reads && slab < s->slabs; slab++)
-        tw_take_pivots(&pivots, tw_square_at(work, slab, slab), s->problem.dtype, stride,
-                       tw_rows_in(s, slab, slab + 1), true);
+    const tw_pivots pivots = reads ? tw_read_pivots(work) : TW_NO_PIVOTS;
     tw_record_pivots(work->call, &work->item, 0, &pivots);
 }
 
+/* Zero counts, since a subnormal may be read as that. */
 static bool has_tiny_diagonal(const tw_cholesky_work *work) {
-    const tw_strided *a = &work->call->operands[TW_A];
-    const char *first = a->data + work->item.at[TW_A];
+    const tw_strided a = work->call->operands[TW_A];
+    const char *element = a.data + work->item.at[TW_A];
     const double limit = tw_tiny_diagonal(work->s->problem.dtype);
-    bool tiny = false;
-    for (int64_t i = 0; i < work->s->problem.order; i++) {
-        const double x = tw_get_real(first + i * (a->row + a->column), a->dtype, 0);
-        tiny |= x < limit && x > 0;
-    }
-    return tiny;
+    for (int64_t i = work->s->problem.order; i > 0; i--, element += a.row + a.column)
+        if (tw_get_real(element, a.dtype, 0) < limit)
+            return true;
+    return false;
 }
 
 void tw_potrf_block(const tw_cholesky_work *work, int64_t step, int64_t row, int64_t column) {
@@ -110,12 +118,12 @@ void tw_potrf_block(const tw_cholesky_work *work, int64_t step, int64_t row, int
         pack_block(work, rows, columns);
     if (row == 0)
         *flushes = !has_tiny_diagonal(work);
-    const unsigned mode = tw_flush_subnormals(*flushes);
+    tw_flush_subnormals(work->flushing, *flushes);
     for (int64_t pivot = columns.first; step < column && pivot < columns.end; pivot++)
         update(work, rows, pivot, range_of(work->s, step));
     if (step == column)
         factor_block(work, rows, columns);
-    tw_restore_subnormals(mode);
+    tw_end_potrf(work);
     if (step < column)
         return;
     if (work->call->operands[TW_FACTOR].data) {

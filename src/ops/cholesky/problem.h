@@ -1,5 +1,5 @@
-/* POTRF, TRSM or both in one canonical form: L is lower, and right-hand sides are columns. An upper
- * triangle, or a solve from the right, is the same with two strides exchanged. */
+/* POTRF, and what follows from it, in one canonical form: L is lower, and right-hand sides are
+ * columns. An upper triangle, or a solve from the right, is the same with two strides exchanged. */
 #ifndef TW_OPS_CHOLESKY_PROBLEM_H
 #define TW_OPS_CHOLESKY_PROBLEM_H
 
@@ -8,10 +8,14 @@
 #include "format/nest.h"
 #include "kernel/dense/dense.h"
 
-/* The inputs, then the outputs that may replace them, then the other outputs. TW_INDEX has no
- * memory: it numbers the matrices in row-major order. */
-enum { TW_A, TW_B, TW_FACTOR, TW_X, TW_INFO, TW_LOGDET, TW_INDEX };
+/* The inputs, of which TW_MU is a Gaussian's mean, and then the outputs. TW_INDEX has no memory: it
+ * numbers the matrices in row-major order. */
+enum { TW_A, TW_B, TW_MU, TW_FACTOR, TW_X, TW_INFO, TW_LOGDET, TW_INDEX };
 _Static_assert((int)TW_INDEX < (int)TW_NEST_OPERANDS, "a loop has a stride for each operand");
+
+/* What X is: the solution; A's inverse, without a B; or one number for each vector of B, which is
+ * the squared norm of L^-1 (b - mean), or the Gaussian log-density that follows from that. */
+typedef enum { TW_SOLUTION, TW_INVERSE, TW_DISTANCES, TW_DENSITIES } tw_cholesky_result;
 
 /* What a public call asks for. */
 typedef struct {
@@ -20,6 +24,7 @@ typedef struct {
     bool factors; /* or else A is L already */
     bool right, unit;
     int directions; /* of the solves, as bits */
+    tw_cholesky_result result;
 } tw_cholesky_args;
 
 /* All that a schedule depends on. It has no padding, so that it can be part of a key. */
@@ -27,6 +32,7 @@ typedef struct {
     int64_t order, items, nrhs; /* nrhs: for each matrix */
     tw_dtype stored, dtype;     /* A's, and the arithmetic's */
     int32_t factors, directions;
+    int64_t result;
 } tw_cholesky_problem;
 
 typedef struct {

@@ -4,10 +4,11 @@
 
 #include "kernel/kernel.h"
 #include "ops/cholesky/problem.h"
+#include "ops/gemm/compact.h"
 #include "plan/schedule.h"
 
-/* The limits of a matrix in each lane, past which slabs are always faster. */
-enum { TW_MOST_LANE_ORDER = 64, TW_MOST_LANE_RHS = 32 };
+/* With more right-hand sides for each matrix, slabs are always faster than lanes. */
+enum { TW_MOST_LANE_RHS = 32 };
 
 typedef struct {
     tw_strategy strategy;
@@ -60,7 +61,12 @@ static inline int64_t tw_potrf_bytes(const tw_cholesky_schedule *s) {
     return tw_slab_offset(s, s->slabs) + TW_CACHE_LINE;
 }
 
-/* A group's slabs of right-hand sides, and one slab of L. */
+/* Whether so few right-hand sides are solved for as vectors (TRSV), and not as a slab's rows. */
+static inline bool tw_solves_vectors(const tw_cholesky_schedule *s, int64_t nrhs) {
+    return s->problem.result != TW_INVERSE && nrhs <= tw_min(s->lanes / 2, s->slabs);
+}
+
+/* A group's slabs of right-hand sides, and one slab of L or of the mean. */
 static inline int64_t tw_trsm_scratch_bytes(const tw_cholesky_schedule *s) {
     return s->problem.nrhs ? (s->rhs_width / s->lanes + 1) * s->slabs * s->square_bytes : 0;
 }

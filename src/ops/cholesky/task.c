@@ -1,6 +1,7 @@
 /* Tasks take their shares from the call's own loop nests, so a schedule serves any strides. */
 #include "ops/cholesky/algorithms.h"
 #include "ops/cholesky/cyclic.h"
+#include "plan/pieces.h"
 
 static int64_t rhs_groups(const tw_cholesky_work *work) {
     return work->call->problem.nrhs ? tw_count_groups(&work->call->rhs, work->s->rhs_width) : 0;
@@ -30,17 +31,13 @@ static void run_pieces(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
     const int64_t width = in_lanes ? s->group_vectors * s->lanes : 1;
     const int64_t each = in_lanes || p->factors ? 1 : rhs_groups(work);
     const int64_t count = tw_count_groups(&work->call->items, width) * each;
-    const int64_t first = tw_share(count, s->schedule.tasks.count, task);
-    const int64_t end = tw_share(count, s->schedule.tasks.count, task + 1);
     char *scratch = in_lanes ? NULL : tw_take_scratch(tile, tw_trsm_scratch_bytes(s));
     if (!in_lanes && p->factors)
         work->packed = tw_take_scratch(tile, tw_potrf_bytes(s));
-    for (int64_t unit = tw_next_unit(tile, -1); unit < tw_ceil_div(end - first, s->grain);
-         unit = tw_next_unit(tile, unit)) {
-        if (in_lanes && !work->packed)
+    for (tw_grain grain = TW_NO_GRAIN; tw_next_grain(tile, task, count, s->grain, &grain);) {
+        if (in_lanes && !work->group.packed)
             tw_begin_lanes(tile, work);
-        const int64_t start = first + unit * s->grain;
-        for (int64_t piece = start; piece < tw_min(start + s->grain, end); piece++) {
+        for (int64_t piece = grain.first; piece < grain.end; piece++) {
             int64_t nrhs = p->nrhs;
             work->item = tw_group_at(&work->call->items, width, each > 1 ? piece / each : piece);
             if (in_lanes)
@@ -51,6 +48,7 @@ static void run_pieces(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
             tw_note_held(tile, work->item.count * tw_matrix_bytes(p));
             tw_note_exchange(tile, work->item.count * tw_input_bytes(p, nrhs));
         }
+        tw_flush_subnormals(work->flushing, false);
     }
 }
 
@@ -86,10 +84,12 @@ static void run_cyclic(tw_tile *tile, int64_t task, tw_cholesky_work *work) {
         else
             run_block(work, stage.step, number);
         tw_note_exchange(tile, stage.fetched_bytes);
+        tw_flush_subnormals(work->flushing, false);
     }
 }
 
 void tw_run_cholesky_task(tw_tile *tile, int64_t task) {
-    tw_cholesky_work work = {(const tw_cholesky_schedule *)tile->schedule, .call = tile->call};
+    tw_cholesky_work work = {(const tw_cholesky_schedule *)tile->schedule, tile->call,
+                             .flushing = &(tw_flushing){0}};
     (work.s->config.strategy == TW_DEALT ? run_cyclic : run_pieces)(tile, task, &work);
 }
