@@ -547,6 +547,46 @@ TW_API tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tenso
 TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                                const tw_epilogue *epilogue, const tw_run_options *run);
 
+/* ---- Layers of networks ---------------------------------------------------------------------- */
+
+#define TW_MAX_IMAGE_AXES 3
+#define TW_MAX_IMAGE_SIDE (1 << 28)
+
+/* With no axes a layer is linear: y = x w^T, on [..., inputs]. Otherwise it is a convolution, as
+ * PyTorch defines one, of [batch, channels, sides...]. w then has a row for each output channel,
+ * and a column for each input channel and tap, in row-major order. The padding is zeros. */
+typedef struct {
+    size_t size;
+    int axes;
+    int64_t kernel[TW_MAX_IMAGE_AXES], stride[TW_MAX_IMAGE_AXES], dilation[TW_MAX_IMAGE_AXES];
+    int64_t padding_before[TW_MAX_IMAGE_AXES], padding_after[TW_MAX_IMAGE_AXES];
+    int64_t width; /* the tokens, or an image's output pixels, to plan for; 0: any */
+    int trains;    /* other values will follow, so w's pattern keeps the schedule for them */
+} tw_layer_options;
+#define TW_LAYER_OPTIONS_INIT                                                                      \
+    { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0 }
+
+/* One plan for inputs of every size, in w's type. It takes about 6.5 bytes for an f32 entry, and
+ * tw_layer_weight gives w back, so the caller need not keep that. */
+TW_API tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_plan **out);
+TW_API tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out);
+
+/* x has any strides. In a convolution's y, residual and gate, one stride must lead through an
+ * image's pixels, as with channels first or last. No copy of x's patches is made. */
+TW_API tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
+                              const tw_epilogue *epilogue, const tw_run_options *run);
+
+/* How many times as fast as a good dense one the planner predicts the layer to be. Without a width,
+ * it takes 128 tokens or 28 x 28 pixels. */
+TW_API tw_status tw_predict_layer(const tw_sparse *w, const tw_layer_options *options,
+                                  double *gain);
+
+/* Folds a layer's bias, or NULL, and a batch norm after it into the two rows of `out`: the scale
+ * and the bias of an epilogue. All have one type. */
+TW_API tw_status tw_fold_batch_norm(const tw_tensor *mean, const tw_tensor *variance,
+                                    const tw_norm *norm, const tw_tensor *bias,
+                                    const tw_tensor *out);
+
 /* ---- Dense x dense = sparse, softmax and attention ------------------------------------------- */
 
 /* scale * X Y at a's entries, as a matrix that shares a's pattern; a's values are ignored. X and Y

@@ -31,10 +31,16 @@ if(TILEWISE_MPI)
 endif()
 
 if(NOT SKBUILD)
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tilewise/torch)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tilewise/torch/_backend)
   file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tilewise/*.py)
   foreach(module IN LISTS modules)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
          SYMBOLIC)
   endforeach()
+  # PyTorch finds the back end by its entry point, which is otherwise only in an installed package.
+  file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry REGEX "^tilewise = .*_backend")
+  string(REPLACE "\"" "" entry "${entry}")
+  set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tilewise_tree-${PROJECT_VERSION}.dist-info)
+  file(WRITE ${metadata}/METADATA "Name: tilewise-tree\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${entry}\n")
 endif()

@@ -19,7 +19,7 @@
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 #define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
-extern PyMethodDef epilogue_methods[];
+extern PyMethodDef layer_methods[];
 extern PyMethodDef array_methods[], sparse_methods[], file_methods[], plan_methods[],
     matmul_methods[], reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[],
     cholesky_methods[], gemm_methods[], graph_methods[];
@@ -108,9 +108,11 @@ typedef struct {
     tw_tensor bias, scale, residual, gate, norm_weight, norm_bias;
 } epilogue_arrays;
 
-/* From None, or the tuple of _epilogue.py. False, perhaps with no exception, unless its operands
- * are plain arrays. */
-bool view_epilogue(PyObject *tuple, epilogue_arrays *epilogue);
+/* From None or the tuple of _epilogue.py, and from its last four items. False, perhaps with no
+ * exception, unless `look` can view the operands. */
+typedef bool viewer(PyObject *operand, bool writable, tw_tensor *tensor);
+bool view_epilogue(PyObject *tuple, viewer *look, epilogue_arrays *epilogue);
+bool view_norm(PyObject *const *items, viewer *look, epilogue_arrays *epilogue);
 
 /* A checked run's counts from an int64 array of three, or none from None. */
 int take_run_options(PyObject *counts, void *options);

@@ -55,7 +55,7 @@ static PyObject *finish_and_run(const multiplier *by, const tw_tensor *b, const 
     if (steps == Py_None)
         return run(by, b, c, NULL);
     epilogue_arrays e;
-    if (view_epilogue(steps, &e))
+    if (view_epilogue(steps, view_array, &e))
         return run(by, b, c, &e.epilogue);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
 }

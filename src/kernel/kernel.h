@@ -25,6 +25,7 @@ struct tw_kernel_set {
     const tw_dense_kernels *dense;
     const tw_graph_kernel *graph;
     tw_pack_kernel *pack;
+    tw_patch_kernel *pack_patches;
     tw_finite_kernel *all_finite;
     tw_store_kernel *store;
     tw_norm_kernel *norm;

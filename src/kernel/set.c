@@ -8,6 +8,7 @@ extern const tw_attention_kernel TW_SYMBOL(tw_attention);
 extern const tw_dense_kernels TW_SYMBOL(tw_dense);
 extern const tw_graph_kernel TW_SYMBOL(tw_graph);
 tw_pack_kernel TW_SYMBOL(tw_pack);
+tw_patch_kernel TW_SYMBOL(tw_pack_patches);
 tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
 tw_norm_kernel TW_SYMBOL(tw_norm);
@@ -26,6 +27,7 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .dense = &TW_SYMBOL(tw_dense),
     .graph = &TW_SYMBOL(tw_graph),
     .pack = TW_SYMBOL(tw_pack),
+    .pack_patches = TW_SYMBOL(tw_pack_patches),
     .all_finite = TW_SYMBOL(tw_all_finite),
     .store = TW_SYMBOL(tw_store),
     .norm = TW_SYMBOL(tw_norm),

@@ -361,6 +361,12 @@ void tw_clear_layout(tw_layout *layout) {
     free(layout->indices.items);
 }
 
+void tw_drop_places(tw_layout *layout) {
+    free(layout->places);
+    layout->places = NULL;
+    layout->place_type = (tw_dtype)0; /* of no size */
+}
+
 int64_t tw_layout_bytes(const tw_layout *layout) {
     const tw_config *config = &layout->config;
     const int64_t parts = config->parts;

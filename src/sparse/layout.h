@@ -44,6 +44,9 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
                      tw_layout *layout);
 void tw_clear_layout(tw_layout *layout);
 
+/* Once no more values are to be packed. */
+void tw_drop_places(tw_layout *layout);
+
 /* How many values its stream has, padding included. */
 int64_t tw_layout_places(const tw_layout *layout);
 

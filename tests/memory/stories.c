@@ -223,6 +223,30 @@ static void quantized(void) {
     tw_sparse_free(a);
 }
 
+static void layers(void) {
+    const tw_tensor x = tw_tensor_view(operand, TW_F32, 3, (int64_t[]){2, SIDE / 3, WIDTH + 2}),
+                    y = tw_tensor_view(result, TW_F32, 3, (int64_t[]){2, SIDE, WIDTH}),
+                    vector = tw_tensor_view(operand, TW_F32, 1, (int64_t[]){SIDE}),
+                    folded = view(result, 2, SIDE);
+    tw_layer_options layer = TW_LAYER_OPTIONS_INIT;
+    layer.axes = 1;
+    layer.kernel[0] = 3;
+    tw_sparse *a = example(), *back;
+    tw_plan *plan;
+    double gain;
+    RETRIED(tw_predict_layer(a, &layer, &gain));
+    outcome(&gain, sizeof gain);
+    RETRIED(tw_plan_layer(a, &layer, &plan));
+    tw_sparse_free(a);
+    RETRIED(tw_run_layer(plan, &x, &y, NULL, NULL));
+    take_result();
+    RETRIED(tw_layer_weight(plan, &back));
+    take_matrix(back);
+    tw_plan_free(plan);
+    RETRIED(tw_fold_batch_norm(&vector, &vector, NULL, NULL, &folded));
+    take_result();
+}
+
 static tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
 
 static void planned_product(void) {
@@ -507,13 +531,25 @@ static int end(void **state) {
 int main(int count, char **words) {
     if (count > 1)
         cmocka_set_test_filter(words[1]);
-    const struct CMUnitTest tests[] = {
-        STORY(conversions), STORY(writing),        STORY(reading),
-        STORY(targets),     STORY(products),       cmocka_unit_test(products_of_every_kind),
-        STORY(measuring),   STORY(saved_findings), cmocka_unit_test(calibration_in_part),
-        STORY(partitions),  STORY(sampled),        STORY(attention),
-        STORY(reductions),  STORY(factors),        STORY(dense_products),
-        STORY(graphs),      STORY(earned_plans),   STORY(borrowed_arrays),
-        STORY(quantized)};
+    const struct CMUnitTest tests[] = {STORY(conversions),
+                                       STORY(writing),
+                                       STORY(reading),
+                                       STORY(targets),
+                                       STORY(products),
+                                       STORY(layers),
+                                       cmocka_unit_test(products_of_every_kind),
+                                       STORY(measuring),
+                                       STORY(saved_findings),
+                                       cmocka_unit_test(calibration_in_part),
+                                       STORY(partitions),
+                                       STORY(sampled),
+                                       STORY(attention),
+                                       STORY(reductions),
+                                       STORY(factors),
+                                       STORY(dense_products),
+                                       STORY(graphs),
+                                       STORY(earned_plans),
+                                       STORY(borrowed_arrays),
+                                       STORY(quantized)};
     return cmocka_run_group_tests(tests, begin, end);
 }

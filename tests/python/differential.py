@@ -18,6 +18,7 @@ import scipy.sparse as sp
 import torch
 
 import tilewise as tw
+import tilewise.torch as twt
 from support import (
     ACTIVATIONS,
     KINDS,
@@ -32,6 +33,7 @@ from support import (
 
 EPS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 AGGREGATIONS = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
+TORCH_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 SMALLEST_F16 = 2.0**-24
 
 
@@ -175,6 +177,34 @@ def quantized(p):
     else:
         tw.matmul(given, w.T, out=out, **options)
     return p.compare(out, expected, error)
+
+
+def convolution(p):
+    axes, dtype = p.pick(1, 2, 2, 3), getattr(torch, TORCH_TYPES[p.dtype])
+    kernel, stride, dilation, padding = (
+        [p.pick(*choices) for _ in range(axes)]
+        for choices in ((1, 2, 3, 3, 5), (1, 1, 1, 2, 3), (1, 1, 2), (0, 1, 1, 3))
+    )
+    (m, channels), [batch] = np.maximum(p.sizes(2, 40), 1).tolist(), p.sizes(1, 4)
+    dense = getattr(torch.nn, f"Conv{axes}d")(channels, m, kernel, stride, padding, dilation)
+    dense.weight.data = torch.tensor(p.sparse(m, dense.weight[0].numel())[1]).view_as(dense.weight)
+    dense.bias.data = torch.tensor(p.random(m)[1])
+    layer = twt.SparseConv(dense, trainable=p.pick(False, False, True)).to(dtype)
+    for _ in range(2):  # the first size's plan serves the second
+        extra = p.sizes(axes, (200, 30, 8)[axes - 1])
+        sides = [(k - 1) * d + 1 + more for k, d, more in zip(kernel, dilation, extra, strict=True)]
+        x = torch.tensor(p.random(batch, channels, *sides)[1])
+        given = x.to(dtype)
+        last, gapped = (
+            given.movedim(1, -1).contiguous().movedim(-1, 1),
+            given.repeat_interleave(2, -1),
+        )
+        bound = {name: abs(parameter) for name, parameter in dense.named_parameters()}
+        with torch.no_grad():
+            terms = torch.func.functional_call(dense, bound, abs(x)).numpy()
+            result = layer(p.pick(given, given, given, last, gapped[..., ::2]))
+            p.compare(result, dense(x).numpy(), (dense.weight[0].numel() + 1) * terms)
+    assert torch.equal(layer.state_dict()["weight"].double(), dense.weight)
 
 
 def sddmm(p):
@@ -353,7 +383,7 @@ def gemm(p):
 
 OPERATIONS = (
     [matmul] * 6
-    + [epilogue, quantized] * 2
+    + [epilogue, quantized, convolution] * 2
     + [sddmm, reduce, cholesky] * 2
     + [softmax, attention, solve, gaussian, gemm, gemm]
 )

@@ -95,3 +95,10 @@ def test_the_wheel_runs_in_a_clean_environment(folder):
     code = "import tilewise as tw; print(tw.__file__, tw.SparseMatrix([[2, 0]]) @ [3, 4])"
     printed = run("clean/bin/python", "-I", "-c", code).stdout
     assert printed == f"{packages}/tilewise/__init__.py [6.]\n"
+
+    (packages / "others.pth").write_text(str(Path(np.__file__).parents[1]))  # for PyTorch
+    code = """import sys, torch
+norm = torch.compile(torch.nn.LayerNorm(2, eps=0).requires_grad_(False), backend="tilewise")
+print(norm(torch.tensor([1.0, 5.0])).tolist(), sys.modules["tilewise"].__file__)"""
+    printed = run("clean/bin/python", "-I", "-c", code).stdout
+    assert printed == f"[-1.0, 1.0] {packages}/tilewise/__init__.py\n"

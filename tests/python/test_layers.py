@@ -137,7 +137,9 @@ def test_changed_values_are_seen(dense, x, trainable):
 def test_inference_plans_once_for_all_lengths(dense, trainable):
     layer = SparseLinear(dense, trainable=trainable)
     with torch.no_grad():
-        layer(torch.ones(1, 9, 40))
+        for _ in range(2):  # a frozen layer keeps its pattern only once it has seen a write
+            layer.values.mul_(2)
+            layer(torch.ones(1, 9, 40))
         searched = tw.planning_counts()["searched"]
         for length in 1, 17, 300:
             layer.values.mul_(2)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import tilewise as tw
 import tilewise.torch as twt
 from support import ROOT, random_sparse, run
-from tilewise.torch import SparseConv1x1, SparseLinear, sparsify
+from tilewise.torch import SparseConv, SparseConv1x1, SparseLinear, sparsify
 
 
 @pytest.fixture(autouse=True)
@@ -41,12 +41,8 @@ def test_only_layers_that_gain_are_replaced(capsys):
     assert_close(model(x), y)
     assert not model[0].training and not any(p.requires_grad for p in model[0].parameters())
     head, first, second, *_ = (line.split() for line in capsys.readouterr().out.splitlines())
-    assert head[:3] == ["layer", "density", "predicted"] and second == [
-        "1",
-        "1.000",
-        "1.00",
-        "left",
-    ]
+    assert head[:3] == ["layer", "density", "predicted"]
+    assert " ".join(second) == "1 1.000 1.00 left: it has no zeros"
     assert first[:2] == ["0", "0.100"] and float(first[2]) > 2 and first[3] == "replaced"
 
 
@@ -55,7 +51,7 @@ def test_convolutions():
     model = nn.Sequential(*(zeroed(nn.Conv2d(8, 8, **shape)) for shape in shapes))
     x = torch.randn(2, 8, 6, 6)
     y = model(x)
-    assert kinds(sparsify(model, min_gain=0)) == [SparseConv1x1, nn.Conv2d, nn.Conv2d]
+    assert kinds(sparsify(model, min_gain=0)) == [SparseConv1x1, SparseConv, nn.Conv2d]
     assert_close(model(x), y)
 
 

@@ -10,7 +10,7 @@
 from ._attention import attention
 from ._checkpoints import load, load_state_dict, save
 from ._graph import aggregate, graph_attention
-from ._layers import SparseConv1x1, SparseLinear
+from ._layers import SparseConv, SparseConv1x1, SparseLinear, SparseTransposedLinear
 from ._linalg import (
     cho_solve,
     cholesky,
@@ -21,14 +21,18 @@ from ._linalg import (
     solve_positive,
     solve_triangular,
 )
+from ._multihead import SparseMultiheadAttention
 from ._reduce import reduce
 from ._sparsify import densify, sparsify
 from ._tensor import SparseTensor, matmul, sddmm, softmax
 
 __all__ = [
+    "SparseConv",
     "SparseConv1x1",
     "SparseLinear",
+    "SparseMultiheadAttention",
     "SparseTensor",
+    "SparseTransposedLinear",
     "aggregate",
     "attention",
     "cho_solve",

@@ -1,5 +1,6 @@
 """What every layer with a sparse weight does: multiply, convert, copy, save and load."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ from torch import Tensor, nn
 
 from .._dense import as_flag, is_traced
 from .._sparse import SparseMatrix
-from . import _masks, _products, _stored
+from . import _direct, _masks, _products, _stored
+from ._geometry import Geometry
 from ._masks import State
 from ._operator import autocast, check_floats, is_plain_inference
 from ._patterns import bare, join, planned, validated, values_of
@@ -25,6 +27,21 @@ def _resize(tensor: Tensor, entries: int) -> None:
         tensor.data = resized
 
 
+def _compiles_by_key(key: Tensor, differentiates: bool) -> bool:
+    """torch.compile calls this as it traces. A graph that is to be differentiated, or to leave the
+    process, needs the matrix's own tensors."""
+    if backend := sys.modules.get(__package__ + "._backend"):
+        backend.reach_first_layer()
+    if by_key := not (differentiates or torch.compiler.is_exporting()):
+        return by_key
+    Weight.named_by(key).pin()
+    return False
+
+
+# What torch.compiler.assume_constant_result does, without importing the compiler.
+vars(_compiles_by_key)["_dynamo_marked_constant"] = True
+
+
 class SparseLayer(nn.Module):
     """`values` is the parameter, and `shape` that of the dense layer's weight.
 
@@ -33,6 +50,7 @@ class SparseLayer(nn.Module):
 
     values: nn.Parameter
     bias: nn.Parameter | None
+    _geometry: Geometry = ()
 
     @torch.inference_mode(False)
     def __init__(
@@ -53,8 +71,8 @@ class SparseLayer(nn.Module):
             "bias", None if bias is None else nn.Parameter(bias.detach().clone(), bool(trainable))
         )
 
-    @staticmethod
-    def replaces(layer: nn.Module) -> bool:
+    @classmethod
+    def replaces(cls, layer: nn.Module) -> bool:
         """A subclass may compute anything, so only the exact classes count."""
         raise NotImplementedError
 
@@ -66,6 +84,15 @@ class SparseLayer(nn.Module):
     def plain(self) -> nn.Module:
         """A dense layer with these settings, on the meta device."""
         raise NotImplementedError
+
+    @staticmethod
+    def geometry_of(layer: nn.Module) -> Geometry:
+        return ()
+
+    @staticmethod
+    def upright(weight: Tensor) -> Tensor:
+        """The dense layer's weight with its outputs first, and likewise back."""
+        return weight
 
     def _attach(self, weight: Weight) -> None:
         self._weight = weight
@@ -85,13 +112,22 @@ class SparseLayer(nn.Module):
             return self._weight.values
         return values
 
+    def _pin(self) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            _compiles_by_key(self._weight.key, True)
+        else:
+            self._weight.pin()
+
     @property
     def weight(self) -> Tensor:
         """Dense and read-only. Gradients pass through it to `values`."""
         values = _masks.present(self, "values")
         if torch.compiler.is_compiling() or is_traced():
-            return self._weight.pattern.to_dense(self._operand(values)).view(self._shape)
-        return dense_view(self._weight, values, self._shape)
+            self._pin()
+            dense = self._weight.pattern.to_dense(self._operand(values))
+        else:
+            dense = dense_view(self._weight, values)
+        return self.upright(dense.view(self._shape))
 
     @property
     def indptr(self) -> Tensor:
@@ -103,31 +139,51 @@ class SparseLayer(nn.Module):
 
     @property
     def density(self) -> float:
-        rows, columns = self._weight.matrix.shape
-        return self._weight.matrix.nnz / max(rows * columns, 1)
+        rows, columns = self._weight.shape
+        return self._weight.entries / max(rows * columns, 1)
 
-    def _multiply(self, x: Tensor, right: bool) -> Tensor:
-        """x @ weight.T + bias, or weight @ x + bias."""
-        weight, parameters = self._weight, self._parameters  # quicker than Module.__getattr__
+    def _operands(self) -> tuple[Tensor, Tensor | None]:
+        parameters = self._parameters  # quicker than Module.__getattr__
+        fingerprint = self._buffers["fingerprint"]
+        if not torch.compiler.is_compiling() and fingerprint is not self._weight.fingerprint:
+            self._weight.check_fingerprint(fingerprint)  # functional_call has put another there
         if "values" in parameters and "bias" in parameters:
-            values, bias = parameters["values"], parameters["bias"]
-        else:
-            values, bias = self.values, self.bias
-        packed, fingerprint = self._is_packed(values), self._buffers["fingerprint"]
-        if not torch.compiler.is_compiling() and fingerprint is not weight.fingerprint:
-            weight.check_fingerprint(fingerprint)  # functional_call has put another in its place
-        if is_plain_inference(x, None if packed else values, bias):
-            weight.check()
-            matrix = weight.matrix
-            if not packed:
-                matrix = join(weight.pattern, values, keep=True)
-                matrix.expect_any_width()
-            if (y := _products.multiply(matrix.T if right else matrix, x, bias, right)) is not None:
-                return y
+            return parameters["values"], parameters["bias"]
+        return self.values, self.bias
+
+    def _infer(self, x: Tensor, values: Tensor, bias: Tensor | None) -> Tensor | None:
+        """By a frozen weight's plan. None if the call needs more, or is to be refused."""
+        weight = self._weight
+        if type(values) is not Frozen or values._source is not weight:
+            return None
+        if is_plain_inference(x, bias):
+            fits = x.dtype is weight.dtype and (bias is None or bias.dtype is weight.dtype)
+            return _direct.apply(weight, self._geometry, x, bias) if fits else None
+        if not torch.compiler.is_dynamo_compiling() or torch.is_autocast_enabled("cpu"):
+            return None
+        needed = x.requires_grad or (bias is not None and bias.requires_grad)
+        if not _compiles_by_key(weight.key, needed and torch.is_grad_enabled()):
+            return None
+        y: Tensor = _direct.frozen(weight.key, x, bias, weight.shape[0], self._geometry)
+        return y
+
+    def _differentiable(
+        self, operator: Any, x: Tensor, values: Tensor, bias: Tensor | None, *how: Any
+    ) -> Tensor:
+        self._pin()
         result, (values, x, bias) = autocast(self._operand(values), x, bias)
         check_floats(**{"the layer": values, "the input": x}, bias=bias)
-        y = _products.matmul(*weight.pattern, values, x, bias, right, right, True, True)
+        y = operator(*self._weight.pattern, values, x, bias, *how)
         return y if result is None else y.to(result)
+
+    def _multiply(self, x: Tensor, values: Tensor, bias: Tensor | None, right: bool) -> Tensor:
+        """x @ weight.T + bias, or weight @ x + bias."""
+        if is_plain_inference(x, values, bias):
+            self._weight.check()
+            matrix = join(self._weight.pattern, values, keep=True)
+            if (y := _products.multiply(matrix.T if right else matrix, x, bias, right)) is not None:
+                return y
+        return self._differentiable(_products.matmul, x, values, bias, right, right, True, True)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("weight", "indptr", "indices"):
@@ -156,6 +212,7 @@ class SparseLayer(nn.Module):
         state["_buffers"] = self._buffers | _stored.pattern_entries(self._weight.pattern)
         del state["_buffers"]["fingerprint"]
         state["_packed"] = self._is_packed(self._parameters.get("values"))
+        self._weight.release()
         return state
 
     def __setstate__(self, state: State) -> None:
@@ -179,9 +236,9 @@ class SparseLayer(nn.Module):
         with torch.inference_mode(False), torch.no_grad():
             values = _masks.present(self, "values")
             if values.is_meta:
-                return values.new_empty(self._shape)
+                return self.upright(values.new_empty(self._shape)).contiguous()
             dense = self._weight.pattern.to_dense(self._operand(values).cpu())
-            return dense.view(self._shape).to(values.device)
+            return self.upright(dense.view(self._shape)).contiguous().to(values.device)
 
     def _save_to_state_dict(self, state: State, prefix: str, keep_vars: bool) -> None:
         """The dense layer's keys. With `keep_vars`, the layer's own variables: the compact form."""
@@ -190,6 +247,7 @@ class SparseLayer(nn.Module):
             super()._save_to_state_dict(state, prefix, keep_vars)
             for key, tensor in _stored.pattern_entries(self._weight.pattern).items():
                 state[prefix + key] = tensor.clone()
+            self._weight.release()
             return
         metadata = getattr(state, "_metadata", {}).get(prefix[:-1], {})
         state[prefix + "weight"] = dense = self.dense_weight()
@@ -202,6 +260,7 @@ class SparseLayer(nn.Module):
                 state[prefix + "weight"] = self._weight.watched(dense)
             values = self._operand(_masks.present(self, "values"))
             _masks.note_zeros(metadata, "weight", _stored.zeros_of(self._weight.pattern, values))
+        self._weight.release()
 
     def _load_from_state_dict(
         self,
@@ -233,6 +292,8 @@ class SparseLayer(nn.Module):
         """Values that are an ordinary parameter are put back in `state`, for PyTorch to copy."""
         weight, (values, mask) = self._weight, _masks.parameter_of(self, "values")
         trains = values.requires_grad or mask is not None
+        for key in {prefix + "weight" + end for end in ("", "_orig", "_mask")} & state.keys():
+            state[key] = self.upright(state[key])
         matrix = _stored.take_weight(state, prefix, metadata, weight.pattern, self._shape, trains)
         if matrix is None:
             missing.append(prefix + "weight")

@@ -1,5 +1,7 @@
 """Putting sparse layers in a model's dense ones' places, and back."""
 
+import contextlib
+import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,13 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import prune
 
+from .. import _core
 from .._dense import as_flag
 from .._plan import count_of
 from .._sparse import SparseMatrix
-from ._gain import predict_gain
 from ._layer import SparseLayer
 from ._layers import kind_for
 from ._masks import DERIVING_HOOKS, fold_in_checkpoints, has_checkpoint_hooks, parameter_of, present
+from ._multihead import SparseMultiheadAttention
 from ._operator import check_floats
 from ._probe import HOOKS, has_hooks
 from ._retired import retire
@@ -33,7 +36,20 @@ class Tied(NamedTuple):
 
     @property
     def weight(self) -> tuple[Tensor, Tensor | None]:
-        return parameter_of(next(iter(self.layers.values())), "weight")
+        """With its outputs first, and its pruning mask."""
+        weight, mask = parameter_of(self.first, "weight")
+        with torch.inference_mode(False), torch.enable_grad():  # a view keeps requires_grad
+            return self.kind.upright(weight), None if mask is None else self.kind.upright(mask)
+
+    @property
+    def first(self) -> nn.Module:
+        return next(iter(self.layers.values()))
+
+    @property
+    def kind(self) -> type[SparseLayer]:
+        kind = kind_for(self.first)
+        assert kind is not None
+        return kind
 
 
 def _check_model(model: nn.Module) -> None:
@@ -56,10 +72,12 @@ def _same_weight(a: nn.Module, b: nn.Module) -> bool:
     (x, x_mask), (y, y_mask) = parameter_of(a, "weight"), parameter_of(b, "weight")
     if (x.shape, x.stride()) != (y.shape, y.stride()) or (x_mask is None) != (y_mask is None):
         return False
+    if hasattr(a, "nf") != hasattr(b, "nf"):  # one of them is transposed
+        return False
     return x_mask is None or bool(torch.equal(x_mask, y_mask))
 
 
-def _obstacle(layers: list[nn.Module], holders: int) -> str | None:
+def _obstacle(layers: list[nn.Module], holders: int, loading: bool) -> str | None:
     if any(has_hooks(layer) or has_checkpoint_hooks(layer) for layer in layers):
         return "it has hooks"
     if holders > len(layers) or not all(_same_weight(layers[0], other) for other in layers[1:]):
@@ -69,6 +87,8 @@ def _obstacle(layers: list[nn.Module], holders: int) -> str | None:
         return "its weight is no plain parameter"
     if weight._backward_hooks or weight._post_accumulate_grad_hooks:
         return "its weight has hooks"
+    if loading and weight.is_meta:
+        return None
     try:
         check_floats(**{"its weight": weight, "its bias": parameter_of(layers[0], "bias")[0]})
     except TypeError as error:
@@ -76,18 +96,76 @@ def _obstacle(layers: list[nn.Module], holders: int) -> str | None:
     return None
 
 
-def candidates(model: nn.Module) -> Iterator[Tied]:
+def _holders(model: nn.Module) -> Counter[object]:
+    own = (x for part in model.modules() for x in (*part.parameters(False), *part.buffers(False)))
+    return Counter(map(_memory_of, own))
+
+
+def _attention_obstacle(attention: nn.Module, holders: Counter[object]) -> str | None:
+    if type(attention) is not nn.MultiheadAttention:
+        return "it is a subclass"
+    if attention.bias_k is not None or attention.add_zero_attn:
+        return "it has add_bias_kv or add_zero_attn"
+    if any(has_hooks(part) or has_checkpoint_hooks(part) for part in attention.modules()):
+        return "it has hooks"
+    if len(list(attention.modules())) > 2 or not isinstance(attention.out_proj, nn.Linear):
+        return "it has been wrapped or parametrized"
+    for parameter in attention.parameters():
+        if holders[_memory_of(parameter)] > 1 or type(parameter) is not nn.Parameter:
+            return "its weight is tied to another, or is no plain parameter"
+        if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+            return "its weight has hooks"
+    return None
+
+
+@contextlib.contextmanager
+def opened(model: nn.Module) -> Iterator[list[nn.Module]]:
+    """Gives each nn.MultiheadAttention's projections layers of their own, for as long as any of
+    them is sparse. The list holds the model, which the caller replaces if it has to."""
     _check_model(model)
-    holders: Counter[object] = Counter()
+    holders = _holders(model)
+    stand_ins: StandIns = {
+        part: SparseMultiheadAttention(part)
+        for part in model.modules()
+        if isinstance(part, nn.MultiheadAttention) and not _attention_obstacle(part, holders)
+    }
+    root = [replace(model, stand_ins)]
+    try:
+        yield root
+    finally:
+        unused = {new: old for old, new in stand_ins.items() if not _has_sparse_layers(new)}
+        root[0] = replace(root[0], unused)
+        for old, new in stand_ins.items():
+            if new not in unused and old is not model:
+                _retire_attention(old, new)
+
+
+def _retire_attention(old: nn.Module, new: nn.Module) -> None:
+    """The input projections' parameters, which are stacked in one of the two."""
+    before, after = (
+        [x for name, x in part.named_parameters() if not name.startswith("out_proj.")]
+        for part in (old, new)
+    )
+    for parameter in before:
+        if not any(parameter is kept for kept in after):
+            retire(parameter, after[0])
+            parameter.grad = None
+
+
+def _has_sparse_layers(module: nn.Module) -> bool:
+    return any(isinstance(part, SparseLayer) for part in module.modules())
+
+
+def candidates(model: nn.Module, loading: bool = False) -> Iterator[Tied]:
+    holders = _holders(model)
     sharing: dict[object, dict[str, nn.Module]] = defaultdict(dict)
     for name, layer in model.named_modules():
-        holders.update(map(_memory_of, (*layer.parameters(False), *layer.buffers(False))))
         if kind_for(layer):
             sharing[_memory_of(parameter_of(layer, "weight")[0])][name] = layer
     for memory, layers in sharing.items():
         biases = (parameter_of(layer, "bias")[0] for layer in layers.values())
         shared = {id(bias) for bias in biases if holders[_memory_of(bias)] > 1}
-        yield Tied(layers, _obstacle(list(layers.values()), holders[memory]), shared)
+        yield Tied(layers, _obstacle(list(layers.values()), holders[memory], loading), shared)
 
 
 @torch.inference_mode(False)
@@ -125,8 +203,7 @@ def _set_fused_path(parent: nn.TransformerEncoderLayer) -> None:
     """It would make sparse weights dense at every pass. An unknown activation turns it off."""
     codes = {functional.relu: 1, nn.ReLU: 1, functional.gelu: 2, nn.GELU: 2}
     code = codes.get(parent.activation) or codes.get(type(parent.activation), 0)
-    sparse = any(isinstance(child, SparseLayer) for child in parent.children())
-    parent.activation_relu_or_gelu = 0 if sparse else code
+    parent.activation_relu_or_gelu = 0 if _has_sparse_layers(parent) else code
 
 
 def replace(model: nn.Module, stand_ins: StandIns) -> nn.Module:
@@ -159,55 +236,108 @@ def fold_masks_in_checkpoints(model: nn.Module) -> None:
             fold_in_checkpoints(layer)
 
 
-def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
+class _Verdict(NamedTuple):
+    name: str
+    weights: int  # 0 for a layer that shares an earlier one's
+    result: str
+    density: str = ""
+    gain: str = ""
+
+
+def _unsupported(model: nn.Module) -> Iterator[_Verdict]:
+    """The layers that multiply by a weight, but are of no kind that can be replaced."""
+    holders, inside = _holders(model), set()
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.MultiheadAttention):
+            reason = _attention_obstacle(layer, holders)
+            inside.add(layer.out_proj)
+        elif isinstance(layer, nn.modules.conv._ConvNd) and (layer.transposed or layer.groups > 1):
+            reason = "it is transposed" if layer.transposed else "it has groups"
+        elif isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):
+            reason = None if kind_for(layer) or layer in inside else "it is a subclass"
+        else:
+            other = isinstance(layer, nn.RNNBase | nn.RNNCellBase | nn.Bilinear)
+            reason = f"it is an {type(layer).__name__}" if other else None
+        if reason:
+            weights = (x for x in layer.parameters() if not nn.parameter.is_lazy(x) and x.ndim > 1)
+            yield _Verdict(name, sum(x.numel() for x in weights), f"left: {reason}")
+
+
+def _report(verdicts: list[_Verdict], verbose: bool) -> None:
+    rows = [(v.name or "(the model)", v.density, v.gain, v.result) for v in verdicts]
     rows = [("layer", "density", "predicted gain", "result"), *rows]
     width = max(len(row[0]) for row in rows)
-    for name, density, gain, result in rows:
+    for name, density, gain, result in rows if verbose else []:
         print(f"{name:{width}}  {density:>7}  {gain:>14}  {result}")
+    taken = [v.weights for v in verdicts if v.result == "replaced"]
+    share = sum(taken) / max(sum(v.weights for v in verdicts), 1)
+    hint = "" if verbose or len(taken) == len(verdicts) else "; verbose=True says why not the rest"
+    print(
+        f"sparsify: replaced {len(taken)} of {len(verdicts)} layers, "
+        f"with {share:.0%} of their weights{hint}",
+        file=sys.stderr,
+    )
+
+
+def _judge(
+    tied: Tied, tokens: int, trainable: bool, min_gain: float
+) -> tuple[SparseMatrix | None, tuple[str, ...]]:
+    """The matrix, if the layers are to be replaced, and the verdict's last fields."""
+    if tied.obstacle:
+        return None, (f"left: {tied.obstacle}",)
+    weight, mask = tied.weight
+    full = bool(torch.all(weight if mask is None else mask))
+    if full and min_gain > 1:
+        return None, ("left: it has no zeros", "1.000", "1.00")
+    matrix, trains = entries_of(weight, mask), trainable and weight.requires_grad
+    geometry = tied.kind.geometry_of(tied.first)
+    gain = 1.0 if full else _core.predict_layer(matrix._handle, geometry, tokens, trains)
+    figures = f"{matrix.nnz / weight.numel():.3f}", f"{gain:.2f}"
+    if gain < min_gain:
+        return None, ("left: it would gain too little", *figures)
+    return matrix, ("replaced", *figures)
 
 
 def sparsify(
     model: nn.Module,
     *,
     trainable: bool = False,
-    tokens: int = 128,
+    tokens: int | None = None,
     min_gain: float = 1.15,
     verbose: bool = False,
 ) -> nn.Module:
-    """Replaces, in place, each nn.Linear and 1x1 convolution that would be faster sparse.
+    """Replaces, in place, each linear layer, convolution and projection of nn.MultiheadAttention
+    that would be faster sparse, and says in a line on stderr how many it took.
 
     A layer's entries are those that its pruning mask keeps, or else those that are not zero. It is
-    replaced if it is predicted to run `min_gain` times as fast on `tokens` rows or pixels. The new
-    layers are frozen unless `trainable`. `verbose` prints each layer's density and predicted gain.
+    replaced if it is predicted to run `min_gain` times as fast on `tokens` rows or pixels: by
+    default 128 rows, or 28 x 28 pixels. The new layers are frozen unless `trainable`. `verbose`
+    prints each layer's density and predicted gain, or why it was left.
 
     Returns the model or, if that is itself such a layer, its replacement.
     """
-    tokens, table = count_of(tokens, "tokens", least=1, bits=40), []
+    width = 0 if tokens is None else count_of(tokens, "tokens", least=1, bits=40)
     trainable = as_flag(trainable, "trainable")
     stand_ins: StandIns = {}
-    for tied in candidates(model):
-        row = "", "", f"left: {tied.obstacle}"
-        if not tied.obstacle:
-            weight, mask = tied.weight
-            full = bool(torch.all(weight if mask is None else mask))
-            matrix, gain = None if full and min_gain > 1 else entries_of(weight, mask), 1.0
-            if matrix is not None and not full:
-                gain = predict_gain(matrix, tokens, trainable and weight.requires_grad)
-            if replaced := gain >= min_gain:
-                assert matrix is not None
+    verdicts = []
+    with opened(model) as root:
+        for tied in candidates(root[0]):
+            matrix, verdict = _judge(tied, width, trainable, min_gain)
+            if matrix is not None:
                 stand_ins |= stand_ins_for(tied, matrix, trainable)
-            density = 1 if matrix is None else matrix.nnz / weight.numel()
-            row = f"{density:.3f}", f"{gain:.2f}", "replaced" if replaced else "left"
-        table += [(name or "(the model)", *row) for name in tied.layers]
-    if verbose:
-        _print_table(table)
-    retire_layers(model, stand_ins)
-    model = replace(model, stand_ins)
-    fold_masks_in_checkpoints(model)
-    return model
+            weight = parameter_of(tied.first, "weight")[0]
+            size = weight.numel() if isinstance(weight, Tensor) else 0
+            verdicts += [
+                _Verdict(name, size * (not i), *verdict) for i, name in enumerate(tied.layers)
+            ]
+        _report([*verdicts, *_unsupported(root[0])], verbose)
+        retire_layers(root[0], stand_ins)
+        root[0] = replace(root[0], stand_ins)
+    fold_masks_in_checkpoints(root[0])
+    return root[0]
 
 
-def _move_hooks(sparse: SparseLayer, plain: nn.Module) -> None:
+def _move_hooks(sparse: nn.Module, plain: nn.Module) -> None:
     """The dictionaries themselves, where they can, so that the hooks' handles still work."""
     for name, value in vars(sparse).items():
         if name.startswith(HOOKS) or name == "_is_full_backward_hook":
@@ -243,4 +373,10 @@ def densify(model: nn.Module) -> nn.Module:
             plain.bias = bias if moves else nn.Parameter(copy, bias.requires_grad)
         _move_hooks(sparse, plain)
     retire_layers(model, stand_ins)
+    model = replace(model, stand_ins)
+    opened_up = (part for part in model.modules() if isinstance(part, SparseMultiheadAttention))
+    stand_ins = {part: part.plain() for part in opened_up}
+    for part, plain in stand_ins.items():
+        _move_hooks(part, plain)
+        _retire_attention(part, plain)
     return replace(model, stand_ins)

@@ -50,7 +50,10 @@ class Virtual(Tensor):
         tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
         tensor._source, tensor._extent = source, (tensor.numel(), dtype)
         # `parameter.data = tensor` and to_dlpack would otherwise hand on a null pointer.
-        torch._C._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, _NO_MEMORY)
+        if guard := getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None):
+            guard(tensor.untyped_storage()._cdata, _NO_MEMORY)
+        else:  # builds without CUDA lack it
+            torch._C._set_throw_on_mutable_data_ptr(tensor)
         return tensor
 
     def _view_like(self, real: Tensor) -> Tensor:

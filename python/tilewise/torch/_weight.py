@@ -1,24 +1,33 @@
 """A sparse layer's weight, which tied layers share.
 
-A frozen weight has one copy of its values, in the library's immutable matrix. Its parameter is a
+A frozen weight has one copy of its values, in the library: in an immutable matrix until its layer
+first runs, and then in the layer's plan, from which the matrix can be read back. Its parameter is a
 `Frozen` tensor, and a write to that replaces the matrix. A trainable weight's values are an
 ordinary parameter, which `join` compares with the packed ones at each pass.
 """
 
+import functools
+import itertools
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
+from .. import _core
 from .._dense import view_tensor
-from .._sparse import SparseMatrix
+from .._sparse import SparseMatrix, wrap
+from ._geometry import Geometry, width_of
 from ._patterns import Pattern, bare, lend
 from ._virtual import Virtual
 
 _owners: weakref.WeakKeyDictionary[Any, "weakref.ref[Weight]"] = weakref.WeakKeyDictionary()
+_named: "weakref.WeakValueDictionary[int, Weight]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def _fingerprint_of(matrix: SparseMatrix) -> Tensor:
@@ -28,9 +37,35 @@ def _fingerprint_of(matrix: SparseMatrix) -> Tensor:
     return torch.tensor(signs, dtype=torch.float32, device="cpu")
 
 
+def stack_rows(matrices: Sequence[SparseMatrix]) -> SparseMatrix:
+    indptr = np.cumsum(np.concatenate([[0], *(np.diff(a.indptr) for a in matrices)]))
+    arrays = (
+        np.concatenate([getattr(a, name) for a in matrices]) for name in ("indices", "values")
+    )
+    shape = len(indptr) - 1, matrices[0].shape[1]
+    return SparseMatrix.from_arrays("csr", shape, indptr, *arrays, dtype=matrices[0].dtype)
+
+
+def rows_of(a: SparseMatrix, first: int, count: int) -> SparseMatrix:
+    indptr = a.indptr[first : first + count + 1]
+    arrays = (x[indptr[0] : indptr[-1]] for x in (a.indices, a.values))
+    shape = count, a.shape[1]
+    return SparseMatrix.from_arrays("csr", shape, indptr - indptr[0], *arrays, dtype=a.dtype)
+
+
+class _Unpacked(NamedTuple):
+    """A matrix, and the same memory as tensors."""
+
+    matrix: SparseMatrix
+    pattern: Pattern
+    values: Tensor
+
+
 class Weight:
-    """`matrix` has the pattern and, while the weight is frozen, the values. `pattern` and `values`
-    are the same memory as tensors.
+    """`matrix` has the pattern and, while the weight is frozen, the values. Once a plan holds them,
+    it is unpacked on demand and kept until `release`, or for good if a graph uses it: see `pin`.
+
+    `key` names the weight, with its present values, in the graphs of torch.compile.
 
     `fingerprint` is the layers' buffer. Code that copies one model's tensors to another's, as
     DistributedDataParallel does, copies it too, and so shows if the patterns differ.
@@ -38,9 +73,12 @@ class Weight:
 
     @torch.inference_mode(False)
     def __init__(self, matrix: SparseMatrix) -> None:
-        self.fingerprint = _fingerprint_of(matrix)
+        self._checksum = _fingerprint_of(matrix)
+        self.fingerprint = self._checksum.clone()
         self._exports = torch.empty(0, device="cpu")  # shares its version with each of them
         self._thawed: Tensor | None = None
+        self._pinned = self._changes = False
+        self._number = -1
         self._hold(matrix)
         self._versions = self._present_versions()
 
@@ -49,12 +87,98 @@ class Weight:
         owner = _owners.get(tensor.untyped_storage())
         return None if owner is None else owner()
 
+    @staticmethod
+    def named_by(key: Tensor) -> "Weight":
+        if (weight := _named.get(int(key))) is None:
+            raise RuntimeError("a frozen layer's values have changed since this graph was made")
+        return weight
+
+    @torch.inference_mode(False)
     def _hold(self, matrix: SparseMatrix) -> None:
+        self._indices: Callable[[], Tensor | None] = lambda: None
+        values = self._lend(matrix).values
+        self.shape, self.entries, self.dtype = matrix.shape, matrix.nnz, values.dtype
+        self._recover: Callable[[], SparseMatrix] | None = None
+        self._plans: dict[Geometry, tuple[int, int, _core.Plan]] = {}  # with threads and width
+        self._stack: tuple[list[int], Weight] | None = None
+        _named.pop(self._number, None)
+        self._number = next(_numbers)
+        _named[self._number] = self
+        self.key = torch.tensor(self._number, device="cpu")
+
+    def _lend(self, matrix: SparseMatrix) -> _Unpacked:
+        """Pickles know tied layers by their one `indices`, so it stays while anything holds it."""
         matrix.expect_any_width()
-        self.matrix = matrix
-        self.pattern, self.values = lend(matrix)
-        self.own(self.pattern.indices)
-        self.own(self.values)
+        pattern, values = lend(matrix)
+        if (earlier := self._indices()) is not None:
+            pattern = pattern._replace(indices=earlier)
+        self._indices = weakref.ref(pattern.indices)
+        self.own(pattern.indices)
+        self.own(values)
+        unpacked = _Unpacked(matrix, pattern, values)
+        self._unpacked: _Unpacked | None = unpacked
+        return unpacked
+
+    def _unpack(self) -> _Unpacked:
+        if (unpacked := self._unpacked) is not None:
+            return unpacked
+        assert self._recover is not None
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            return self._lend(self._recover())
+
+    @property
+    def matrix(self) -> SparseMatrix:
+        return self._unpack().matrix
+
+    @property
+    def pattern(self) -> Pattern:
+        return self._unpack().pattern
+
+    @property
+    def values(self) -> Tensor:
+        return self._unpack().values
+
+    def pin(self) -> None:
+        """For gradients and tracers, whose operators take the matrix's tensors."""
+        self._pinned = True
+        self._unpack()
+
+    def release(self) -> None:
+        if self._recover is not None and not self._pinned:
+            self._unpacked = None
+
+    def plan_for(self, geometry: Geometry, y: Tensor) -> "_core.Plan":
+        """The one plan for every size. It changes only with the number of threads."""
+        torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
+        if (self._exports._version, self.fingerprint._version) != self._versions:
+            self.check()
+        threads, width, plan = self._plans.get(geometry) or (0, width_of(y, geometry), None)
+        if plan is None or threads != _core.get_num_threads():
+            plan = _core.plan_layer(self.matrix._handle, geometry, width, self._changes)
+            self._plans[geometry] = _core.get_num_threads(), width, plan
+            self._recover = lambda: wrap(_core.layer_weight(plan))
+        if self._unpacked is not None:
+            self.release()
+        return plan
+
+    @staticmethod
+    def stacked(weights: Sequence["Weight"]) -> "Weight":
+        """Frozen weights of layers that share an input, as one, which takes over their values."""
+        first, numbers = weights[0], [weight._number for weight in weights]
+        if first._stack is None or first._stack[0] != numbers:
+            stack, row = Weight(stack_rows([weight.matrix for weight in weights])), 0
+            for weight in weights:
+                weight._recover = functools.partial(stack._rows, row, weight.shape[0])
+                weight._plans.clear()
+                weight.release()
+                row += weight.shape[0]
+            first._stack = numbers, stack
+        return first._stack[1]
+
+    def _rows(self, first: int, count: int) -> SparseMatrix:
+        rows = rows_of(self.matrix, first, count)
+        self.release()
+        return rows
 
     def own(self, tensor: Tensor) -> None:
         _owners[tensor.untyped_storage()] = weakref.ref(self)
@@ -62,14 +186,20 @@ class Weight:
     def replace(self, matrix: SparseMatrix) -> None:
         """By a checkpoint's, of any pattern."""
         self._hold(matrix)
-        self.fingerprint.copy_(_fingerprint_of(matrix))
+        self._checksum = _fingerprint_of(matrix)
+        self.fingerprint.copy_(self._checksum)
         self._versions = self._present_versions()
 
     def read(self) -> Tensor:
-        return (self.values if self._thawed is None else self._thawed).clone()
+        values = (self.values if self._thawed is None else self._thawed).clone()
+        self.release()
+        return values
 
     def write(self, elements: Tensor) -> None:
         if self._thawed is None:
+            # Values that change between passes may do so again, and the pattern saves planning.
+            self._changes |= bool(self._plans) and elements.dtype == self.dtype
+            self._pinned |= self._changes
             self._hold(self.matrix.with_values(view_tensor(elements.contiguous())))
         else:
             self._thawed.copy_(elements)
@@ -103,7 +233,7 @@ class Weight:
     def check_fingerprint(self, fingerprint: Tensor) -> None:
         while torch._C._functorch.is_functorch_wrapped_tensor(fingerprint):  # a stack, under vmap
             fingerprint = torch._C._functorch.get_unwrapped(fingerprint)
-        if torch.any(fingerprint.sign() != _fingerprint_of(self.matrix)):
+        if torch.any(fingerprint.sign() != self._checksum):
             raise RuntimeError(
                 "a sparse layer was given the tensors of one with another pattern. Copy layers "
                 "with load_state_dict, and prune a distributed model alike on every rank"
@@ -146,7 +276,7 @@ class Frozen(Virtual):
     @staticmethod
     @torch.inference_mode(False)
     def of_weight(weight: Weight) -> "Frozen":
-        frozen: Frozen = Frozen.of(weight, weight.values.shape, weight.values.dtype)
+        frozen: Frozen = Frozen.of(weight, (weight.entries,), weight.dtype)
         return frozen
 
     @torch.inference_mode(False)
@@ -217,24 +347,32 @@ class _Derived(NamedTuple):
     write: Callable[[Tensor], None] = refuse_write
 
 
+def derived(read: Callable[[], Tensor], shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Read-only, and made whenever its elements are read."""
+    return Virtual.of(_Derived(read), shape, dtype)
+
+
 def read_only(tensor: Tensor) -> Tensor:
-    return Virtual.of(_Derived(tensor.clone), tensor.shape, tensor.dtype)
+    return derived(tensor.clone, tensor.shape, tensor.dtype)
 
 
 class _Densify(torch.autograd.Function):
     """The elements are made only when they are read, as models often want just the type."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, weight: Weight, shape: tuple[int, ...]) -> Tensor:
-        ctx.pattern = weight.pattern
-        source = _Derived(lambda: weight.pattern.to_dense(values.detach()))
-        return Virtual.of(source, shape, values.dtype)
+    def forward(ctx: Any, values: Tensor, weight: Weight) -> Tensor:
+        ctx.pattern = weight.pattern if values.requires_grad else None
+
+        def read() -> Tensor:
+            return weight.pattern.to_dense(values.detach())
+
+        return derived(read, weight.shape, values.dtype)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient.reshape(ctx.pattern.shape)[ctx.pattern.coordinates()], None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient[ctx.pattern.coordinates()], None
 
 
-def dense_view(weight: Weight, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+def dense_view(weight: Weight, values: Tensor) -> Tensor:
     """Read-only. Gradients pass through it to `values`."""
-    return _Densify.apply(values, weight, shape)
+    return _Densify.apply(values, weight)

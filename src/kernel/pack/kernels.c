@@ -5,7 +5,7 @@
  * next rows, which are written after it, and at the end into TW_SLACK. */
 #include "base/sizes.h"
 #include "kernel/pack/convert.h"
-#include "kernel/pack/pack.h"
+#include "kernel/pack/patches.h"
 
 /* One strip of a tw_pack_args: `columns` is at most `strip`. */
 TW_INLINE void pack_rows(const tw_pack_args p, int64_t b_column) {
@@ -107,18 +107,30 @@ static void pack_widened(const tw_pack_args p) {
     }
 }
 
-void TW_SYMBOL(tw_pack)(const tw_pack_args *packing) {
+TW_INLINE void pack_strips(const tw_pack_args *packing, const tw_patches *patches,
+                           int64_t first_column) {
     tw_pack_args p = *packing;
     for (int64_t left = packing->columns; left > 0; left -= p.strip, p.to += p.to_strip) {
         p.b = packing->b + (packing->columns - left) * p.b_column;
         p.columns = left < p.strip ? left : p.strip;
         if (p.columns + LANES <= p.strip)
             memset(p.to, 0, (size_t)(p.count * p.strip * REAL_BYTES));
-        if (p.count > 0)
+        if (patches)
+            pack_patches(p, patches, first_column + packing->columns - left);
+        else if (p.count > 0)
             (p.dtype == REAL_DTYPE ? pack_strip : pack_widened)(p);
         memset(p.to + p.count * p.strip * REAL_BYTES, 0,
                (size_t)(p.strip == 1 ? TW_WINDOW_BYTES : p.strip * REAL_BYTES));
     }
+}
+
+void TW_SYMBOL(tw_pack)(const tw_pack_args *packing) {
+    pack_strips(packing, NULL, 0);
+}
+
+void TW_SYMBOL(tw_pack_patches)(const tw_pack_args *packing, const tw_patches *patches,
+                                int64_t first_column) {
+    pack_strips(packing, patches, first_column);
 }
 
 /* x * 0 is a zero, unless x is Inf or NaN. */

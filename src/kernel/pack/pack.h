@@ -10,6 +10,14 @@
  * moved where rows are narrower. A strip of one column is followed by a window's worth of zeros. */
 enum { TW_SLACK = 64, TW_WINDOW_BYTES = 256 };
 
+/* A convolution's geometry, and its images' strides. */
+typedef struct {
+    int64_t input[TW_MAX_IMAGE_AXES], output[TW_MAX_IMAGE_AXES], kernel[TW_MAX_IMAGE_AXES];
+    int64_t stride[TW_MAX_IMAGE_AXES], dilation[TW_MAX_IMAGE_AXES], padding[TW_MAX_IMAGE_AXES];
+    int64_t channel_stride, pixel_stride[TW_MAX_IMAGE_AXES];
+    int64_t solid_bytes; /* of an image that is row-major and has no gaps; otherwise 0 */
+} tw_patches;
+
 /* Row i of strip s goes to `to` + s * to_strip, plus i rows of `strip` elements. A row of zeros
  * follows the last. Spare columns are left finite if B's are. */
 typedef struct {
@@ -23,6 +31,9 @@ typedef struct {
 } tw_pack_args;
 
 typedef void tw_pack_kernel(const tw_pack_args *args);
+/* `b` is an image, and B is its patches from that of `first_column` on. */
+typedef void tw_patch_kernel(const tw_pack_args *args, const tw_patches *patches,
+                             int64_t first_column);
 typedef bool tw_finite_kernel(const void *packed, int64_t count); /* false on Inf or NaN */
 
 /* clang-format off */

@@ -89,7 +89,8 @@ static void merge_columns(tw_spmm_call *call) {
     call->column_axis = 0;
     if (rank > 1)
         merge_axis(call, call->row_axis == rank - 1 ? rank - 2 : rank - 1);
-    while (product->batch_rank > 0 && merge_axis(call, product->batch_rank - 1))
+    while (product->batch_rank > 0 && !product->patches &&
+           merge_axis(call, product->batch_rank - 1))
         product->batch_rank--;
     for (int axis = 0; axis < product->batch_rank; axis++)
         product->batch *= product->b->shape[axis];
@@ -167,7 +168,7 @@ tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epi
         TW_TRY(check_like_c(e.residual, "residual", c));
     if ((call->gate = e.gate))
         TW_TRY(check_like_c(e.gate, "gate", c));
-    if (e.residual || e.gate)
+    if (e.residual || e.gate || call->product.patches)
         merge_columns(call);
     if ((call->normalises = e.norm))
         TW_TRY(tw_take_norm(e.norm, problem->m, c, &call->norm));

@@ -100,17 +100,21 @@ void tw_for_each_block(tw_loop *p, void (*take)(tw_loop *p, const tw_block *bloc
 void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t column,
                   int64_t columns, char *to) {
     const tw_config *config = &p->layout->config;
-    config->kernel->set->pack(&(tw_pack_args){.b = p->b_origin + column * p->call->b_column,
-                                              .dtype = p->call->b->dtype,
-                                              .b_row = p->call->b_row,
-                                              .b_column = p->call->b_column,
-                                              .b_rows = p->s->key.problem.k,
-                                              .rows = rows,
-                                              .count = count,
-                                              .columns = columns,
-                                              .strip = config->strip,
-                                              .to = to,
-                                              .to_strip = p->b.strip_stride});
+    const tw_pack_args packing = {.b = p->b_origin + column * p->call->b_column,
+                                  .dtype = p->call->b->dtype,
+                                  .b_row = p->call->b_row,
+                                  .b_column = p->call->b_column,
+                                  .b_rows = p->s->key.problem.k,
+                                  .rows = rows,
+                                  .count = count,
+                                  .columns = columns,
+                                  .strip = config->strip,
+                                  .to = to,
+                                  .to_strip = p->b.strip_stride};
+    if (p->call->patches)
+        config->kernel->set->pack_patches(&packing, p->call->patches, p->panel.column + column);
+    else
+        config->kernel->set->pack(&packing);
 }
 
 static void pack_band(tw_loop *p, int64_t band) {

@@ -25,6 +25,7 @@ typedef struct {
     tw_pattern *pattern;
     const tw_product_key *key;
     shared_analysis *shared;
+    bool unshared;         /* the pattern is to keep nothing */
     tw_analysis analysis;  /* a view of that, with the caller's partition */
     tw_analysis clustered; /* of the rows reordered */
     tw_pattern *reordered;
@@ -78,8 +79,9 @@ static tw_status share_analysis(const tw_planner *p, context *c) {
         tw_product_model model = model_of(p, GIVEN);
         model.analysis = &c->shared->analysis;
         TW_TRY(tw_analyse_for(c->pattern, &model, fixed, &c->shared->analysis));
-        tw_cache_add(&c->pattern->schedules, &key, c->shared, tw_analysis_bytes(model.analysis),
-                     tw_cache_budget(c->pattern));
+        if (!c->unshared)
+            tw_cache_add(&c->pattern->schedules, &key, c->shared, tw_analysis_bytes(model.analysis),
+                         tw_cache_budget(c->pattern));
     }
     const tw_analysis given = c->analysis;
     c->analysis = c->shared->analysis;
@@ -307,6 +309,12 @@ tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
                               const tw_product_key *key, tw_schedule **out) {
     return schedule((context){product, .key = key}, pattern,
                     (tw_request){.findings = TW_USE_FINDINGS, .uncached = key->limits}, out);
+}
+
+tw_status tw_schedule_unshared(const tw_product *product, tw_pattern *pattern,
+                               const tw_product_key *key, tw_schedule **out) {
+    return schedule((context){product, .key = key, .unshared = true}, pattern,
+                    (tw_request){.uncached = true, .findings = TW_USE_FINDINGS}, out);
 }
 
 static tw_status take_partition(const tw_tensor *given, const tw_pattern *pattern,

@@ -17,6 +17,10 @@ tw_status tw_schedule_as_asked(const tw_product *product, tw_pattern *pattern,
 tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
                               const tw_product_key *key, tw_schedule **out);
 
+/* Likewise, but no cache holds the schedule, so the caller may change it. */
+tw_status tw_schedule_unshared(const tw_product *product, tw_pattern *pattern,
+                               const tw_product_key *key, tw_schedule **out);
+
 tw_status tw_has_finding(const tw_product *product, tw_pattern *pattern, const tw_product_key *key,
                          bool *found);
 

@@ -43,7 +43,8 @@ typedef struct {
     const tw_tensor *b;
     int batch_rank;
     int64_t b_row, b_column;
-    int64_t first, columns; /* the range of the batch's columns that this run takes */
+    const tw_patches *patches; /* of a convolution, whose `b` only leads to each image */
+    int64_t first, columns;    /* the range of the batch's columns that this run takes */
 } tw_product_call;
 
 /* Of an item, in a tensor with B's batch axes. */

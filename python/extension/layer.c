@@ -1,0 +1,149 @@
+/* A network's layers. Every layer of every pass comes through here, so arguments are taken by hand,
+ * and PyTorch's tensors are viewed without an array in between. */
+#include "bridge.h"
+
+static PyObject *tensor_types; /* from PyTorch's types to the library's */
+static PyObject *names[4];
+enum { DTYPE, SHAPE, STRIDE, DATA_PTR };
+
+static PyObject *know_tensor_types(PyObject *Py_UNUSED(module), PyObject *types) {
+    static const char *const texts[] = {"dtype", "shape", "stride", "data_ptr"};
+    for (int i = DTYPE; i <= DATA_PTR; i++)
+        if (!(names[i] = PyUnicode_InternFromString(texts[i])))
+            return NULL;
+    tensor_types = Py_NewRef(types);
+    Py_RETURN_NONE;
+}
+
+static bool fill_view(PyObject *const *parts, tw_tensor *view) {
+    PyObject *code = PyDict_GetItem(tensor_types, parts[DTYPE]);
+    const Py_ssize_t rank = PyTuple_Size(parts[SHAPE]);
+    if (!code || rank > TW_MAX_RANK) {
+        PyErr_Format(PyExc_TypeError, "a layer takes no tensor of %R with shape %R", parts[DTYPE],
+                     parts[SHAPE]);
+        return false;
+    }
+    view->dtype = (tw_dtype)PyLong_AsLong(code);
+    view->rank = (int)rank;
+    view->data = PyLong_AsVoidPtr(parts[DATA_PTR]);
+    bool empty = false;
+    for (int axis = 0; axis < rank; axis++) {
+        view->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(parts[SHAPE], axis));
+        empty |= view->shape[axis] == 0;
+        view->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(parts[STRIDE], axis)) *
+                              (int64_t)tw_dtype_size(view->dtype);
+    }
+    if (!view->data && !empty && !PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
+    return !PyErr_Occurred();
+}
+
+/* The caller has made sure that it is a plain, strided tensor on the CPU. */
+static bool view_tensor(PyObject *tensor, bool Py_UNUSED(writable), tw_tensor *view) {
+    PyObject *parts[4] = {0};
+    bool found = true;
+    for (int i = DTYPE; found && i <= DATA_PTR; i++)
+        found = (parts[i] = i < STRIDE ? PyObject_GetAttr(tensor, names[i])
+                                       : PyObject_CallMethodObjArgs(tensor, names[i], NULL));
+    found = found && fill_view(parts, view);
+    for (int i = DTYPE; i <= DATA_PTR; i++)
+        Py_XDECREF(parts[i]);
+    return found;
+}
+
+static PyObject *refuse_arguments(void) {
+    return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_TypeError, "wrong number of arguments");
+}
+
+static PyObject *run_layer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { PLAN, X, Y, EPILOGUE, ARGUMENTS };
+    tw_plan *plan;
+    tw_tensor x, y;
+    epilogue_arrays e;
+    if (count != ARGUMENTS || !take_plan(args[PLAN], &plan) || !view_tensor(args[X], false, &x) ||
+        !view_tensor(args[Y], true, &y) || !view_epilogue(args[EPILOGUE], view_tensor, &e))
+        return refuse_arguments();
+    tw_status status;
+    WITHOUT_GIL(status, tw_run_layer(plan, &x, &y, &e.epilogue, NULL));
+    return give_none(status);
+}
+
+static PyObject *normalize(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { X, Y, NORM, ARGUMENTS = NORM + 4 };
+    tw_tensor x, y;
+    epilogue_arrays e;
+    if (count != ARGUMENTS || !view_tensor(args[X], false, &x) || !view_tensor(args[Y], true, &y) ||
+        !view_norm(args + NORM, view_tensor, &e))
+        return refuse_arguments();
+    tw_status status;
+    WITHOUT_GIL(status, tw_normalize(&x, &y, &e.norm, NULL));
+    return give_none(status);
+}
+
+static PyObject *fold_batch_norm(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                 Py_ssize_t count) {
+    enum { OUT, BIAS, MEAN, VARIANCE, NORM, ARGUMENTS = NORM + 4 };
+    tw_tensor views[NORM];
+    epilogue_arrays e;
+    if (count != ARGUMENTS || !view_norm(args + NORM, view_tensor, &e))
+        return refuse_arguments();
+    const bool biased = args[BIAS] != Py_None;
+    for (int i = OUT; i < NORM; i++)
+        if ((i != BIAS || biased) && !view_tensor(args[i], i == OUT, &views[i]))
+            return NULL;
+    return give_none(tw_fold_batch_norm(&views[MEAN], &views[VARIANCE], &e.norm,
+                                        biased ? &views[BIAS] : NULL, &views[OUT]));
+}
+
+/* A tuple with five numbers for each axis: see _geometry.py. */
+static int take_geometry(PyObject *numbers, void *options) {
+    tw_layer_options *o = options;
+    int64_t *const fields[] = {o->kernel, o->stride, o->dilation, o->padding_before,
+                               o->padding_after};
+    o->axes = (int)(PyTuple_Size(numbers) / 5);
+    for (int i = 0; i < 5 * o->axes && o->axes <= TW_MAX_IMAGE_AXES; i++)
+        fields[i % 5][i / 5] = PyLong_AsLongLong(PyTuple_GetItem(numbers, i));
+    return !PyErr_Occurred();
+}
+
+static PyObject *plan_layer(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *w;
+    tw_layer_options o = TW_LAYER_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&O&Lp", take_sparse, &w, take_geometry, &o, &o.width, &o.trains))
+        return NULL;
+    tw_plan *plan = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_plan_layer(w, &o, &plan));
+    return give_plan(status, plan);
+}
+
+static PyObject *predict_layer(PyObject *Py_UNUSED(module), PyObject *args) {
+    tw_sparse *w;
+    tw_layer_options o = TW_LAYER_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&O&Lp", take_sparse, &w, take_geometry, &o, &o.width, &o.trains))
+        return NULL;
+    double gain;
+    tw_status status;
+    WITHOUT_GIL(status, tw_predict_layer(w, &o, &gain));
+    return status == TW_OK ? PyFloat_FromDouble(gain) : raise_failure(status);
+}
+
+static PyObject *layer_weight(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    tw_plan *plan;
+    if (!take_plan(capsule, &plan))
+        return NULL;
+    tw_sparse *w = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_layer_weight(plan, &w));
+    return give_sparse(status, w);
+}
+
+PyMethodDef layer_methods[] = {
+    {"know_tensor_types", know_tensor_types, METH_O, NULL},
+    {"run_layer", (PyCFunction)(void (*)(void))run_layer, METH_FASTCALL, NULL},
+    {"normalize", (PyCFunction)(void (*)(void))normalize, METH_FASTCALL, NULL},
+    {"fold_batch_norm", (PyCFunction)(void (*)(void))fold_batch_norm, METH_FASTCALL, NULL},
+    {"plan_layer", plan_layer, METH_VARARGS, NULL},
+    {"predict_layer", predict_layer, METH_VARARGS, NULL},
+    {"layer_weight", layer_weight, METH_O, NULL},
+    {0}};

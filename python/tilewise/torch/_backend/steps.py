@@ -1,0 +1,181 @@
+"""The calls that the back end puts in a graph. They take parameters afresh at each pass."""
+
+import math
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _core
+from ..._dense import view_tensor
+from ..._epilogue import NO_NORM
+from .._geometry import Geometry, output_shape
+from .._weight import Weight
+
+Shape = tuple[int, ...]
+Slot = tuple[torch.dtype, int]
+
+_MOST_POOLED_BYTES = (
+    32 << 20
+)  # in one buffer. Beyond it, an allocation costs little beside the work
+_LINE = 16  # elements
+_NO_ACTIVATION = -math.inf, math.inf, 0
+_NO_NORM = NO_NORM, 0.0, None, None
+
+
+class Pool(threading.local):
+    """A graph's buffers on one thread, and each step's latest view of its own."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Slot, Tensor] = {}
+        self.views: dict[Step, tuple[Shape, Any]] = {}
+
+    def buffer(self, slot: Slot, count: int) -> Tensor:
+        held = self.buffers.get(slot)
+        if held is None or len(held) < count:
+            held = torch.empty(count, dtype=slot[0], device="cpu")
+            if held.nbytes <= _MOST_POOLED_BYTES:
+                self.buffers[slot] = held
+                self.views.clear()
+        return held
+
+
+def _strides(shape: Shape, order: Shape) -> list[int]:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], stride = stride, stride * max(shape[axis], 1)
+    return strides
+
+
+def _by_features(shape: Shape, tokens: Shape, features: Shape) -> list[int]:
+    """Strides with a row for each feature, as the kernels read B and write C, so that nothing is
+    transposed. Rows are an odd number of cache lines apart, and so use all of a cache's sets."""
+    strides = _strides(shape, (*features, *tokens))
+    count = math.prod(max(shape[axis], 1) for axis in tokens)
+    pitch = count if count == 1 else (-(-count // _LINE) | 1) * _LINE
+    for axis in features:
+        strides[axis] = strides[axis] // count * pitch
+    return strides
+
+
+class Step:
+    """`order` is that of the result's axes in memory, had PyTorch made it."""
+
+    def __init__(self, order: Any) -> None:
+        self.__name__ = type(self).__name__.lower()
+        self.order: Shape = order
+        self._pool: Pool | None = None
+
+    def use(self, pool: Pool, slot: Slot, own_layout: bool) -> None:
+        self._pool, self._slot, self._own_layout = pool, slot, own_layout
+
+    def _kernel_strides(self, shape: Shape) -> list[int]:
+        return _by_features(shape, self.order[:-1], self.order[-1:])
+
+    def _views(self, y: Tensor) -> Any:
+        return y
+
+    def _output(self, shape: Shape, like: Tensor) -> Any:
+        if (pool := self._pool) is None:
+            return like.new_empty_strided(shape, _strides(shape, self.order))
+        if (latest := pool.views.get(self)) and latest[0] == shape:
+            return latest[1]
+        strides = self._kernel_strides(shape) if self._own_layout else _strides(shape, self.order)
+        count = max(n * stride for n, stride in zip(shape, strides, strict=True))
+        with torch.inference_mode(False):
+            buffer = pool.buffer(self._slot, count)
+            views = self._views(buffer.as_strided(shape, strides))
+        if buffer is pool.buffers.get(self._slot):
+            pool.views[self] = shape, views
+        return views
+
+
+class Product(Step):
+    def __init__(self, order: Any, rows: int, geometry: Geometry) -> None:
+        super().__init__(order)
+        self.rows, self.geometry = rows, geometry
+
+    def _kernel_strides(self, shape: Shape) -> list[int]:
+        if self.geometry:
+            return _strides(shape, tuple(range(len(shape))))
+        return super()._kernel_strides(shape)
+
+    def __call__(
+        self,
+        x: Tensor,
+        key: Tensor,
+        bias: Tensor | None,
+        batch_norm: tuple[Any, ...] | None = None,
+        residual: Tensor | None = None,
+        activation: tuple[float, float, int] = _NO_ACTIVATION,
+        gate: Tensor | None = None,
+        norm: tuple[Any, ...] = _NO_NORM,
+    ) -> Any:
+        geometry, scale = self.geometry, None
+        y = self._output(output_shape(x.shape, self.rows, geometry), x)
+        if batch_norm:
+            _core.fold_batch_norm(folded := x.new_empty(2, self.rows), bias, *batch_norm)
+            scale, bias = folded.unbind()
+        if geometry:
+            x = x.contiguous()
+            residual = None if residual is None else residual.contiguous()
+            gate = None if gate is None else gate.contiguous()
+        epilogue = 1.0, 0.0, bias, *activation, scale, residual, gate, *norm
+        _core.run_layer(Weight.named_by(key).plan_for(geometry, y), x, y, epilogue)
+        return y
+
+
+class SharedProduct(Step):
+    """Linear layers on one input. It gives their results, which lie in one buffer."""
+
+    def __init__(self, order: Any, rows: list[int]) -> None:
+        super().__init__(order)
+        self._rows, self._all_rows = rows, sum(rows)
+
+    def _views(self, y: Tensor) -> Any:
+        return y, y.split(self._rows, -1)
+
+    def __call__(self, x: Tensor, keys: tuple[Tensor, ...], biases: tuple[Any, ...]) -> Any:
+        y, parts = self._output((*x.shape[:-1], self._all_rows), x)
+        bias = None if biases[0] is None else torch.cat(biases)
+        plan = Weight.stacked([Weight.named_by(key) for key in keys]).plan_for((), y)
+        _core.run_layer(plan, x, y, (1.0, 0.0, bias, *_NO_ACTIVATION, None, None, None, *_NO_NORM))
+        return parts
+
+
+class Normalize(Step):
+    def __call__(self, x: Tensor, *norm: Any) -> Any:
+        _core.normalize(x, y := self._output(x.shape, x), *norm)
+        return y
+
+
+class Attention(Step):
+    """scaled_dot_product_attention on [batch, heads, length, depth]."""
+
+    def _kernel_strides(self, shape: Shape) -> list[int]:
+        return _by_features(shape, (0, 2), (1, 3))
+
+    def __call__(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: Any
+    ) -> Any:
+        (batch, heads, queries, _), (_, shared, keys, depth) = q.shape, v.shape
+        y = self._output((batch, heads, queries, depth), q)
+        operands, given = [q, k, v, y], None
+        if mask is not None:
+            given = mask if mask.ndim == 4 else mask[(None,) * (4 - mask.ndim)]
+        if shared != heads:  # groups of query heads share their keys and values
+            split = shared, heads // shared
+            k, v = (x.unsqueeze(2).expand(batch, *split, keys, -1) for x in (k, v))
+            operands = [q.unflatten(1, split), k, v, y.unflatten(1, split)]
+            if given is not None:
+                given = given.unflatten(1, split if given.shape[1] > 1 else (1, 1))
+        options = 0, 0, causal, math.nan if scale is None else scale
+        if given is None:
+            by: Any = None, options
+        elif given.dtype is torch.bool:
+            by = view_tensor(given), options
+        else:
+            by = None, options, view_tensor(given)
+        _core.attention(by, *map(view_tensor, operands))
+        return y

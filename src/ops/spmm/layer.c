@@ -1,0 +1,196 @@
+/* A network's sparse layer: Y = X W^T, or a convolution, which is W times the image's patches. Its
+ * one plan serves every size of input, and can be the only copy of the weight. */
+#include "format/element.h"
+#include "format/tensor.h"
+#include "ops/spmm/convolution.h"
+#include "ops/spmm/task.h"
+#include "plan/executor.h"
+#include "plan/load.h"
+#include "sparse/product/planner.h"
+
+typedef struct {
+    tw_plan plan;
+    tw_layer_options options;
+    tw_dtype dtype; /* the weight's own */
+} layer_plan;
+
+static tw_status check_layer(const tw_plan *plan) {
+    TW_TRY(tw_check_plan(plan, &tw_spmm_product.operation));
+    return plan->is_layer ? TW_OK : TW_FAIL(TW_ERROR_VALUE, "the plan is not from tw_plan_layer");
+}
+
+/* A sequence may be one token or thousands. A plan for one panel spreads the weight's rows over the
+ * tiles, which suits them all. Every part packs the panel again, so beyond a few parts further
+ * tiles take other panels. */
+enum { PANEL_BYTES = 256, MOST_PARTS = 8, TYPICAL_TOKENS = 128, TYPICAL_PIXELS = 28 * 28 };
+
+static tw_status key_for(const tw_sparse *w, const tw_layer_options *o, tw_product_key *key) {
+    const tw_dtype dtype = tw_sparse_dtype(w), working = dtype == TW_F64 ? TW_F64 : TW_F32;
+    TW_TRY(tw_check_convolution(o, tw_sparse_columns(w)));
+    if (o->width < 0 || o->width > TW_MAX_PLANNED_WIDTH)
+        return TW_FAIL(TW_ERROR_VALUE, "width is %" PRId64 ", outside 0 to 2^40", o->width);
+    /* A B that lies by columns is always packed, so the plan takes any layout, and patches. */
+    *key = (tw_product_key){
+        .problem = {tw_sparse_rows(w), tw_sparse_columns(w), tw_planned_width(o->width), 1, dtype,
+                    dtype, working, TW_LEFT, TW_BY_COLUMNS, .c_order = TW_BY_ROWS},
+        .constraints = {.k_split = 1, .keep_order = true, .strips = TW_NO_STRIPS}};
+    if (!o->width) {
+        key->constraints.n_split = tw_ceil_div(tw_get_num_threads(), MOST_PARTS);
+        key->problem.n = key->constraints.n_split * PANEL_BYTES / (int64_t)tw_dtype_size(working);
+    }
+    return TW_OK;
+}
+
+tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_plan **out) {
+    TW_REQUIRE(w);
+    TW_REQUIRE(out);
+    tw_layer_options o = TW_LAYER_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&o, options, "options"));
+    tw_product_key key;
+    TW_TRY(key_for(w, &o, &key));
+    const tw_csr *csr = tw_sparse_by_rows(w, false);
+    if (!csr)
+        return tw_null_status();
+    tw_schedule *s;
+    TW_TRY((o.trains ? tw_schedule_product : tw_schedule_unshared)(&tw_spmm_product, csr->pattern,
+                                                                   &key, &s));
+    layer_plan *layer = tw_plan_create(sizeof *layer, s);
+    if (layer) {
+        layer->plan.is_layer = true;
+        layer->options = o;
+        layer->dtype = csr->dtype;
+        tw_layout *layout = &((tw_product_schedule *)s)->layout;
+        tw_pack_values(layout, csr->values, csr->dtype, NULL, tw_team_for(s, 0),
+                       layer->plan.values);
+        if (!o.trains) {
+            tw_drop_places(layout);
+            s->own_bytes = tw_layout_bytes(layout);
+        }
+        *out = &layer->plan;
+    }
+    tw_release(s);
+    return layer ? TW_OK : TW_ERROR_MEMORY;
+}
+
+tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
+                       const tw_epilogue *epilogue, const tw_run_options *run) {
+    TW_TRY(check_layer(plan));
+    const layer_plan *layer = (const layer_plan *)plan;
+    const tw_product_problem *planned = &tw_as_product(plan->schedule)->key.problem;
+    TW_TRY(tw_check_layout(x, "x"));
+    TW_TRY(tw_check_layout(y, "y"));
+    if (x->dtype != layer->dtype || y->dtype != layer->dtype)
+        return TW_FAIL(TW_ERROR_TYPE, "x and y hold %s and %s, but the layer holds %s",
+                       tw_dtype_name(x->dtype), tw_dtype_name(y->dtype),
+                       tw_dtype_name(layer->dtype));
+    if (layer->options.axes)
+        return tw_convolve(plan, &layer->options, x, y, epilogue, run);
+    tw_product_problem problem;
+    tw_spmm_call call;
+    TW_TRY(
+        tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, TW_NO_INT8, x, y, &problem, &call));
+    TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
+    return tw_run_spmm(plan, &call, run);
+}
+
+/* The weight is read back sweep by sweep, as coordinates. */
+typedef struct {
+    const layer_plan *layer;
+    const tw_layout *layout;
+    const tw_block *block;
+    const int32_t *columns; /* of the band */
+    tw_sparse_arrays coo;
+    int32_t *slot_rows; /* where rows are split */
+} unpacking;
+
+static void unpack_entry(void *context, int64_t place, int64_t row, int64_t b_row) {
+    unpacking *u = context;
+    const int64_t *listed = tw_destinations_of(u->layout, u->block), i = u->coo.count++;
+    row = listed ? listed[row] : u->block->first_piece + row;
+    ((int32_t *)u->coo.outer)[i] = row < 0 ? u->slot_rows[~row] : (int32_t)row;
+    ((int32_t *)u->coo.inner)[i] = u->columns[b_row];
+    tw_set_real(u->coo.values, u->coo.value_type, i,
+                tw_get_real(u->layer->plan.values, u->layout->config.kernel->types.a, place));
+}
+
+static tw_status unpack(unpacking *u) {
+    const tw_layout *layout = u->layout;
+    const tw_split_k *split = &layout->split_k;
+    for (int64_t i = 0; split->slots && i < split->combiners[layout->config.parts].first_sum; i++)
+        for (int64_t slot = 0; slot < split->sums[i].depth; slot++)
+            u->slot_rows[split->sums[i].first_slot + slot] = split->sums[i].row;
+    for (const tw_part *part = layout->parts; part < layout->parts + layout->config.parts; part++) {
+        for (int64_t block = part->first_block; block < part[1].first_block; block++) {
+            TW_TRY(tw_poll());
+            u->block = tw_block_at(layout, block);
+            for (int64_t i = u->block->first_sweep; i < u->block[1].first_sweep; i++) {
+                const tw_band_sweep *sweep = tw_sweep_at(layout, i);
+                u->columns = tw_columns_of(layout, part) +
+                             tw_band_begin(part->used, layout->config.bands, sweep->band);
+                tw_visit_entries(layout, sweep, unpack_entry, u);
+            }
+        }
+    }
+    return TW_OK;
+}
+
+tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out) {
+    TW_TRY(check_layer(plan));
+    TW_REQUIRE(out);
+    const tw_product_schedule *s = tw_as_product(plan->schedule);
+    const layer_plan *layer = (const layer_plan *)plan;
+    const int64_t entries = s->layout.entries;
+    unpacking u = {layer, &s->layout,
+                   .coo = {TW_COO, s->key.problem.m, s->key.problem.k, .index_type = TW_I32,
+                           layer->dtype, tw_allocate(entries, sizeof(int32_t)),
+                           tw_allocate(entries, sizeof(int32_t)),
+                           tw_allocate(entries, tw_dtype_size(layer->dtype))},
+                   .slot_rows = tw_allocate(s->layout.split_k.slots, sizeof(int32_t))};
+    tw_status status =
+        u.coo.outer && u.coo.inner && u.coo.values && u.slot_rows ? unpack(&u) : TW_ERROR_MEMORY;
+    if (status == TW_OK)
+        status = tw_sparse_from_arrays(&u.coo, NULL, out);
+    free(u.slot_rows);
+    free(u.coo.outer);
+    free(u.coo.inner);
+    free(u.coo.values);
+    return status;
+}
+
+/* A framework's call of either layer, which takes four times that if it is differentiated; and the
+ * packing of an entry that has changed. */
+enum { CALL_CYCLES = 20000, PACKED_ENTRY_CYCLES = 6 };
+
+/* A good dense product runs near the FMA units' peak, once it has its weights. In bf16 it may use
+ * dot-product instructions, which do twice the work. */
+static double dense_cycles(const tw_target *target, const tw_product_problem *p) {
+    const double elements = (double)p->m * (double)p->k, share_of_peak = 0.8;
+    const double bytes = elements * (double)tw_dtype_size(p->input);
+    const double vectors = elements * (double)p->n *
+                           (double)tw_dtype_size(p->input == TW_BF16 ? TW_BF16 : p->partials) /
+                           tw_isa_vector_bytes(target->isa);
+    const double cycles = vectors * target->core[TW_FMA] / share_of_peak +
+                          bytes / tw_level_for(target, bytes / (double)target->tiles)->rate;
+    const int64_t tiles = tw_tiles_worth(target, cycles, p->m);
+    return cycles / (double)tiles + (tiles > 1 ? target->barrier_cycles : 0);
+}
+
+tw_status tw_predict_layer(const tw_sparse *w, const tw_layer_options *options, double *gain) {
+    TW_REQUIRE(w);
+    TW_REQUIRE(gain);
+    tw_layer_options o = TW_LAYER_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&o, options, "options"));
+    o.width = o.width ? o.width : o.axes ? TYPICAL_PIXELS : TYPICAL_TOKENS;
+    tw_product_key key;
+    TW_TRY(key_for(w, &o, &key));
+    tw_pattern *pattern = tw_pattern_by_rows(w, false);
+    if (!pattern)
+        return tw_null_status();
+    tw_schedule *s;
+    TW_TRY(tw_schedule_unshared(&tw_spmm_product, pattern, &key, &s));
+    const double packing = o.trains ? (double)pattern->entries * PACKED_ENTRY_CYCLES : 0;
+    *gain = (dense_cycles(&s->target, &key.problem) + CALL_CYCLES) /
+            (tw_total(tw_schedule_load(s).cycles) + packing + (1 + 3 * o.trains) * CALL_CYCLES);
+    tw_release(s);
+    return TW_OK;
+}
