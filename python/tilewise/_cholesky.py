@@ -102,6 +102,7 @@ def _factor_and_solve(
     logdet: bool,
 ) -> Any:
     upper = as_flag(upper, "upper")
+    factor, logdet = as_flag(factor, "return_factor"), as_flag(logdet, "return_logdet")
     matrices, sides = floats_alike(a=a, b=b)
     like = None if matrices is a and sides is b else b if is_tensor(b) else a
     result, x, sides = _solution_in(out, matrices, sides, like, vectors)
@@ -309,7 +310,7 @@ def plan_cholesky(
         open_target(target),
         pin(block_size, "block_size"),
         _STRATEGIES[strategy],
-        trace,
+        as_flag(trace, "trace"),
     )
     return CholeskyPlan(handle, upper, is_tensor(a))
 

@@ -130,15 +130,32 @@ def test_what_cannot_take_effect_raises(action):
 
 
 @pytest.mark.parametrize("trainable", [False, True])
-def test_a_write_to_the_state_dict_raises_until_it_is_loaded(trainable):
+@pytest.mark.parametrize("alias", [lambda w: w, lambda w: w[:].data, lambda w: w.numpy()])
+def test_a_write_to_the_state_dict_raises_until_it_is_loaded(trainable, alias):
     layer, x = SparseLinear(torch.eye(3), trainable=trainable), torch.ones(3)
     state = layer.state_dict()
-    state["weight"].mul_(2)
+    alias(state["weight"])[...] *= 2
     for use in lambda: layer(x), layer.state_dict:
         with pytest.raises(RuntimeError, match="load_state_dict"):
             use()
     layer.load_state_dict(state)
     assert layer(x).tolist() == [2] * 3
+    del state
+    assert layer(x).tolist() == [2] * 3
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_late_write_through_the_state_dicts_data_raises(kept):
+    layer, x = SparseLinear(torch.eye(3).bfloat16()), torch.ones(3).bfloat16()
+    weight = layer.state_dict()["weight"].data
+    for _ in range(5):
+        layer(x)
+    weight.mul_(2)
+    if not kept:
+        del weight
+    with pytest.raises(RuntimeError, match="load_state_dict"):
+        for _ in range(5 if kept else 1):
+            layer(x)
 
 
 @pytest.mark.parametrize("trainable", [False, True])

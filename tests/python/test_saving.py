@@ -120,6 +120,14 @@ def test_saving_keeps_a_files_links(folder):
     assert (folder / "soft.pt").is_symlink() and torch.load("hard.pt")["values"].tolist() == [3, 3]
 
 
+def test_saving_to_a_descriptor_appends(folder):
+    with open("log", "ab", buffering=0) as log:
+        log.write(b"old")
+        twt.save(SparseLinear(torch.eye(2)), f"/dev/fd/{log.fileno()}")
+    old, new = (saved := (folder / "log").read_bytes())[:3], saved[3:]
+    assert old == b"old" and torch.load(io.BytesIO(new))["values"].tolist() == [1, 1]
+
+
 def reloaded(state):
     torch.save(state, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()))

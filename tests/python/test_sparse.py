@@ -210,9 +210,15 @@ def test_one_duplicate_among_entries_in_column_order(rng, format, repeated):
 
 
 @pytest.mark.parametrize(
-    "plan, flag",
-    [(tw.plan_matmul, "reorder"), (tw.plan_matmul, "trace"), (tw.plan_sddmm, "transposed_y")],
+    "call, flag",
+    [
+        (tw.plan_matmul, "reorder"),
+        (tw.plan_matmul, "trace"),
+        (tw.plan_sddmm, "transposed_y"),
+        (lambda a, _, **flags: tw.solve_positive(a, a, **flags), "return_logdet"),
+        (lambda a, _, **flags: tw.plan_cholesky(a, **flags), "trace"),
+    ],
 )
-def test_a_word_is_no_flag(plan, flag):
+def test_a_word_is_no_flag(call, flag):
     with pytest.raises(TypeError, match=f"{flag} must be True or False"):
-        plan(np.eye(2), 2, **{flag: "no"})
+        call(np.eye(2), 2, **{flag: "no"})

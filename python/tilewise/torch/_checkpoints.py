@@ -1,14 +1,14 @@
 """Compact checkpoints, and loading sparse layers into a dense model."""
 
+import io
 import os
-import shutil
-import tempfile
 from collections import OrderedDict
 from typing import IO, TypeAlias
 
 import torch
 from torch import nn
 
+from .. import _core
 from .._dense import as_flag
 from .._sparse import SparseMatrix
 from . import _masks
@@ -100,21 +100,11 @@ def save(model: nn.Module, file: File) -> None:
     """Writes a checkpoint in which each sparse layer takes room only for its entries. A regular
     file appears whole or not at all."""
     state = _compact_state(model)
-    if not isinstance(file, str | os.PathLike) or (
-        os.path.exists(file) and not os.path.isfile(file)
-    ):
+    if isinstance(file, str | os.PathLike):
+        torch.save(state, draft := io.BytesIO())
+        _core.write_bytes(os.fsencode(file), draft.getbuffer())
+    else:
         torch.save(state, file)
-        return
-    path = os.path.realpath(file)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
-        torch.save(state, draft := os.path.join(folder, "checkpoint"))
-        if os.path.exists(path):
-            old, new = os.stat(path), os.stat(draft)
-            if (old.st_nlink, old.st_uid, old.st_gid) != (1, new.st_uid, new.st_gid):
-                shutil.copyfile(draft, path)  # a rename would lose its other links, or its owner
-                return
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
 
 
 def load(

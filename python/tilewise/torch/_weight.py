@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .. import _core
 from .._dense import view_tensor
 from .._sparse import SparseMatrix, wrap
+from ._exports import Exports
 from ._geometry import Geometry, width_of
 from ._patterns import Pattern, bare, lend
 from ._virtual import Virtual
@@ -75,12 +76,12 @@ class Weight:
     def __init__(self, matrix: SparseMatrix) -> None:
         self._checksum = _fingerprint_of(matrix)
         self.fingerprint = self._checksum.clone()
-        self._exports = torch.empty(0, device="cpu")  # shares its version with each of them
+        self._exports = Exports()
         self._thawed: Tensor | None = None
         self._pinned = self._changes = False
         self._number = -1
         self._hold(matrix)
-        self._versions = self._present_versions()
+        self._checked = self.fingerprint._version
 
     @staticmethod
     def owning(tensor: Tensor) -> "Weight | None":
@@ -150,8 +151,7 @@ class Weight:
     def plan_for(self, geometry: Geometry, y: Tensor) -> "_core.Plan":
         """The one plan for every size. It changes only with the number of threads."""
         torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
-        if (self._exports._version, self.fingerprint._version) != self._versions:
-            self.check()
+        self.check()
         threads, width, plan = self._plans.get(geometry) or (0, width_of(y, geometry), None)
         if plan is None or threads != _core.get_num_threads():
             plan = _core.plan_layer(self.matrix._handle, geometry, width, self._changes)
@@ -188,7 +188,8 @@ class Weight:
         self._hold(matrix)
         self._checksum = _fingerprint_of(matrix)
         self.fingerprint.copy_(self._checksum)
-        self._versions = self._present_versions()
+        self._checked = self.fingerprint._version
+        self._exports.forget()
 
     def read(self) -> Tensor:
         values = (self.values if self._thawed is None else self._thawed).clone()
@@ -212,23 +213,13 @@ class Weight:
 
     def watched(self, dense: Tensor) -> Tensor:
         """For a state_dict, whose tensors PyTorch lets users write through: `check` sees it."""
-        export = self._exports.detach()
-        export.data = dense
-        return export
-
-    def _present_versions(self) -> tuple[int, int]:
-        return self._exports._version, self.fingerprint._version
+        return self._exports.watched(dense)
 
     def check(self) -> None:
-        if (versions := self._present_versions()) == self._versions:
-            return
-        if versions[0] != self._versions[0]:
-            raise RuntimeError(
-                "a sparse layer's weight in state_dict() is a copy, and was written in place: give "
-                "it to load_state_dict to change the layer, or clone() it before writing"
-            )
-        self.check_fingerprint(self.fingerprint)
-        self._versions = versions
+        self._exports.check()
+        if (version := self.fingerprint._version) != self._checked:
+            self.check_fingerprint(self.fingerprint)
+            self._checked = version
 
     def check_fingerprint(self, fingerprint: Tensor) -> None:
         while torch._C._functorch.is_functorch_wrapped_tensor(fingerprint):  # a stack, under vmap
