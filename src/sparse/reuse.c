@@ -34,7 +34,7 @@ static tw_status rank_columns(const tw_pattern *pattern, tw_reuse *reuse) {
     }
     if (allocated && reuse->used < pattern->columns)
         allocated = (reuse->own_ranks = tw_allocate(pattern->entries, sizeof(int32_t)));
-    for (int64_t entry = 0; reuse->own_ranks && entry < pattern->entries; entry++) {
+    for (int64_t entry = 0; allocated && reuse->own_ranks && entry < pattern->entries; entry++) {
         const int32_t column = pattern->indices[entry];
         const uint64_t lower = seen[column / 64] & ((1ULL << column % 64) - 1);
         reuse->own_ranks[entry] = before[column / 64] + __builtin_popcountll(lower);

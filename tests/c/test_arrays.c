@@ -165,7 +165,7 @@ TEST(a_bad_index_or_pointer_is_refused_before_anything_is_written) {
 
 TEST(an_output_among_the_arrays_is_refused_and_blocks_are_taken) {
     int32_t pointers[] = {0, 1, 2}, indices[] = {1, 0};
-    float values[] = {1, 2, 3, 4}, x[] = {10, 100}, y[2];
+    float values[] = {1, 2, 3, 4}, x[] = {10, 100}, y[2] = {0};
     tw_sparse_arrays a = {TW_CSR, 2, 2, 2, 2, 2, TW_I32, TW_F32, pointers, indices, values};
     const tw_tensor b = tw_matrix_view(x, TW_F32, 2, 1), c = tw_matrix_view(y, TW_F32, 2, 1);
     void *const arrays[] = {pointers + 1, indices, values};

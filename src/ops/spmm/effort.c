@@ -109,9 +109,10 @@ static tw_status pack_and_keep(const request *r, const tw_key *key, const tw_sch
 static tw_status schedule(const request *r, tw_product_problem problem, int64_t limits,
                           tw_schedule **out) {
     tw_pattern *pattern = tw_pattern_for(r->a, r->side);
-    return pattern ? tw_schedule_product(&tw_spmm_product, pattern,
-                                         &(tw_product_key){problem, .limits = limits}, out)
-                   : tw_null_status();
+    if (!pattern)
+        return tw_null_status();
+    return tw_schedule_product(&tw_spmm_product, pattern,
+                               &(tw_product_key){problem, .limits = limits}, out);
 }
 
 static tw_product_problem with_width(tw_product_problem problem, int64_t n) {
@@ -211,7 +212,7 @@ static tw_status open_account(const request *r, const tw_key *key, const tw_sche
     if (!opened)
         return TW_ERROR_MEMORY;
     opened->schedule = s ? tw_retain(s) : NULL;
-    opened->may_cluster = may_cluster;
+    opened->may_cluster = may_cluster && s && tw_as_product(s)->may_cluster;
     opened->price = planning_cycles(r);
     opened->settled = *own && (*own)->schedule ? 2 * (*own)->settled : SETTLED * opened->price;
     tw_pattern *pattern = r->a->csr->pattern;
@@ -229,9 +230,9 @@ static bool pay(_Atomic int64_t *balance, double price) {
 
 static tw_status plan_in_order(const request *r, const tw_key *key, tw_product_problem problem,
                                account **own) {
-    tw_schedule *s;
+    tw_schedule *s = NULL;
     TW_TRY(schedule(r, problem, TW_SUMS_IN_ORDER | TW_ROWS_IN_ORDER, &s));
-    const tw_status status = open_account(r, key, s, tw_as_product(s)->may_cluster, own);
+    const tw_status status = open_account(r, key, s, true, own);
     tw_release(s);
     return status;
 }
