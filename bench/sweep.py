@@ -208,6 +208,23 @@ def softmax(d: Draw) -> Race:
     return Race(name, calls)
 
 
+def aggregate(d: Draw) -> Race:
+    dtype, op = d.pick("f4", "f8"), d.pick("sum", "mean", "max")
+    a, name = d.sparse(dtype)
+    width = d.size(1, min(256, MOST_ELEMENTS / max(*a.shape, a.nnz)))
+    x = torch.from_numpy(d.normal(a.shape[1], width, dtype=dtype))
+    order = d.rng.permutation(a.nnz) if d.pick(False, True) else slice(None)
+    edges = torch.from_numpy(np.stack(a.tocoo().coords[::-1])[:, order].astype(np.int64, "C"))
+    targets, how = edges[1, :, None].expand(-1, width), "amax" if op == "max" else op
+
+    def by_torch() -> torch.Tensor:
+        out = x.new_zeros(a.shape[0], width)
+        return out.scatter_reduce_(0, targets, x.index_select(0, edges[0]), how, include_self=False)
+
+    calls = {OURS: lambda: tw.aggregate(x, edges, op, size=a.shape[0]), "PyTorch": by_torch}
+    return Race(f"{op} over {name}, width {width}", calls)
+
+
 def cholesky(d: Draw) -> Race:
     a, name = d.positive()
     a, how = d.strided(a)
@@ -266,6 +283,7 @@ OPERATIONS = [
     matmul,
     sddmm,
     softmax,
+    aggregate,
     cholesky,
     solve_triangular,
     cho_inverse,
@@ -288,7 +306,7 @@ def shortest(call: Call, seconds: float) -> float:
 
 
 def measure(race: Race, seed: int, seconds: float) -> Outcome:
-    """A draw that loses is timed again, for longer, before it is believed."""
+    """A draw that loses is timed again for longer, once idle thread pools have stopped spinning."""
     ours, *theirs = (as_array(call()) for call in race.calls.values())
     if not any(
         np.linalg.norm(ours - x) <= 0.05 * np.linalg.norm(x) or np.array_equal(ours, x)
@@ -300,8 +318,9 @@ def measure(race: Race, seed: int, seconds: float) -> Outcome:
         for name, call in race.calls.items():
             best[name] = min(best[name], shortest(call, turn))
         peer = min(best.keys() - {OURS}, key=best.__getitem__)
-        if best[OURS] < best[peer]:
+        if 0.9 * best[OURS] < best[peer] or turn > seconds:
             break
+        time.sleep(100 * seconds)
     return Outcome(best[peer] / best[OURS], best[OURS], peer, seed, race.name)
 
 
@@ -314,7 +333,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", help="these alone")
     parser.add_argument("--worst", type=int, default=5, help="draws to list for each operation")
     parser.add_argument("--seconds", type=float, default=0.002, help="for each library's turn")
+    parser.add_argument("--threads", type=int, help="for tilewise and PyTorch; else their own")
     options = parser.parse_args()
+    if options.threads:
+        tw.set_num_threads(options.threads)
+        torch.set_num_threads(options.threads)
     if unknown := set(options.operations) - by_name.keys():
         parser.error(f"there is no operation {min(unknown)}")
     warnings.simplefilter("ignore")  # a peer's sum may pass float16's range

@@ -151,8 +151,28 @@ def promote(a: DType, b: DType) -> DType:
     return a if a == b else np.promote_types(F32 if a == BF16 else a, F32 if b == BF16 else b)
 
 
+def _is_plain_tensor(x: Any) -> bool:
+    """Whether x is the usual tensor, to which none of the slower checks for the others applies."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(x) is torch.Tensor
+        and x.dtype in _NUMPY_TYPES
+        and x.is_cpu
+        and x.layout is torch.strided
+        and not (x.requires_grad or x.is_nested or x.is_neg())
+        and torch.autograd.forward_ad._current_level < 0
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._get_tracing_state()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._is_torch_function_mode_enabled()
+    )
+
+
 def as_input(x: Any, name: str) -> Array:
     """An array of real numbers, which shares x's memory if x has any."""
+    if _is_plain_tensor(x):
+        return view_tensor(x)
     if is_sparse(x):
         raise TypeError(f"{name} is a sparse {type(x).__name__}, where a dense array is needed")
     if is_tensor(x):
@@ -239,6 +259,9 @@ def floats_alike(**operands: Any) -> list[Array]:
     else:
         return arrays
     arrays = [as_input(x, name) for name, x in operands.items()]
+    dtype = arrays[0].dtype
+    if dtype in CODES and [x.dtype for x in arrays].count(dtype) == len(arrays):
+        return arrays
     dtype = functools.reduce(promote, (x.dtype.newbyteorder("=") for x in arrays))
     if any(map(is_tensor, operands.values())) and any(x.dtype != dtype for x in arrays):
         held = ", ".join(

@@ -155,6 +155,17 @@ def test_long_runs_count_every_term_once(rng, shape, dtype):
             assert np.array_equal(tw.reduce(x, op, (0, 2)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "?"])
+def test_runs_of_every_length_count_every_term_once(rng, dtype):
+    for run in (*range(3, 70), 4100, 4224, 20_001):
+        x = rng.integers(-1, 2, (3, 19, run)).astype(dtype)
+        x[:, 0], x[:, 1] = 0, 1
+        x[1, 2, -1], x[2, 3, 0] = 9, -9
+        for view, axis in (x, (0, 2)), (x[1], (1,)), (x[..., ::-2], (0, 2)):
+            for op in "sum", "min", "max":
+                assert np.array_equal(tw.reduce(view, op, axis), reference(view, op, axis)[0])
+
+
 def test_long_sums_lose_nothing():
     assert tw.reduce(np.ones((40_000_000, 2), np.float32), "mean", 0).tolist() == [1, 1]
     assert tw.reduce(np.float16([8192] + [1] * 99)) == 8288

@@ -1,7 +1,7 @@
 """Block-sparse attention with gradients. Both passes are fused, and keep no weights."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _attention as fused
 from .._dense import as_flag, as_mask
 from .._formats import block_shape
-from ._operator import autocast, check_floats, check_scale, define
+from ._operator import autocast, check_floats, check_scale, define, is_plain_inference
 
 
 def _result_like(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor:
@@ -69,6 +69,14 @@ def attention(
     """`tilewise.attention`, with gradients at q, k and v."""
     result, (q, k, v) = autocast(q, k, v)
     check_floats(q=q, k=k, v=v)
+    if is_plain_inference(q, k, v):
+        torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
+        return cast(
+            Tensor,
+            fused.attention(
+                q, k, v, layout, causal=causal, scale=check_scale(scale), block_size=block_size
+            ),
+        )
     if layout is not None and not isinstance(layout, Tensor):
         layout = torch.tensor(np.array(as_mask(layout, "the layout")), device="cpu")
     elif layout is not None and not layout.is_cpu:

@@ -144,13 +144,24 @@ static void begin_one(tile *t) {
     clear_sums(t, vectors_in(t->value_depth), 0);
 }
 
-/* Of LANES keys, whose partial dot products are transposed and added. */
+/* Of LANES keys, whose partial dot products are transposed and added. Few keys are read at a time,
+ * since prefetchers follow few streams. */
 TW_INLINE vec score_keys(const vec *query, const char *const *keys, int64_t depth) {
-    vec dots[LANES] = {0}, x[LANES] = {0};
+    enum { AT_ONCE = LANES < 4 ? LANES : 4 };
+    vec dots[LANES], x[LANES] = {0};
     const char *rows[LANES];
-    for (int64_t d = 0; d < depth; d += LANES, query++)
-        TW_UNROLLED_FOR (l, LANES)
-            dots[l] = vec_fma(vec_load_up_to(keys[l] + d * REAL_BYTES, depth - d), *query, dots[l]);
+    const int64_t whole = depth / LANES, tail = depth % LANES;
+    for (int first = 0; first < LANES; first += AT_ONCE) {
+        vec some[AT_ONCE] = {0};
+        for (int64_t v = 0; v < whole; v++)
+            TW_UNROLLED_FOR (i, AT_ONCE)
+                some[i] = vec_fma(vec_load(keys[first + i] + v * VECTOR_BYTES), query[v], some[i]);
+        TW_UNROLLED_FOR (i, AT_ONCE) {
+            const char *end = keys[first + i] + whole * VECTOR_BYTES;
+            dots[first + i] =
+                tail ? vec_fma(vec_load_part(end, (int)tail), query[whole], some[i]) : some[i];
+        }
+    }
     TW_UNROLLED_FOR (l, LANES)
         rows[l] = (const char *)&dots[l];
     vec_load_transposed(rows, 0, x);
@@ -162,7 +173,7 @@ TW_INLINE vec score_keys(const vec *query, const char *const *keys, int64_t dept
 
 /* For `vectors` vectors from element `first` on, the last of which has `tail` elements. */
 TW_INLINE void add_values(tile *t, chunk *c, int64_t first, int vectors, int64_t tail, vec factor) {
-    vec *to = (vec *)t->sums[0] + first / LANES, sums[4] = {0};
+    vec *to = (vec *)t->sums[0] + first / LANES, sums[8] = {0};
     for (int64_t key = 0; key < c->count; key++) {
         const real *value = (const real *)c->rows[1][key] + first;
         const vec weight = vec_splat(((const real *)t->scores)[key]);
@@ -196,12 +207,12 @@ static void update_one(tile *t, chunk *c) {
     const vec factor = rescaling(before, greatest);
     *statistic(t, TW_TOTAL) = vec_fma(*statistic(t, TW_TOTAL), factor, total);
     int64_t d = 0;
-    for (; t->value_depth - d >= INT64_C(4) * LANES; d += INT64_C(4) * LANES)
-        add_values(t, c, d, 4, LANES, factor);
-    for (; t->value_depth - d > LANES; d += INT64_C(2) * LANES)
-        add_values(t, c, d, 2, t->value_depth - d - LANES, factor);
-    if (d < t->value_depth)
-        add_values(t, c, d, 1, t->value_depth - d, factor);
+    for (; t->value_depth - d >= INT64_C(8) * LANES; d += INT64_C(8) * LANES)
+        add_values(t, c, d, 8, LANES, factor);
+    const int64_t left = t->value_depth - d;
+    TW_UNROLLED_FOR (whole, 8)
+        if (vectors_in(left) == whole + 1)
+            add_values(t, c, d, whole + 1, left - (int64_t)whole * LANES, factor);
 }
 
 static void end_one(tile *t) {

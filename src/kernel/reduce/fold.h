@@ -184,21 +184,36 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
     return fold_two(kind, all, some);
 }
 
+/* A run that does not fill a vector. Narrow elements past its last whole lane come with the same
+ * lanes from its end, as they may be taken twice. */
+TW_INLINE vec fold_short_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
+                             vec_bits in_run) {
+    const int lanes = (int)(bytes / REAL_BYTES);
+    vec x = fold_term(kind, vec_load_part(run, lanes));
+    if (kind.size < REAL_BYTES)
+        x = fold_two(kind, x, vec_load_part(run + bytes % REAL_BYTES, lanes));
+    return (vec)(((vec_bits)x & in_run) | ((vec_bits)identity & ~in_run));
+}
+
 /* LANES runs at a time, whose vectors are transposed so that their lanes combine side by side. */
 TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64_t count,
                          int64_t bytes, const void *neutral, char *state) {
     const vec identity = vec_load(neutral);
-    vec_bits in_tail = {0};
-    for (int lane = 0; lane < LANES; lane++) /* narrow elements may be taken twice */
-        in_tail[lane] -=
-            kind.size < REAL_BYTES || lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
+    const bool is_short = bytes < VECTOR_BYTES;
+    const int tail = (int)(bytes % VECTOR_BYTES / REAL_BYTES);
+    vec_bits taken = {0}; /* of the last vector, where narrow elements may be taken twice */
+    TW_UNROLLED_FOR (lane, LANES)
+        taken[lane] -= is_short ? lane < tail : kind.size < REAL_BYTES || lane >= LANES - tail;
     for (int64_t first = 0; first < count; first += LANES, state += (int64_t)LANES * kind.size) {
         vec of_run[LANES], x[LANES] = {0};
         const char *rows[LANES];
-        for (int l = 0; l < LANES; l++)
-            of_run[l] = first + l < count
-                            ? fold_run(kind, data + (first + l) * stride, bytes, identity, in_tail)
-                            : identity;
+        const int runs = (int)tw_min(count - first, LANES);
+        for (int l = 0; is_short && l < runs; l++)
+            of_run[l] = fold_short_run(kind, data + (first + l) * stride, bytes, identity, taken);
+        for (int l = 0; !is_short && l < runs; l++)
+            of_run[l] = fold_run(kind, data + (first + l) * stride, bytes, identity, taken);
+        for (int l = runs; l < LANES; l++)
+            of_run[l] = identity;
         TW_UNROLLED_FOR (l, LANES)
             rows[l] = (const char *)&of_run[l];
         vec_load_transposed(rows, 0, x);

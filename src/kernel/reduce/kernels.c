@@ -25,9 +25,21 @@ TW_INLINE void convert(const char *from, tw_dtype given, int64_t stride, int64_t
         (tw_is_integer(name) || wanted.dtype == TW_BOOL)) {                                        \
         if (stride == sizeof(type))                                                                \
             convert_each(from, name, sizeof(type), count, wanted, to);                             \
+        else if (stride == 2 * sizeof(type) && wanted.size == sizeof(type))                        \
+            convert_each(from, name, 2 * sizeof(type), count, wanted, to);                         \
         else                                                                                       \
             convert_each(from, name, stride, count, wanted, to);                                   \
     }
+#ifdef VECTOR_HAS_F16
+    /* Short rows are common here, so their last pairs of elements are converted as a vector too. */
+    if (wanted.dtype == TW_F32 && given == TW_F16 && stride == 2) {
+        for (int64_t some; (some = tw_min(count & -2, LANES));
+             count -= some, from += 2 * some, to += 4 * some) {
+            const vec halves = some < LANES ? vec_load_part(from, (int)some / 2) : vec_zero();
+            vec_store(to, vec_load_f16(some < LANES ? (const char *)&halves : from));
+        }
+    }
+#endif
     if (tw_is_real(wanted.dtype) && tw_is_float(given))
         widen_to_reals(from, given, stride, count, to);
     TW_EACH_INTEGER(FROM)

@@ -42,7 +42,7 @@ typedef struct {
     void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
 
     /* The state of `count` runs of `bytes` each, `stride` apart: one result for each run. A run has
-     * at least TW_LEAST_LEAF_BYTES, and `identity` is a row of it. Not for a logsumexp. */
+     * at least four terms, and `identity` is a row of it. Not for a logsumexp. */
     void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
                  const void *identity, char *state);
 

@@ -61,7 +61,9 @@ tw_status tw_schedule_attention(tw_attention_call *call, const tw_tensor *layout
 /* The lanes that a tile of `count` rows is computed in. 1: a query at a time is faster. */
 static inline int64_t tw_lanes_for(const tw_attention_problem *p, const tw_kernel_set *set,
                                    int64_t count) {
-    return !p->backward && 3 * count <= tw_lanes_of(set) ? 1 : tw_round_up(count, tw_lanes_of(set));
+    return !p->backward && count <= tw_max(tw_lanes_of(set) / 5, 1)
+               ? 1
+               : tw_round_up(count, tw_lanes_of(set));
 }
 
 const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_tiling *tiling,

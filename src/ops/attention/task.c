@@ -94,6 +94,11 @@ static void point_at_rows(const context *c, const sweep *s, int side, const char
     if (x.dtype == c->set->dtype && x.column == tw_real_bytes(c->set) && x.depth) {
         for (int64_t i = 0; i < s->rows; i++)
             rows[i] = x.data + s->indices[i] * x.row;
+        /* An item's first tile may find the rows in far memory, and reads them an element at a
+         * time, in an order that hardware prefetchers do not follow. */
+        for (int64_t i = 0; c->first == 0 && s->width > 1 && i < s->rows; i++)
+            for (int64_t at = 0; at < x.depth * x.column; at += TW_CACHE_LINE)
+                __builtin_prefetch(rows[i] + at, 0, 2);
         return;
     }
     const int64_t width = tw_round_up(x.depth, tw_lanes_of(c->set));

@@ -1,5 +1,6 @@
 #include "base/sizes.h"
 #include "format/element.h"
+#include "kernel/kernel.h"
 #include "ops/reduce/problem.h"
 
 static double log_add(double a, double b) {
@@ -53,8 +54,34 @@ static void store_integers(const tw_reduce_problem *p, const char *state, int64_
 
 enum { CHUNK = 256 };
 
-static void store_reals(const tw_reduce_problem *p, const char *state, int64_t plane, int64_t count,
-                        char *out, int64_t stride) {
+/* The C library's log is several times as fast as its log1p. The quotient restores what rounding
+ * 1 + x lost. */
+static double log_one_plus(double x) {
+    const double sum = 1 + x;
+    return log(sum) + (x - (sum - 1)) / sum;
+}
+
+/* The kernel rounds whole vectors far faster than the rest, so the last of a row of 16-bit results
+ * go through a buffer. */
+static void store_floats(tw_isa isa, const float *floats, int64_t count, char *out, tw_dtype dtype,
+                         int64_t stride) {
+    tw_store_kernel *store = tw_find_kernel_set(isa, TW_F32)->store;
+    uint16_t last[16];
+    const int64_t rest = stride == 2 && tw_dtype_size(dtype) == 2 ? count % TW_COUNT_OF(last) : 0,
+                  most = count - rest;
+    if (most)
+        store(&(tw_store_args){(const char *)floats, 0, 1, most, out, dtype, 0, stride, NULL});
+    if (rest) {
+        float padded[TW_COUNT_OF(last)] = {0};
+        memcpy(padded, floats + most, (size_t)rest * sizeof *floats);
+        store(&(tw_store_args){(char *)padded, 0, 1, TW_COUNT_OF(last), (char *)last, dtype, 0,
+                               stride, NULL});
+        memcpy(out + most * stride, last, (size_t)rest * sizeof *last);
+    }
+}
+
+static void store_reals(const tw_reduce_problem *p, tw_isa isa, const char *state, int64_t plane,
+                        int64_t count, char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     const double terms = (double)p->terms, scale = p->scale;
     double x[CHUNK], other[CHUNK];
@@ -63,7 +90,7 @@ static void store_reals(const tw_reduce_problem *p, const char *state, int64_t p
         tw_get_numbers(state + plane, p->working, size, count, other);
         const double unlift = ldexp(1, -TW_LOGSUMEXP_LIFT(p->working));
         for (int64_t i = 0; i < count; i++)
-            x[i] = x[i] + scale + log1p(other[i] * unlift);
+            x[i] = x[i] + scale + log_one_plus(other[i] * unlift);
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)
@@ -76,11 +103,18 @@ static void store_reals(const tw_reduce_problem *p, const char *state, int64_t p
         for (int64_t i = 0; i < count; i++)
             x[i] = update_real(p->op, other[i], x[i]);
     }
-    tw_set_numbers(out, p->output, stride, count, x);
+    if (p->working != TW_F32 || tw_is_real(p->output)) {
+        tw_set_numbers(out, p->output, stride, count, x);
+        return;
+    }
+    float floats[CHUNK];
+    for (int64_t i = 0; i < count; i++)
+        floats[i] = (float)x[i];
+    store_floats(isa, floats, count, out, p->output, stride);
 }
 
-void tw_reduce_epilogue(const tw_reduce_problem *p, const char *state, int64_t plane, int64_t count,
-                        char *out, int64_t stride) {
+void tw_reduce_epilogue(const tw_reduce_problem *p, tw_isa isa, const char *state, int64_t plane,
+                        int64_t count, char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     const bool unchanged =
         p->op != TW_MEAN && p->op != TW_LOGSUMEXP && p->scale == 1 && !p->update && p->terms > 0;
@@ -90,10 +124,12 @@ void tw_reduce_epilogue(const tw_reduce_problem *p, const char *state, int64_t p
     else if (unchanged && p->output == p->working && p->output != TW_BOOL &&
              (stride == size || count == 1))
         memcpy(out, state, (size_t)(count * size));
+    else if (unchanged && p->working == TW_F32)
+        store_floats(isa, (const float *)state, count, out, p->output, stride);
     else if (tw_is_integer(p->output))
         store_integers(p, state, count, out, stride);
     else
         for (int64_t i = 0; i < count; i += CHUNK)
-            store_reals(p, state + i * size, plane, tw_min(CHUNK, count - i), out + i * stride,
+            store_reals(p, isa, state + i * size, plane, tw_min(CHUNK, count - i), out + i * stride,
                         stride);
 }

@@ -9,9 +9,26 @@ enum {
     UNCACHED_ROW_BYTES = 128, /* scratchpad tiles are many and small, and need small units */
     FOLDS_IN_A_RUN = 16,      /* at least, once a long row fills a vector, or halving dominates */
     MOST_WHOLE_RUN_BYTES = 16384, /* the kernel's order is as accurate as pairwise up to here */
-    SHORTEST_RUN = 48,            /* below it, gathering across columns beats halving for each */
-    FEWEST_COLUMNS = 8,           /* below it, so few lanes work that a pass for each is faster */
+    LEAST_WHOLE_RUN = 4,
+    SHORTEST_RUN = 48,  /* below it, gathering across columns beats halving for each */
+    FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each is faster */
 };
+
+/* Each run costs a share of a transposition, so short ones need columns enough to fill it. */
+static bool takes_whole_runs(const tw_reduce_problem *p, bool cached, int64_t rows,
+                             const tw_dimension *reduced, const tw_dimension *kept) {
+    const int64_t run = reduced->length, bytes = run * (int64_t)tw_dtype_size(p->working),
+                  size = (int64_t)tw_dtype_size(p->input);
+    if (p->op == TW_LOGSUMEXP || bytes > MOST_WHOLE_RUN_BYTES)
+        return false;
+    if (rows == run && bytes >= TW_LEAST_LEAF_BYTES && reduced->stride == size)
+        return cached || p->input == p->working;
+    const bool innermost = reduced->stride > 0 && reduced->stride < kept->stride;
+    return cached && innermost && kept->length >= FEWEST_COLUMNS &&
+           run >= (reduced->stride == size && (p->input == p->working || kept->stride == run * size)
+                       ? LEAST_WHOLE_RUN
+                       : SHORTEST_RUN);
+}
 
 tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
                              const tw_dimension *reduced, const tw_dimension *kept) {
@@ -20,10 +37,8 @@ tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int6
     tw_folding f = {rows, reduced->length, 1, 1, false};
     if (rows == 0)
         return f;
-    if (problem->op != TW_LOGSUMEXP && (cached || problem->input == problem->working) &&
-        rows == f.run && reduced->stride == (int64_t)tw_dtype_size(problem->input) &&
-        rows * size >= TW_LEAST_LEAF_BYTES && rows * size <= MOST_WHOLE_RUN_BYTES)
-        return (tw_folding){rows, rows, TW_LEAST_LEAF_BYTES / size, 1, true};
+    if (takes_whole_runs(problem, cached, rows, reduced, kept))
+        return (tw_folding){rows, f.run, TW_LEAST_LEAF_BYTES / size, 1, true};
     const bool side_by_side =
         kept->length <= most_bytes && reduced->stride == kept->length * kept->stride;
     const bool along =
@@ -53,15 +68,15 @@ int64_t tw_units(const tw_folding *f) {
     if (f->fold == 1)
         return tw_ceil_div(f->rows, TW_LEAF_ROWS);
     if (f->by_runs)
-        return 1;
+        return f->rows / f->run;
     return tw_ceil_div(f->rows / f->run * long_rows_in_run(f), TW_FOLDED_UNIT_ROWS);
 }
 
 int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
     if (unit >= tw_units(f))
         return f->rows;
-    if (f->fold == 1)
-        return unit * TW_LEAF_ROWS;
+    if (f->fold == 1 || f->by_runs)
+        return unit * (f->by_runs ? f->run : TW_LEAF_ROWS);
     const int64_t long_row = unit * TW_FOLDED_UNIT_ROWS, in_run = long_rows_in_run(f);
     return long_row / in_run * f->run + long_row % in_run * f->fold;
 }
@@ -71,9 +86,16 @@ static int64_t halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
+/* Whether a kernel can read such terms where they lie. Any byte passes for a bool. */
+static bool is_readable(const tw_fold_kernel *kernel, tw_dtype dtype, int64_t stride) {
+    return stride == (int64_t)tw_dtype_size(dtype) &&
+           (dtype == kernel->dtype || (kernel->dtype == TW_BOOL && stride == 1));
+}
+
 /* The spare rows together must hold a run that is converted. */
 int64_t tw_fold_width(const tw_fold_kernel *kernel, const tw_terms *t) {
-    const bool converts = t->folding.by_runs && t->dtype != kernel->dtype;
+    const bool converts =
+        t->folding.by_runs && !is_readable(kernel, t->dtype, t->dimensions[t->rank - 1].stride);
     return tw_max(halved_width(&t->folding),
                   converts ? tw_ceil_div(t->folding.run, TW_LEAF_ROWS) : 0);
 }
@@ -117,9 +139,8 @@ typedef struct {
     int count;
 } leaf;
 
-/* Whether a kernel can read such rows of `bytes` where they lie. */
 static bool is_in_place(const tw_fold_stack *f, const tw_terms *t, int64_t stride, int64_t bytes) {
-    return t->dtype == f->tree.kernel->dtype && stride == f->size && bytes >= TW_LEAST_LEAF_BYTES;
+    return is_readable(f->tree.kernel, t->dtype, stride) && bytes >= TW_LEAST_LEAF_BYTES;
 }
 
 /* Adds a row of `count` terms, converted and padded. */
@@ -148,7 +169,9 @@ static void fold_across(const tw_fold_stack *f, const tw_terms *t, int64_t colum
     do {
         leaf l;
         for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++) {
-            const char *from = t->data + tw_locate(t->dimensions, t->rank, row).stride;
+            const char *from =
+                t->data + (t->rank == 1 ? row * t->dimensions->stride
+                                        : tw_locate(t->dimensions, t->rank, row).stride);
             if (in_place)
                 l.rows[l.count++] = from;
             else
@@ -225,7 +248,7 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
                       int64_t length, int64_t apart, int64_t count, char *to) {
     const tw_fold_kernel *kernel = f->tree.kernel;
     const int64_t bytes = length * f->size;
-    if (dtype == kernel->dtype && stride == f->size) {
+    if (is_readable(kernel, dtype, stride)) {
         kernel->runs(data, apart, count, bytes, f->identity, to);
         return;
     }
@@ -240,15 +263,50 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
     }
 }
 
+static void fold_by_runs(const tw_fold_stack *f, const tw_terms *t, int64_t columns,
+                         tw_tree *tree) {
+    const int64_t work = columns * t->folding.run;
+    for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
+        fold_runs(f, t->data + tw_locate(t->dimensions, t->rank - 1, unit).stride, t->dtype,
+                  t->dimensions[t->rank - 1].stride, t->folding.run, t->column_stride, columns,
+                  tree->top);
+        tw_push(tree);
+        if (tw_poll_between(unit * work, (unit + 1) * work) != TW_OK)
+            return;
+    }
+}
+
 /* A unit of evenly spaced long rows, each reduced to one result. From L3, that single stream is
- * faster than a leaf's eight. */
+ * faster than a leaf's eight. The last row has `extra` more terms. */
 static void fold_each_row(const tw_fold_stack *f, const walk *w, int64_t rows, int64_t apart,
-                          tw_tree *units) {
-    fold_runs(f, w->start + w->at * w->stride, w->terms->dtype, w->stride, w->width, apart, rows,
-              units->top);
+                          int64_t extra, tw_tree *units) {
+    const char *data = w->start + w->at * w->stride;
+    const int64_t even = rows - (extra > 0);
+    fold_runs(f, data, w->terms->dtype, w->stride, w->width, apart, even, units->top);
+    if (extra)
+        fold_runs(f, data + even * apart, w->terms->dtype, w->stride, w->width + extra, 0, 1,
+                  units->top + even * f->size);
     memcpy(units->top + rows * f->size, f->identity,
            (size_t)((TW_FOLDED_UNIT_ROWS - rows) * f->size));
     units->kernel->halve(units->top, TW_FOLDED_UNIT_ROWS * f->size, f->size, units->plane);
+}
+
+/* Whether the state on top settles the one result of an `all` or an `any`. */
+static bool is_decided(const tw_tree *units) {
+    return units->kernel->dtype == TW_BOOL && units->bytes == 1 &&
+           (*units->top != 0) == (units->kernel->op == TW_ANY);
+}
+
+/* Tries ever longer prefixes, which together are a small part of the run. */
+static bool is_decided_early(const tw_fold_stack *f, const walk *w, const tw_tree *units) {
+    for (int64_t length = TW_LEAST_LEAF_BYTES; length <= tw_min(w->width, (w->length - w->at) / 8);
+         length *= 4) {
+        fold_runs(f, w->start + w->at * w->stride, w->terms->dtype, w->stride, length, 0, 1,
+                  units->top);
+        if (is_decided(units))
+            return true;
+    }
+    return false;
 }
 
 /* The results of the period that lies `offset` bytes after the walk's. */
@@ -256,23 +314,28 @@ static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *
     w.data += offset;
     w.start += offset;
     const tw_terms *t = w.terms;
+    if (units->kernel->dtype == TW_BOOL && units->bytes == 1 && is_decided_early(f, &w, units)) {
+        tw_push(units);
+        return;
+    }
     const int64_t stretch = TW_FOLDED_UNIT_ROWS * w.width;
     const bool streams =
         t->folding.period == 1 && w.width >= TW_FOLDED_UNIT_ROWS && units->kernel->planes == 1;
     const bool rows_are_runs = w.width == w.length && t->rank == 2;
     for (int64_t unit = t->first_unit; unit < t->end_unit; unit++) {
+        const int64_t left = w.length - w.at;
         if (streams && rows_are_runs) {
             const int64_t rows = tw_min(TW_FOLDED_UNIT_ROWS, w.runs - w.run);
-            fold_each_row(f, &w, rows, t->dimensions->stride, units);
+            fold_each_row(f, &w, rows, t->dimensions->stride, 0, units);
             enter_run(&w, w.run + rows);
-        } else if (streams && w.at + stretch <= w.length) {
-            fold_each_row(f, &w, TW_FOLDED_UNIT_ROWS, w.width * w.stride, units);
-            advance(&w, stretch);
+        } else if (streams && left >= (w.run + 1 < w.runs ? stretch : w.width)) {
+            const int64_t terms = tw_min(left, stretch);
+            fold_each_row(f, &w, terms / w.width, w.width * w.stride, terms % w.width, units);
+            advance(&w, terms);
         } else {
             fold_leaves(f, &w, units);
         }
-        const bool decided = units->kernel->dtype == TW_BOOL && units->bytes == 1 &&
-                             (*units->top != 0) == (units->kernel->op == TW_ANY);
+        const bool decided = is_decided(units);
         tw_push(units);
         if (decided || tw_poll_at((int64_t)units->count) != TW_OK)
             return;
@@ -297,14 +360,11 @@ static walk begin_walk(const tw_fold_stack *f, const tw_terms *t) {
 }
 
 void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *to) {
-    if (t->folding.by_runs) {
-        fold_runs(f, t->data, t->dtype, t->dimensions->stride, t->folding.run, t->column_stride,
-                  columns, to);
-        return;
-    }
-    if (t->folding.fold == 1) {
+    if (t->folding.by_runs || t->folding.fold == 1) {
         tw_tree tree = tw_subtree(&f->tree, to, columns * f->size);
-        (t->second_plane ? fold_states : fold_across)(f, t, columns, &tree);
+        (t->folding.by_runs ? fold_by_runs
+         : t->second_plane  ? fold_states
+                            : fold_across)(f, t, columns, &tree);
         tw_close(&tree);
         return;
     }

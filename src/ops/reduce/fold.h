@@ -37,7 +37,7 @@ static inline tw_dimension tw_locate(const tw_dimension *dimensions, int rank, i
 typedef struct {
     int64_t rows, run;    /* in all, and in the innermost dimension */
     int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
-    bool by_runs;         /* each column is one contiguous run, which the kernel reduces whole */
+    bool by_runs;         /* a unit is one contiguous run, which the kernel reduces whole */
 } tw_folding;
 
 /* For `rows` rows with these innermost dimensions, on tiles with or without caches. */

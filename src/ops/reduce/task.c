@@ -120,7 +120,7 @@ void tw_run_reduce_task(tw_tile *tile, int64_t number) {
         if (task->to.rows) {
             store_partials(tile, &c, &stack.tree, column, count);
         } else {
-            tw_reduce_epilogue(c.problem, stack.tree.top, stack.tree.plane, count,
+            tw_reduce_epilogue(c.problem, s->isa, stack.tree.top, stack.tree.plane, count,
                                out + at.out_stride, c.last->out_stride);
             tw_note_held(tile, count * (int64_t)tw_dtype_size(c.problem->output));
         }
