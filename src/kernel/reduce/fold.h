@@ -75,19 +75,25 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
     TW_UNROLLED_FOR (i, count) {
         x[i] = fold_term(kind, vec_load(rows[i] + at));
     }
-    const vec all = fold_tree(kind, x, count);
-    vec_store(state + at, all);
-    if (kind.op == TW_LOGSUMEXP) {
-        const vec_bits one = (vec_bits)vec_splat(EXP_LIFTED_ONE);
-        vec ties = vec_splat(-EXP_LIFTED_ONE); /* the terms that equal the greatest, but for one */
-        TW_UNROLLED_FOR (i, count) {
-            const vec_bits tie = (vec_bits)(x[i] == all);
-            ties += (vec)(one & tie);
-            x[i] = (vec)((vec_bits)vec_exp_or_zero(x[i] - all) & ~tie);
-        }
-        vec_store(state + plane + at,
-                  ties + fold_tree((fold_kind){kind.dtype, TW_SUM, kind.size}, x, count));
+    if (kind.op != TW_LOGSUMEXP) {
+        vec_store(state + at, fold_tree(kind, x, count));
+        return;
     }
+    /* A tournament, whose losers are the terms beside the greatest. Each match keeps both of its
+     * players, even if one is NaN. */
+    vec losers[TW_LEAF_ROWS];
+    TW_UNROLLED_FOR (level, 3) {
+        TW_UNROLLED_FOR (i, count >> (level + 1)) {
+            losers[(count >> (level + 1)) + i] = vec_min(x[2 * i + 1], x[2 * i]);
+            x[i] = vec_max(x[2 * i], x[2 * i + 1]);
+        }
+    }
+    losers[0] = vec_splat((real)-0.0);
+    TW_UNROLLED_FOR (i, count - 1)
+        losers[i + 1] = vec_exp_or_zero(vec_gap(losers[i + 1], x[0]));
+    vec_store(state + at, x[0]);
+    vec_store(state + plane + at,
+              fold_tree((fold_kind){kind.dtype, TW_SUM, kind.size}, losers, count));
 }
 
 /* The last vector steps back to end with the rows, and repeats a few lanes. Hardware prefetchers do

@@ -88,17 +88,23 @@ static matrix transposed(matrix x) {
     return (matrix){x.data, x.dtype, x.column, x.row, x.depth, x.rows};
 }
 
+/* Into L2. Transposing kernels, and those that read an element at a time, go through rows in an
+ * order that hardware prefetchers do not follow. */
+static void prefetch_row(const matrix *x, int64_t row) {
+    if (x->column <= 0 || x->column > (int64_t)sizeof(double))
+        return;
+    for (int64_t at = 0; at < x->depth * x->column; at += TW_CACHE_LINE)
+        __builtin_prefetch(x->data + row * x->row + at, 0, 2);
+}
+
 /* Rows that are not contiguous, or of another type, are packed. */
 static void point_at_rows(const context *c, const sweep *s, int side, const char **rows) {
     const matrix x = c->in_rows[side];
     if (x.dtype == c->set->dtype && x.column == tw_real_bytes(c->set) && x.depth) {
         for (int64_t i = 0; i < s->rows; i++)
             rows[i] = x.data + s->indices[i] * x.row;
-        /* An item's first tile may find the rows in far memory, and reads them an element at a
-         * time, in an order that hardware prefetchers do not follow. */
         for (int64_t i = 0; c->first == 0 && s->width > 1 && i < s->rows; i++)
-            for (int64_t at = 0; at < x.depth * x.column; at += TW_CACHE_LINE)
-                __builtin_prefetch(rows[i] + at, 0, 2);
+            prefetch_row(&x, s->indices[i]); /* later tiles find them in cache */
         return;
     }
     const int64_t width = tw_round_up(x.depth, tw_lanes_of(c->set));
@@ -191,6 +197,11 @@ static bool run_lanes(context *c, int64_t first, int64_t count, bool lifted) {
         pack_lanes(c, &s, transposed(c->in_lanes[i]), c->iota, c->in_lanes[i].depth,
                    c->tile.operands[i]);
     s.kernel->begin(&c->tile);
+    for (int64_t i = first; width > 1 && i < first + count; i++) {
+        prefetch_row(&c->results[0], i);
+        if (i + count < c->tiling->rows)
+            prefetch_row(&c->in_lanes[0], i + count);
+    }
     for (int64_t i = c->start->first_span; i < c->start[1].first_span; i++)
         add_span(c, &s, ((const tw_column_span *)c->tiling->spans.items)[i]);
     if (s.rows)
