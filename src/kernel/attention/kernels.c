@@ -42,7 +42,7 @@ TW_INLINE vec *statistic(tile *t, int which) {
     TW_UNROLLED_FOR (less, TILE_MOST_VECTORS) {                                                    \
         const int vectors = less + 1;                                                              \
         if ((t)->vectors == vectors)                                                               \
-            body;                                                                                  \
+            (body);                                                                                \
     }
 
 /* The products of a chunk's rows with the lanes' operand, on one side: Q K^T, or G V^T. */

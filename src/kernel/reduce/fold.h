@@ -3,6 +3,8 @@
 #ifndef TW_KERNEL_REDUCE_FOLD_H
 #define TW_KERNEL_REDUCE_FOLD_H
 
+#include <float.h>
+
 #include "base/sizes.h"
 #include "format/element.h"
 #include "kernel/epilogue/exp.h"
@@ -88,9 +90,12 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
             x[i] = vec_max(x[2 * i], x[2 * i + 1]);
         }
     }
+    /* A finite base avoids Inf - Inf, more cheaply than vec_gap does. */
+    const real most = TW_BY_TYPE(FLT_MAX, DBL_MAX);
+    const vec base = vec_min(vec_splat(most), vec_max(vec_splat(-most), x[0]));
     losers[0] = vec_splat((real)-0.0);
     TW_UNROLLED_FOR (i, count - 1)
-        losers[i + 1] = vec_exp_or_zero(vec_gap(losers[i + 1], x[0]));
+        losers[i + 1] = vec_exp_or_zero(vec_min(vec_zero(), losers[i + 1] - base));
     vec_store(state + at, x[0]);
     vec_store(state + plane + at,
               fold_tree((fold_kind){kind.dtype, TW_SUM, kind.size}, losers, count));

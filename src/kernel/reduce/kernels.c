@@ -33,11 +33,16 @@ TW_INLINE void convert(const char *from, tw_dtype given, int64_t stride, int64_t
 #ifdef VECTOR_HAS_F16
     /* Short rows are common here, so their last pairs of elements are converted as a vector too. */
     if (wanted.dtype == TW_F32 && given == TW_F16 && stride == 2) {
-        for (int64_t some; (some = tw_min(count & -2, LANES));
-             count -= some, from += 2 * some, to += 4 * some) {
-            const vec halves = some < LANES ? vec_load_part(from, (int)some / 2) : vec_zero();
-            vec_store(to, vec_load_f16(some < LANES ? (const char *)&halves : from));
+        for (; count >= LANES; count -= LANES, from += VECTOR_BYTES / 2, to += VECTOR_BYTES)
+            vec_store(to, vec_load_f16(from));
+        const int64_t pairs = count / 2;
+        if (pairs) {
+            const vec halves = vec_load_part(from, (int)pairs);
+            vec_store(to, vec_load_f16(&halves));
         }
+        if (count % 2)
+            ((real *)to)[count - 1] = tw_get_float(from + 4 * pairs, TW_F16);
+        return;
     }
 #endif
     if (tw_is_real(wanted.dtype) && tw_is_float(given))

@@ -72,7 +72,7 @@ tw_status tw_check_attention(const tw_attention_call *call, tw_attention_problem
                                       q->dtype,
                                       out->dtype,
                                       .rank = (int16_t)length,
-                                      .backward = call->at[0] != NULL};
+                                      .backward = (int16_t)(call->at[0] != NULL)};
     for (int axis = 0; axis < length; axis++)
         problem->items *= problem->shape[axis] = q->shape[axis];
     return TW_OK;
@@ -149,8 +149,8 @@ tw_status tw_check_attention_layout(const tw_tensor *layout, const tw_attention_
                        tw_show_shape(p->rank, p->shape).text);
     p->block_rows = options->block_rows;
     p->block_columns = options->block_columns;
-    p->causal = options->causal != 0;
-    p->biased = options->bias != NULL;
+    p->causal = (int16_t)(options->causal != 0);
+    p->biased = (int16_t)(options->bias != NULL);
     p->scale = isnan(options->scale) ? 1 / sqrt((double)tw_max(p->depth, 1)) : options->scale;
     TW_TRY(infer_block(p->queries, layout->shape[layout->rank - 2], "queries", &p->block_rows));
     TW_TRY(infer_block(p->keys, layout->shape[layout->rank - 1], "keys", &p->block_columns));
