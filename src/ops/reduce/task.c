@@ -105,27 +105,42 @@ static void store_partials(const tw_tile *tile, const context *c, const tw_tree 
     }
 }
 
+/* For columns of one line along the last dimension. False once the call has been interrupted. */
+static bool run_segments(const tw_tile *tile, const context *c, tw_fold_stack *stack, int64_t first,
+                         int64_t end) {
+    char *out =
+        ((const tw_reduce_operands *)tile->call)[c->region->problem].out + c->region->out_offset;
+    const int64_t terms = tw_max(c->problem->terms, 1);
+    for (int64_t column = first; column < end; column += c->segment) {
+        const int64_t count = tw_min(c->segment, end - column);
+        if (tw_poll_between(column * terms, (column + count) * terms) != TW_OK)
+            return false;
+        const tw_dimension at = tw_locate(c->kept, c->region->rank, column);
+        fold_segment(tile, c, stack, c->region->offset + at.stride, column, count);
+        if (c->task->to.rows) {
+            store_partials(tile, c, &stack->tree, column, count);
+        } else {
+            tw_reduce_epilogue(c->problem, ((const tw_reduce_schedule *)tile->schedule)->isa,
+                               stack->tree.top, stack->tree.plane, count, out + at.out_stride,
+                               c->last->out_stride);
+            tw_note_held(tile, count * (int64_t)tw_dtype_size(c->problem->output));
+        }
+    }
+    return true;
+}
+
+/* Lines that interleave in memory take turns, a segment each, and so share what is in cache. */
 void tw_run_reduce_task(tw_tile *tile, int64_t number) {
     const tw_reduce_schedule *s = (const tw_reduce_schedule *)tile->schedule;
     const tw_reduce_task *task = (const tw_reduce_task *)s->tasks.items + number;
     const context c = context_of(s, task);
-    char *out =
-        ((const tw_reduce_operands *)tile->call)[c.region->problem].out + c.region->out_offset;
     tw_fold_stack stack = tw_take_fold_stack(tile, c.kernel, c.width, c.height);
-    const int64_t end = task->first_column + task->columns;
-    for (int64_t column = task->first_column, count; column < end; column += count) {
-        count = tw_min(tw_min(c.segment, end - column), c.last->length - column % c.last->length);
-        const tw_dimension at = tw_locate(c.kept, c.region->rank, column);
-        fold_segment(tile, &c, &stack, c.region->offset + at.stride, column, count);
-        if (task->to.rows) {
-            store_partials(tile, &c, &stack.tree, column, count);
-        } else {
-            tw_reduce_epilogue(c.problem, s->isa, stack.tree.top, stack.tree.plane, count,
-                               out + at.out_stride, c.last->out_stride);
-            tw_note_held(tile, count * (int64_t)tw_dtype_size(c.problem->output));
-        }
-        const int64_t terms = tw_max(c.problem->terms, 1);
-        if (tw_poll_between(column * terms, (column + count) * terms) != TW_OK)
-            return;
-    }
+    const int64_t first = task->first_column, end = first + task->columns, length = c.last->length;
+    const bool interleaved = task->columns > length && c.last[-1].stride < c.last->stride;
+    const int64_t turn = interleaved ? c.segment : length;
+    for (int64_t from = 0; from < length; from += turn)
+        for (int64_t line = first - first % length; line < end; line += length)
+            if (!run_segments(tile, &c, &stack, tw_max(first, line + from),
+                              tw_min(end, line + tw_min(from + turn, length))))
+                return;
 }
