@@ -30,7 +30,7 @@ static tw_status check_shapes(int64_t b_rows, int64_t c_rows, const tw_tensor *b
         return TW_FAIL(TW_ERROR_VALUE,
                        "the dense operand has shape %s: put a batch side by side in a matrix",
                        tw_show_shape(b->rank, b->shape).text);
-    return tw_check_spmm_shapes(c_rows, b_rows, TW_LEFT, b, c, problem, call);
+    return tw_check_spmm_shapes(c_rows, b_rows, TW_LEFT, TW_NO_INT8, b, c, problem, call);
 }
 
 static tw_status take_arguments(tw_mpi_product *p, const tw_mpi_matrix *a, bool transposed,
@@ -212,7 +212,7 @@ static tw_status check_call(const tw_mpi_product *p, const tw_epilogue *epilogue
 static tw_status fill(const tw_hop *hop, const tw_tensor *operand, const tw_run_options *run) {
     if (hop->make)
         return tw_run_matmul(hop->make, operand, &hop->out, NULL, run);
-    tw_copy_rows((tw_rows){operand, hop->list, 0}, (tw_rows){&hop->out, NULL, 0},
+    tw_copy_rows((tw_row_list){operand, hop->list, 0}, (tw_row_list){&hop->out, NULL, 0},
                  hop->out.shape[0]);
     return TW_OK;
 }

@@ -43,8 +43,8 @@ typedef struct {
     tw_tensor buffer;
 } terminal;
 
-static tw_rows rows_for(const terminal *end, int rank, int64_t done) {
-    return (tw_rows){end->tensor, end->order, end->starts[rank] + done};
+static tw_row_list rows_for(const terminal *end, int rank, int64_t done) {
+    return (tw_row_list){end->tensor, end->order, end->starts[rank] + done};
 }
 
 static int64_t count_for(const terminal *end, int rank) {
@@ -59,10 +59,10 @@ static void take_step(const tw_group *group, int step, const terminal *out, cons
          done += capacity) {
         const int64_t sent = tw_max(0, tw_min(capacity, count_for(out, to) - done)),
                       received = tw_max(0, tw_min(capacity, count_for(in, from) - done));
-        tw_copy_rows(rows_for(out, to, done), (tw_rows){&out->buffer, NULL, 0}, sent);
+        tw_copy_rows(rows_for(out, to, done), (tw_row_list){&out->buffer, NULL, 0}, sent);
         tw_send_receive(group, to, out->buffer.data, sent * bytes, from, in->buffer.data,
                         received * bytes);
-        tw_copy_rows((tw_rows){&in->buffer, NULL, 0}, rows_for(in, from, done), received);
+        tw_copy_rows((tw_row_list){&in->buffer, NULL, 0}, rows_for(in, from, done), received);
     }
 }
 

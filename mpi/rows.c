@@ -30,12 +30,12 @@ static void copy_block(const tw_tensor *x, const char *from, const tw_tensor *y,
             copy_block(x, from + i * x->strides[axis], y, to + i * y->strides[axis], axis + 1);
 }
 
-static char *row_at(const tw_rows *rows, int64_t i) {
+static char *row_at(const tw_row_list *rows, int64_t i) {
     const int64_t row = rows->list ? rows->list[rows->first + i] : rows->first + i;
     return (char *)rows->tensor->data + row * rows->tensor->strides[0];
 }
 
-void tw_copy_rows(tw_rows from, tw_rows to, int64_t count) {
+void tw_copy_rows(tw_row_list from, tw_row_list to, int64_t count) {
     if (!count || !tw_row_bytes(from.tensor))
         return;
     for (int64_t i = 0; i < count; i++)

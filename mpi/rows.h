@@ -13,10 +13,10 @@ typedef struct {
     const tw_tensor *tensor;
     const int64_t *list;
     int64_t first;
-} tw_rows;
+} tw_row_list;
 
 /* Likewise, between rows of one shape. */
-void tw_copy_rows(tw_rows from, tw_rows to, int64_t count);
+void tw_copy_rows(tw_row_list from, tw_row_list to, int64_t count);
 
 /* A row-major layout, without memory, of `count` rows in the shape of a checked tensor's. */
 tw_tensor tw_rows_like(const tw_tensor *tensor, tw_dtype dtype, int64_t count);

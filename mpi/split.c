@@ -60,7 +60,7 @@ void tw_clear_split(tw_split *s) {
 }
 
 static void gather(const tw_split *s, const tw_tensor *from, const tw_tensor *to) {
-    tw_copy_rows((tw_rows){from, s->boundary, 0}, (tw_rows){to, NULL, 0}, s->count);
+    tw_copy_rows((tw_row_list){from, s->boundary, 0}, (tw_row_list){to, NULL, 0}, s->count);
 }
 
 /* The interior plan writes over the boundary too, so what beta needs of it is set aside first. */
@@ -91,7 +91,7 @@ tw_status tw_finish_boundary(const tw_split *s, const tw_split_call *call) {
         rest.bias = &s->bias;
     }
     TW_TRY(tw_run_matmul(s->far, call->h, &s->accumulators, &rest, call->run));
-    tw_copy_rows((tw_rows){&s->accumulators, NULL, 0}, (tw_rows){call->c, s->boundary, 0},
+    tw_copy_rows((tw_row_list){&s->accumulators, NULL, 0}, (tw_row_list){call->c, s->boundary, 0},
                  s->count);
     return TW_OK;
 }
