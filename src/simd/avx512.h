@@ -45,6 +45,15 @@ TW_INLINE void vec_store_part(void *p, int count, vec x) {
     OP(mask_storeu)(p, (lane_mask)((1U << count) - 1), x);
 }
 
+#define VECTOR_HAS_QUARTERS
+TW_INLINE vec vec_load_quarters(const void *p, int quarters) {
+    __m128 one;
+    __m256 two;
+    if (quarters == 1)
+        return (vec)_mm512_zextps128_ps512(*(__m128 *)memcpy(&one, p, sizeof one));
+    return (vec)_mm512_zextps256_ps512(*(__m256 *)memcpy(&two, p, sizeof two));
+}
+
 #if TW_REAL_BITS == 32
 #define VECTOR_HAS_F16
 TW_INLINE vec vec_load_f16(const void *p) {

@@ -18,10 +18,11 @@
  *   vec_gather(base, indices, unit, width)   piece i comes from base + indices[i] * unit
  *   vec_spread(p, width)                     every lane of piece i holds p[i]
  *
- * Some sets also have, and say so with VECTOR_HAS_F16 and VECTOR_HAS_PICK:
+ * Some sets also have, and say so with VECTOR_HAS_F16, _PICK and _QUARTERS:
  *
  *   vec_load_f16(p), vec_store_f16(p, x)     LANES halves, for f32 only
  *   vec_pick(window, vectors, bytes)         lane i is element bytes[i] of 2 or 4 vectors in memory
+ *   vec_load_quarters(p, n)                  1 or 2 quarters of a vector, and zeros
  *
  * No address needs alignment.
  */

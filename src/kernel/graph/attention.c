@@ -88,14 +88,31 @@ TW_INLINE int heads_in(const state *s, int64_t v) {
     return (int)tw_min(LANES, s->a.heads - v * LANES);
 }
 
+/* A masked load waits for the next cache line, even if it wants nothing there. */
+TW_INLINE vec load_heads(const char *p, int heads) {
+#ifdef VECTOR_HAS_QUARTERS
+    if (heads == LANES / 4 || heads == LANES / 2)
+        return vec_load_quarters(p, heads == LANES / 4 ? 1 : 2);
+#endif
+    return load_lanes(p, heads);
+}
+
+/* The hardware loses the stream of near rows among the far ones. */
+TW_INLINE void prefetch_near(const state *s, int64_t row, tw_rows near, int64_t depth) {
+    enum { ROWS_AHEAD = 2 };
+    if (s->a.edges.prefetch && row + ROWS_AHEAD < s->a.edges.end)
+        prefetch_bytes(tw_row(near, row + ROWS_AHEAD), s->a.heads * depth * REAL_BYTES);
+}
+
 TW_INLINE int64_t origin_of(const state *s, int64_t entry) {
     return s->a.origins ? s->a.origins[entry] : entry;
 }
 
-static void prefetch_chunk(const state *s, tw_rows far, int64_t depth) {
-    for (int64_t i = 0; s->a.edges.prefetch && i < s->count; i++)
-        prefetch_bytes(tw_row(far, node_ahead(&s->a.edges, s->first + i)),
-                       s->a.heads * depth * REAL_BYTES);
+/* Each loop over a chunk asks for the rows that it will need, a row at a time: a burst would
+ * overflow the core's queue of misses. */
+TW_INLINE void prefetch_past(const tw_adjacency *edges, int64_t entry, tw_rows far, int64_t bytes) {
+    if (edges->prefetch)
+        prefetch_bytes(tw_row(far, node_ahead(edges, entry)), bytes);
 }
 
 TW_INLINE vec leaky(vec x, vec slope) {
@@ -117,6 +134,8 @@ TW_INLINE void dots_of(const state *s, const char *near, tw_rows far, int64_t de
         const char *rows[TOGETHER];
         TW_UNROLLED_FOR (r, TOGETHER)
             rows[r] = tw_row(far, nodes[tw_min(i + r, count - 1)]);
+        for (int64_t r = i; r < tw_min(i + TOGETHER, count); r++)
+            prefetch_past(&s->a.edges, s->first + r, far, heads * depth * REAL_BYTES);
         for (int64_t head = 0; head < heads; head++) {
             vec sums[TOGETHER] = {0};
             for (int64_t column = 0; column < depth; column += LANES) {
@@ -154,17 +173,19 @@ static void score(state *s, int64_t row) {
         const int heads = heads_in(s, v);
         vec *scores = s->scores + v;
         if (a->scoring == TW_GAT) {
-            const vec own = load_lanes(query + at, heads);
+            const vec own = load_heads(query + at, heads);
             const tw_rows keys = a->in.keys;
-            for (int64_t i = 0; i < count; i++)
-                scores[i * span] = (own + load_lanes(tw_row(keys, nodes[i]) + at, heads)) * scale;
+            for (int64_t i = 0; i < count; i++) {
+                prefetch_past(&a->edges, s->first + i, (tw_rows){keys.data + at, keys.stride}, 1);
+                scores[i * span] = (own + load_heads(tw_row(keys, nodes[i]) + at, heads)) * scale;
+            }
         } else {
             for (int64_t i = 0; i < count; i++)
                 scores[i * span] *= scale;
         }
         for (int64_t i = 0, edge; a->in.bias.data && i < count; i++)
             if ((edge = origin_of(s, s->first + i)) >= 0)
-                scores[i * span] += load_lanes(tw_row(a->in.bias, edge) + at, heads);
+                scores[i * span] += load_heads(tw_row(a->in.bias, edge) + at, heads);
     }
 }
 
@@ -223,7 +244,8 @@ TW_INLINE void add_terms(const state *s, const row_sums *r, term kind, const cha
                          tw_rows far, const vec *weights, bool fresh, const vec *factors) {
     const vec slope = vec_splat((real)s->a.slope);
     const int32_t *nodes = s->a.edges.indices + s->first;
-    const int64_t count = s->count, span = s->span;
+    const int64_t count = s->count, span = s->span, entry = s->first;
+    const tw_adjacency edges = s->a.edges;
     for (int64_t first = 0; first < r->count; first += TOGETHER) {
         piece p[TOGETHER];
         vec sums[TOGETHER], own[TOGETHER];
@@ -237,6 +259,9 @@ TW_INLINE void add_terms(const state *s, const row_sums *r, term kind, const cha
         for (int64_t i = 0; TW_HOT(i < count); i++) {
             const char *row = tw_row(far, nodes[i]);
             const real *by_head = (const real *)(weights + i * span);
+            TW_UNROLLED_FOR (j, TOGETHER)
+                if (edges.prefetch)
+                    __builtin_prefetch(tw_row(far, node_ahead(&edges, entry + i)) + p[j].at);
             TW_UNROLLED_FOR (j, TOGETHER) {
                 vec x = load_lanes(row + p[j].at, p[j].lanes);
                 if (kind != FAR)
@@ -271,10 +296,9 @@ static void attend(const tw_graph_attention_args *a) {
     state s;
     lay_out(a, &s);
     for (int64_t row = a->edges.first; row < a->edges.end; row++) {
+        prefetch_near(&s, row, a->in.queries, a->depth);
         set_chunk(&s, row, a->edges.pointers[row]);
         do {
-            prefetch_chunk(&s, a->in.keys, a->depth);
-            prefetch_chunk(&s, a->in.values, a->value_depth);
             score(&s, row);
             weigh(&s, is_first_chunk(&s, row));
             drop(&s, s.weights);
@@ -314,8 +338,6 @@ static void sum_row(state *s, int64_t row) {
     set_chunk(s, row, s->a.edges.pointers[row]);
     do {
         const bool fresh = is_first_chunk(s, row);
-        prefetch_chunk(s, s->a.in.keys, s->a.depth);
-        prefetch_chunk(s, s->a.in.values, s->a.value_depth);
         weigh_again(s, row, fresh);
         for (int64_t v = 0; v < s->span; v++) {
             vec sum = vec_zero();
@@ -364,6 +386,8 @@ static void attend_to_targets(const tw_graph_attention_args *a) {
     memset(s.mix.sums, 0, (size_t)tw_round_up(s.mix.count, TOGETHER) * VECTOR_BYTES);
     for (int64_t row = a->edges.first; row < a->edges.end; row++) {
         const char *query = tw_row(a->in.queries, row);
+        prefetch_near(&s, row, a->in.queries, a->depth);
+        prefetch_near(&s, row, a->out, a->value_depth);
         sum_row(&s, row);
         set_chunk(&s, row, a->edges.pointers[row]);
         do {
@@ -387,8 +411,8 @@ static void read_notes(state *s) {
         for (int64_t i = 0; i < count; i++) {
             const char *note = tw_row(notes, origins[i]) + at;
             __builtin_prefetch(tw_row(notes, origins[tw_min(i + ENTRIES_AHEAD, last)]) + at);
-            s->weights[i * span + v] = load_lanes(note, heads);
-            s->gradients[i * span + v] = load_lanes(note + second, heads);
+            s->weights[i * span + v] = load_heads(note, heads);
+            s->gradients[i * span + v] = load_heads(note + second, heads);
         }
     }
 }
@@ -400,9 +424,6 @@ static void attend_to_sources(const tw_graph_attention_args *a) {
         set_chunk(&s, row, a->edges.pointers[row]);
         do {
             const bool fresh = is_first_chunk(&s, row);
-            prefetch_chunk(&s, a->out, a->value_depth);
-            if (a->scoring != TW_GAT)
-                prefetch_chunk(&s, a->in.queries, a->depth);
             read_notes(&s);
             add_rows(&s, &s.values, a->out, s.weights, fresh, NULL);
             add_to_near(&s, tw_row(a->in.keys, row), a->in.queries, fresh);

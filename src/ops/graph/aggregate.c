@@ -190,6 +190,7 @@ static tw_status execute(call *c, tw_sweeps problem, const tw_run_options *run) 
     if (!tw_multiply(c->width, (1 + has_peaks) * c->size, &problem.row_bytes) ||
         problem.row_bytes > (INT64_MAX >> 8) / (pattern->rows + 1))
         return TW_FAIL(TW_ERROR_LIMIT, "x has rows of %" PRId64 " elements: too many", c->width);
+    problem.piece_bytes = c->width * c->size;
     if (problem.sweeps[0])
         problem.shared_bytes = pattern->rows * (has_peaks ? problem.row_bytes : c->size);
     tw_status status = tw_open_operands(&c->operands);

@@ -4,7 +4,6 @@
 #include "ops/graph/graph.h"
 #include "ops/graph/operands.h"
 #include "ops/graph/sweep.h"
-#include "target/target.h"
 
 typedef struct {
     const tw_sorted_edges *graph;
@@ -130,11 +129,12 @@ static tw_status execute(call *c, const tw_sweep *first, const tw_sweep *second,
                          const tw_run_options *run) {
     tw_target host;
     TW_TRY(tw_take_target(NULL, &host));
-    const tw_graph_kernel *kernel = tw_find_kernel_set(host.isa, c->operands.dtype)->graph;
-    const tw_sweeps problem = {{first, second},
-                               c->operands.dtype,
-                               row_bytes_of(c),
-                               .scratch_bytes = kernel->attention_scratch_bytes(&c->args)};
+    const int64_t widest = tw_max(c->args.depth, c->args.value_depth);
+    tw_sweeps problem = {{first, second},
+                         c->operands.dtype,
+                         row_bytes_of(c),
+                         .piece_bytes = widest * (int64_t)tw_dtype_size(c->operands.dtype)};
+    problem.scratch_bytes = tw_graph_kernel_for(&host, &problem)->attention_scratch_bytes(&c->args);
     TW_TRY(tw_open_operands(&c->operands));
     return tw_run_sweeps(c->graph->pattern, &problem, c, run);
 }

@@ -13,6 +13,9 @@
 /* In edges: between polls, and in a block that is hashed on its own. */
 enum { BLOCK = 1 << 14 };
 
+/* Places are prefetched for the edge so far ahead. */
+enum { AHEAD = 16 };
+
 /* An edge's share of each stage. Counting and placing miss the first cache. */
 static const double SORT_CYCLES = 4, CURSOR_CYCLES = 1, HASH_CYCLES = 2;
 
@@ -78,6 +81,12 @@ static inline __attribute__((always_inline)) void sort_block(const sort_call *c,
         if (omits_loops && source == target) {
             has_loops = true;
             continue;
+        }
+        if (stage == PLACE && edge + AHEAD < end) {
+            const int64_t later = cursors[index_at(data + (edge + AHEAD) * step + apart, type)];
+            __builtin_prefetch(indices + later, 1);
+            if (numbers)
+                __builtin_prefetch(numbers + later, 1);
         }
         const int64_t place = cursors[target]++;
         if (stage == PLACE)

@@ -24,6 +24,13 @@ typedef struct {
     stage stages[TW_MOST_SWEEPS];
 } sweep_schedule;
 
+/* Pieces that fill at most half a vector go to the narrower set, whose loads cross fewer lines. */
+const tw_graph_kernel *tw_graph_kernel_for(const tw_target *target, const tw_sweeps *problem) {
+    const bool halves = target->isa == TW_ISA_avx512 &&
+                        2 * problem->piece_bytes <= tw_isa_vector_bytes(target->isa);
+    return tw_find_kernel_set(halves ? TW_ISA_avx2 : target->isa, (tw_dtype)problem->dtype)->graph;
+}
+
 static double bytes_gathered(const tw_pattern *pattern, int64_t row_bytes) {
     return (double)(pattern->entries + ROW_WEIGHT * pattern->rows) *
            (double)(row_bytes + TW_CACHE_LINE);
@@ -97,7 +104,7 @@ static tw_status build(tw_planner *p, const tw_candidate *candidate, tw_schedule
     sweep_schedule *s = tw_schedule_create(sizeof *s, p->request->operation, p->target);
     if (!(*out = (tw_schedule *)s))
         return TW_ERROR_MEMORY;
-    s->kernel = tw_find_kernel_set(p->target->isa, (tw_dtype)c->problem->dtype)->graph;
+    s->kernel = tw_graph_kernel_for(p->target, c->problem);
     s->schedule.shared_bytes = c->problem->shared_bytes;
     for (int i = 0; i < TW_MOST_SWEEPS; i++)
         if (c->problem->sweeps[i])

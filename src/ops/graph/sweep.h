@@ -7,6 +7,7 @@
 #include "format/pattern.h"
 #include "kernel/kernel.h"
 #include "plan/tile.h"
+#include "target/target.h"
 
 enum { TW_MOST_SWEEPS = 3 };
 
@@ -27,10 +28,12 @@ typedef struct {
 typedef struct {
     const tw_sweep *sweeps[TW_MOST_SWEEPS]; /* NULL: left out */
     int64_t dtype;
-    int64_t row_bytes; /* that an entry gathers */
+    int64_t row_bytes, piece_bytes; /* that an entry gathers: in all, and for one head */
     int64_t shared_bytes;
     int64_t scratch_bytes, scratch_bytes_an_entry; /* of a unit */
 } tw_sweeps;
+
+const tw_graph_kernel *tw_graph_kernel_for(const tw_target *target, const tw_sweeps *problem);
 
 int64_t tw_count_units(const tw_pattern *pattern, int64_t row_bytes);
 
