@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import factors
+import networks
 import products
 import reductions
 import report
@@ -16,7 +17,7 @@ import sampled
 from case import OURS, Case, Result, burst
 from matrices import generated, in_folder
 
-SUITES = products.SUITES | sampled.SUITES | reductions.SUITES | factors.SUITES
+SUITES = products.SUITES | sampled.SUITES | reductions.SUITES | factors.SUITES | networks.SUITES
 
 
 def measure(case: Case, rounds: int, pause: float) -> Result:

@@ -10,7 +10,7 @@ def test_the_benchmark_rewrites_its_part_of_a_page(folder, rng):
     (folder / "page.md").write_text(
         "before\n<!-- bench/run.py writes from here -->old<!-- to here -->\nafter\n"
     )
-    suites = "pruned linear narrow graph spmv oneshot sddmm"
+    suites = "pruned linear narrow graph spmv oneshot sddmm edges"
     options = f"{suites} --layers . --graphs . --rounds 1 --pause 0 --write page.md"
     run(sys.executable, ROOT / "bench" / "run.py", *options.split())
     page = (folder / "page.md").read_text()

@@ -101,7 +101,9 @@ tw_status tw_graph_from_sparse(const tw_sparse *a, tw_graph **out) {
     TW_REQUIRE(a);
     TW_REQUIRE(out);
     tw_csr *csr = tw_sparse_by_rows(a, false);
-    tw_graph *graph = csr ? tw_object_create(sizeof *graph, clear_graph) : NULL;
+    if (!csr)
+        return tw_null_status();
+    tw_graph *graph = tw_object_create(sizeof *graph, clear_graph);
     if (!graph)
         return TW_ERROR_MEMORY;
     graph->matrix = tw_retain(csr);

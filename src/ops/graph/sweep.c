@@ -79,7 +79,7 @@ static tw_status add_sweep(sweep_schedule *s, const context *c, const tw_sweep *
     const tw_target *target = &s->schedule.target;
     const tw_pattern *pattern = sweep->by_source ? tw_pattern_transpose(c->pattern) : c->pattern;
     if (!pattern)
-        return TW_ERROR_MEMORY;
+        return tw_null_status();
     const int64_t row_bytes = c->problem->row_bytes, each = c->problem->scratch_bytes_an_entry;
     const double far_bytes = (double)pattern->columns * (double)row_bytes;
     stage *st = &s->stages[s->schedule.stages.count];
