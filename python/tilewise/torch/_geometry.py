@@ -14,6 +14,7 @@ from torch import Tensor, nn
 Geometry = tuple[int, ...]
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_VECTOR = 16  # tokens
 _PANEL = 64  # pixels. A plan for fewer would suit no larger image
 
 
@@ -56,6 +57,9 @@ def new_output(x: Tensor, rows: int, geometry: Sequence[int]) -> Tensor:
 
 
 def width_of(y: Tensor, geometry: Geometry) -> int:
-    """What to plan for. Sequences change their length, but images seldom their size."""
-    pixels = math.prod(y.shape[2:]) if geometry else 0
+    """What to plan for, from the first result. Images seldom change their size. Sequences do, and
+    get a plan for any length, unless the first is so short that it fills only one vector."""
+    if not geometry:
+        return _VECTOR if 0 < math.prod(y.shape[:-1]) <= _VECTOR else 0
+    pixels = math.prod(y.shape[2:])
     return pixels if pixels > _PANEL else 0

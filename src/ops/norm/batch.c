@@ -3,8 +3,29 @@
 #include "format/tensor.h"
 #include "ops/norm/norm.h"
 
-static double element(tw_epilogue_operand x, tw_dtype dtype, int64_t i, double otherwise) {
+static inline double element(tw_epilogue_operand x, tw_dtype dtype, int64_t i, double otherwise) {
     return x.data ? tw_get_real(x.data + i * x.row, dtype, 0) : otherwise;
+}
+
+typedef struct {
+    tw_epilogue_operand means, variances, biases;
+    tw_norm_args norm;
+} statistics;
+
+__attribute__((always_inline)) static inline void fold(const statistics s, tw_dtype dtype,
+                                                       const tw_tensor *out) {
+    char *const scales = tw_matrix_at(out, 0, 0), *const shifts = tw_matrix_at(out, 1, 0);
+    const int64_t stride = out->strides[1];
+    for (int64_t i = 0; i < s.norm.rows; i++) {
+        const double variance = element(s.variances, dtype, i, 1) + s.norm.epsilon;
+        const double scale =
+            dtype == TW_F64 ? element(s.norm.weight, dtype, i, 1) / sqrt(variance)
+                            : (float)element(s.norm.weight, dtype, i, 1) / sqrtf((float)variance);
+        const double shift = element(s.biases, dtype, i, 0) - element(s.means, dtype, i, 0);
+        tw_set_real(scales + i * stride, dtype, 0, scale);
+        tw_set_real(shifts + i * stride, dtype, 0,
+                    shift * scale + element(s.norm.bias, dtype, i, 0));
+    }
 }
 
 tw_status tw_fold_batch_norm(const tw_tensor *mean, const tw_tensor *variance, const tw_norm *norm,
@@ -17,20 +38,14 @@ tw_status tw_fold_batch_norm(const tw_tensor *mean, const tw_tensor *variance, c
         return TW_FAIL(TW_ERROR_VALUE, "out has shape %s, but must have two rows",
                        tw_show_shape(out->rank, out->shape).text);
     const int64_t length = out->shape[1];
-    const tw_dtype dtype = out->dtype;
-    tw_epilogue_operand means, variances, biases;
-    tw_norm_args n;
-    TW_TRY(tw_take_vector(mean, "mean", length, out, &means));
-    TW_TRY(tw_take_vector(variance, "variance", length, out, &variances));
-    TW_TRY(tw_take_vector(bias, "bias", length, out, &biases));
-    TW_TRY(tw_take_norm(norm, length, out, &n));
-    for (int64_t i = 0; i < length; i++) {
-        const double scale =
-            element(n.weight, dtype, i, 1) / sqrt(element(variances, dtype, i, 1) + n.epsilon);
-        const double shift = element(biases, dtype, i, 0) - element(means, dtype, i, 0);
-        tw_set_real(tw_matrix_at(out, 0, i), dtype, 0, scale);
-        tw_set_real(tw_matrix_at(out, 1, i), dtype, 0,
-                    shift * scale + element(n.bias, dtype, i, 0));
-    }
+    statistics s;
+    TW_TRY(tw_take_vector(mean, "mean", length, out, &s.means));
+    TW_TRY(tw_take_vector(variance, "variance", length, out, &s.variances));
+    TW_TRY(tw_take_vector(bias, "bias", length, out, &s.biases));
+    TW_TRY(tw_take_norm(norm, length, out, &s.norm));
+    if (length && out->dtype == TW_F32)
+        fold(s, TW_F32, out);
+    else if (length)
+        fold(s, out->dtype, out);
     return TW_OK;
 }

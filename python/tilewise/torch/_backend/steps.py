@@ -95,6 +95,17 @@ class Product(Step):
     def __init__(self, order: Any, rows: int, geometry: Geometry) -> None:
         super().__init__(order)
         self.rows, self.geometry = rows, geometry
+        self._folded = threading.local()
+
+    def _fold(self, x: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+        """A batch norm, as a scale and a bias in this thread's own memory."""
+        if not (held := vars(self._folded)):
+            with torch.inference_mode(False):
+                held["both"] = x.new_empty(2, self.rows)
+                held["rows"] = held["both"].unbind()
+        _core.fold_batch_norm(held["both"], *operands)
+        rows: tuple[Tensor, ...] = held["rows"]
+        return rows
 
     def _kernel_strides(self, shape: Shape) -> list[int]:
         if self.geometry:
@@ -115,8 +126,7 @@ class Product(Step):
         geometry, scale = self.geometry, None
         y = self._output(output_shape(x.shape, self.rows, geometry), x)
         if batch_norm:
-            _core.fold_batch_norm(folded := x.new_empty(2, self.rows), bias, *batch_norm)
-            scale, bias = folded.unbind()
+            scale, bias = self._fold(x, bias, *batch_norm)
         if geometry:
             x = x.contiguous()
             residual = None if residual is None else residual.contiguous()
