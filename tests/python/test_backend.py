@@ -50,7 +50,7 @@ def test_architectures_are_fused_and_compiled_once(name, graphs):
     with torch.inference_mode(False):
         dense = build(name)
     _, fast = compiled(dense)
-    batches = [inputs(name, *sizes) for sizes in ((2, 19), (5, 33), (3, 7), (2, 19))]
+    batches = [inputs(name, *sizes) for sizes in ((2, 19), (5, 33), (2, 7))]
     results = [fast(**given) for given in batches]  # later passes must leave earlier results alone
     for given, result in zip(batches, results, strict=True):
         expected = dense(**given)

@@ -221,3 +221,13 @@ def test_the_example_compares_a_saved_model(tmp_path):
     printed = run(sys.executable, ROOT / "examples/model.py", tmp_path, "--seconds=0").stdout
     assert "memory: PyTorch" in printed and "compiled in" in printed
     assert float(printed.split()[-1]) < 1e-5
+
+
+def test_a_new_adapter_goes_on_training_over_a_frozen_layer():
+    base, down, up = prune(nn.Linear(512, 512), 0.9), nn.Linear(512, 64), nn.Linear(64, 512)
+    nn.init.zeros_(up.weight)
+    model = twt.sparsify(nn.ModuleList([base, down, up]))
+    assert dense_layers(model) == ["1", "2"]
+    x = torch.randn(3, 512)
+    (model[0](x) + model[2](model[1](x))).sum().backward()
+    assert up.weight.grad.any()

@@ -181,6 +181,7 @@ class SparseLayer(nn.Module):
         if is_plain_inference(x, values, bias):
             self._weight.check()
             matrix = join(self._weight.pattern, values, keep=True)
+            matrix.expect_any_width()
             if (y := _products.multiply(matrix.T if right else matrix, x, bias, right)) is not None:
                 return y
         return self._differentiable(_products.matmul, x, values, bias, right, right, True, True)

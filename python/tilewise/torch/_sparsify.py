@@ -290,6 +290,8 @@ def _judge(
     if full and min_gain > 1:
         return None, ("left: it has no zeros", "1.000", "1.00")
     matrix, trains = entries_of(weight, mask), trainable and weight.requires_grad
+    if not matrix.nnz and mask is None and min_gain > 0:  # as LoRA's second factor begins
+        return None, ("left: it is all zeros, and so yet to be trained", "0.000")
     geometry = tied.kind.geometry_of(tied.first)
     gain = 1.0 if full else _core.predict_layer(matrix._handle, geometry, tokens, trains)
     figures = f"{matrix.nnz / weight.numel():.3f}", f"{gain:.2f}"

@@ -80,6 +80,7 @@ class Weight:
         self._thawed: Tensor | None = None
         self._pinned = self._changes = False
         self._number = -1
+        self._widths: dict[Geometry, int] = {}
         self._hold(matrix)
         self._checked = self.fingerprint._version
 
@@ -100,7 +101,7 @@ class Weight:
         values = self._lend(matrix).values
         self.shape, self.entries, self.dtype = matrix.shape, matrix.nnz, values.dtype
         self._recover: Callable[[], SparseMatrix] | None = None
-        self._plans: dict[Geometry, tuple[int, int, _core.Plan]] = {}  # with threads and width
+        self._plans: dict[Geometry, tuple[int, _core.Plan]] = {}  # with their threads
         self._stack: tuple[list[int], Weight] | None = None
         _named.pop(self._number, None)
         self._number = next(_numbers)
@@ -152,10 +153,11 @@ class Weight:
         """The one plan for every size. It changes only with the number of threads."""
         torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
         self.check()
-        threads, width, plan = self._plans.get(geometry) or (0, width_of(y, geometry), None)
+        threads, plan = self._plans.get(geometry) or (0, None)
         if plan is None or threads != _core.get_num_threads():
+            width = self._widths.setdefault(geometry, width_of(y, geometry))
             plan = _core.plan_layer(self.matrix._handle, geometry, width, self._changes)
-            self._plans[geometry] = _core.get_num_threads(), width, plan
+            self._plans[geometry] = _core.get_num_threads(), plan
             self._recover = lambda: wrap(_core.layer_weight(plan))
         if self._unpacked is not None:
             self.release()
@@ -329,7 +331,7 @@ def freeze(parameter: nn.Parameter, weight: Weight) -> None:
 def refuse_write(*_: Any) -> NoReturn:
     raise RuntimeError(
         "a sparse layer's weight and pattern are read-only: clone() gives a copy. To change the "
-        "layer, write to its .values, or give load_state_dict a dense weight"
+        "layer, write to its .values, give load_state_dict a dense weight, or densify the model"
     )
 
 
