@@ -21,6 +21,7 @@ TW_INLINE void store_in(panel p, char *row, int v, vec x) {
 
 /* A NaN in either comes through. */
 TW_INLINE vec greater_of(vec term, vec greatest) {
+    /* NOLINTNEXTLINE(misc-redundant-expression): true for NaN */
     return (vec)((vec_bits)vec_max(term, greatest) | (vec_bits)(term != term));
 }
 

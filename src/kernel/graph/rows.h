@@ -14,6 +14,8 @@ TW_INLINE vec choose(vec_bits mask, vec yes, vec no) {
 
 /* 0 < count <= LANES. Where there are masked loads, a loop keeps the mask and has no branch. */
 TW_INLINE vec load_lanes(const void *p, int count) {
+    if (count <= 0 || count > LANES)
+        __builtin_unreachable();
     return VECTOR_BYTES >= 32 ? vec_load_part(p, count) : vec_load_up_to(p, count);
 }
 
