@@ -567,7 +567,8 @@ typedef struct {
     { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0 }
 
 /* One plan for inputs of every size, in w's type. It takes about 6.5 bytes for an f32 entry, and
- * tw_layer_weight gives w back, so the caller need not keep that. */
+ * tw_layer_weight gives w back, so the caller need not keep that. A quantized w comes back without
+ * its zeros. */
 TW_API tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_plan **out);
 TW_API tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out);
 

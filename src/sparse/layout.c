@@ -365,6 +365,10 @@ void tw_drop_places(tw_layout *layout) {
     free(layout->places);
     layout->places = NULL;
     layout->place_type = (tw_dtype)0; /* of no size */
+    if (layout->config.kernel->terms > 1) {
+        free(layout->filled);
+        layout->filled = NULL;
+    }
 }
 
 int64_t tw_layout_bytes(const tw_layout *layout) {
@@ -411,7 +415,8 @@ void tw_visit_entries(const tw_layout *layout, const tw_band_sweep *sweep, tw_en
          group < stream.groups; group++)
         for (uint32_t step = 0; step < stream.steps[group]; step++, indices += kernel->index_bytes)
             for (int64_t r = 0; r < tw_step_values(kernel); r++, place++)
-                if (!tw_is_padding(layout, place))
+                if (!tw_is_padding(layout, place) &&
+                    stream.rows[group * kernel->rows + r / kernel->terms] != TW_NO_ROW)
                     visit(context, place, stream.rows[group * kernel->rows + r / kernel->terms],
                           tw_format_of(kernel)->decode(kernel, indices, r) / index_step);
 }

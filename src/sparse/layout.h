@@ -44,7 +44,8 @@ tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool 
                      tw_layout *layout);
 void tw_clear_layout(tw_layout *layout);
 
-/* Once no more values are to be packed. */
+/* Once no more values are to be packed. The gathered format drops `filled` too, which is a
+ * sixteenth of it: its padding is then visited, as entries of zero. */
 void tw_drop_places(tw_layout *layout);
 
 /* How many values its stream has, padding included. */

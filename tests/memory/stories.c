@@ -216,6 +216,12 @@ static void quantized(void) {
     const tw_tensor values = tw_tensor_view(bytes, TW_I8, 1, (int64_t[]){tw_sparse_entries(a)});
     RETRIED(tw_sparse_with_quantized(a, &values, NULL, &given));
     RETRIED(tw_sparse_cast(given, TW_F16, &narrow));
+    tw_plan *plan;
+    tw_sparse *back;
+    RETRIED(tw_plan_layer(narrow, NULL, &plan));
+    RETRIED(tw_layer_weight(plan, &back));
+    tw_plan_free(plan);
+    take_matrix(back);
     take_matrix(narrow);
     take_matrix(given);
     take_matrix(rounded);

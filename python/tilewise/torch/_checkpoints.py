@@ -11,7 +11,7 @@ from torch import nn
 from .. import _core
 from .._dense import as_flag
 from .._sparse import SparseMatrix
-from . import _masks
+from . import _masks, _stored
 from ._layer import SparseLayer
 from ._masks import State
 from ._sparsify import (
@@ -92,6 +92,12 @@ def _compact_state(model: nn.Module) -> State:
         buffers = {key: module._buffers.get(key) for key in module._non_persistent_buffers_set}
         if buffers and not isinstance(module, SparseLayer):
             state._metadata.setdefault(name, {})[_OTHER_BUFFERS] = buffers
+    for name, layer in model.named_modules(remove_duplicate=False):
+        prefix = name and name + "."
+        if isinstance(layer, SparseLayer) and layer.quantized and prefix + "values" in state:
+            entries = _stored.quantized_entries(layer._weight.matrix)
+            state.update({prefix + key: tensor for key, tensor in entries.items()})
+            layer._weight.release()
     saved: State = state
     return saved
 

@@ -142,6 +142,10 @@ class SparseLayer(nn.Module):
         rows, columns = self._weight.shape
         return self._weight.entries / max(rows * columns, 1)
 
+    @property
+    def quantized(self) -> bool:
+        return self._weight.quantized
+
     def _operands(self) -> tuple[Tensor, Tensor | None]:
         parameters = self._parameters  # quicker than Module.__getattr__
         fingerprint = self._buffers["fingerprint"]
@@ -213,6 +217,8 @@ class SparseLayer(nn.Module):
         state["_buffers"] = self._buffers | _stored.pattern_entries(self._weight.pattern)
         del state["_buffers"]["fingerprint"]
         state["_packed"] = self._is_packed(self._parameters.get("values"))
+        if state["_packed"] and self._weight.quantized:
+            state["_quantized"] = _stored.quantized_tensors(self._weight.matrix)
         self._weight.release()
         return state
 
@@ -220,6 +226,7 @@ class SparseLayer(nn.Module):
         buffers, values = state["_buffers"], state["_parameters"].get("values")
         pattern = _stored.pattern_from(*(buffers.pop(key) for key in _stored.PATTERN_KEYS))
         packed = state.pop("_packed", values is not None and not values.requires_grad)
+        quantized = state.pop("_quantized", None)
         super().__setstate__(state)
         weight = Weight.owning(
             pattern.indices
@@ -229,6 +236,8 @@ class SparseLayer(nn.Module):
             weight.own(pattern.indices)
             if packed and values.is_cpu:
                 freeze(values, weight)
+                if quantized:
+                    weight.replace(weight.matrix.with_quantized(*quantized))
         self._attach(weight)
 
     def dense_weight(self) -> Tensor:
@@ -299,6 +308,7 @@ class SparseLayer(nn.Module):
         if matrix is None:
             missing.append(prefix + "weight")
         elif self._is_packed(values) and mask is None:
+            matrix = matrix.quantize() if weight.quantized else matrix
             weight.replace(matrix if assign else matrix.astype(values.dtype))
             values.follow_source()
         elif isinstance(values, nn.Parameter) and mask is None:
@@ -312,4 +322,6 @@ class SparseLayer(nn.Module):
 
     def extra_repr(self) -> str:
         rows, columns = self._shape[:2]
-        return f"{columns}, {rows}, bias={self.bias is not None}, density={self.density:.3f}"
+        return f"{columns}, {rows}, bias={self.bias is not None}, density={self.density:.3f}" + (
+            ", int8" if self.quantized else ""
+        )

@@ -15,6 +15,7 @@ from .. import _core
 from .._dense import as_flag
 from .._plan import count_of
 from .._sparse import SparseMatrix
+from . import _int8
 from ._layer import SparseLayer
 from ._layers import kind_for
 from ._masks import DERIVING_HOOKS, fold_in_checkpoints, has_checkpoint_hooks, parameter_of, present
@@ -236,6 +237,9 @@ def fold_masks_in_checkpoints(model: nn.Module) -> None:
             fold_in_checkpoints(layer)
 
 
+_NOT_QUANTIZED = "left: a weight in float64, or with Inf or NaN, is not quantized"
+
+
 class _Verdict(NamedTuple):
     name: str
     weights: int  # 0 for a layer that shares an earlier one's
@@ -280,18 +284,21 @@ def _report(verdicts: list[_Verdict], verbose: bool) -> None:
 
 
 def _judge(
-    tied: Tied, tokens: int, trainable: bool, min_gain: float
+    tied: Tied, tokens: int, trainable: bool, int8: bool, min_gain: float
 ) -> tuple[SparseMatrix | None, tuple[str, ...]]:
     """The matrix, if the layers are to be replaced, and the verdict's last fields."""
     if tied.obstacle:
         return None, (f"left: {tied.obstacle}",)
     weight, mask = tied.weight
-    full = bool(torch.all(weight if mask is None else mask))
+    if int8 and not _int8.can_take(weight):
+        return None, (_NOT_QUANTIZED,)
+    full = not int8 and bool(torch.all(weight if mask is None else mask))
     if full and min_gain > 1:
         return None, ("left: it has no zeros", "1.000", "1.00")
     matrix, trains = entries_of(weight, mask), trainable and weight.requires_grad
     if not matrix.nnz and mask is None and min_gain > 0:  # as LoRA's second factor begins
         return None, ("left: it is all zeros, and so yet to be trained", "0.000")
+    matrix = matrix.quantize() if int8 else matrix
     geometry = tied.kind.geometry_of(tied.first)
     gain = 1.0 if full else _core.predict_layer(matrix._handle, geometry, tokens, trains)
     figures = f"{matrix.nnz / weight.numel():.3f}", f"{gain:.2f}"
@@ -300,10 +307,28 @@ def _judge(
     return matrix, ("replaced", *figures)
 
 
+def _quantize_sparse_layers(model: nn.Module) -> Iterator[_Verdict]:
+    for name, layer in model.named_modules():
+        if not isinstance(layer, SparseLayer) or layer.quantized:
+            continue
+        values, weight = layer._parameters.get("values"), layer._weight
+        size = weight.shape[0] * weight.shape[1]
+        if not layer._is_packed(values):
+            yield _Verdict(name, size, "left: it is sparse already, and is not frozen")
+        elif _int8.can_take(values):
+            weight.check()
+            weight.replace(weight.matrix.quantize())
+            values.follow_source()
+            yield _Verdict(name, size, "replaced")
+        else:
+            yield _Verdict(name, size, _NOT_QUANTIZED)
+
+
 def sparsify(
     model: nn.Module,
     *,
     trainable: bool = False,
+    quantize: str | None = None,
     tokens: int | None = None,
     min_gain: float = 1.15,
     verbose: bool = False,
@@ -316,15 +341,19 @@ def sparsify(
     default 128 rows, or 28 x 28 pixels. The new layers are frozen unless `trainable`. `verbose`
     prints each layer's density and predicted gain, or why it was left.
 
+    With quantize="int8" the new layers, and any frozen ones that are sparse already, round their
+    weights and each token of their input to 8 bits. Layers without zeros then gain too.
+
     Returns the model or, if that is itself such a layer, its replacement.
     """
     width = 0 if tokens is None else count_of(tokens, "tokens", least=1, bits=40)
     trainable = as_flag(trainable, "trainable")
+    int8 = _int8.is_asked_for(quantize, trainable)
     stand_ins: StandIns = {}
-    verdicts = []
     with opened(model) as root:
+        verdicts = list(_quantize_sparse_layers(root[0])) if int8 else []
         for tied in candidates(root[0]):
-            matrix, verdict = _judge(tied, width, trainable, min_gain)
+            matrix, verdict = _judge(tied, width, trainable, int8, min_gain)
             if matrix is not None:
                 stand_ins |= stand_ins_for(tied, matrix, trainable)
             weight = parameter_of(tied.first, "weight")[0]

@@ -6,6 +6,13 @@ The compact form is
     format   int64: the version, 1, then the rows and the columns
     indptr   int64, and indices, int32: the pattern in canonical CSR order
     values
+
+Version 2 is for quantized layers:
+
+    format   2, the rows, the columns, and the layer's type: 0 for float32, 1 float16, 2 bfloat16
+    indptr   int64, and indices, int16 if the columns allow, or else int32
+    values   int8
+    scales   float32, for each row
 """
 
 import torch
@@ -17,7 +24,8 @@ from ._masks import State
 from ._operator import check_floats
 from ._patterns import Pattern, planned, validated
 
-VERSION = 1
+VERSION, QUANTIZED_VERSION = 1, 2
+_QUANTIZED_TYPES = "float32", "float16", "bfloat16"
 PATTERN_KEYS = "format", "indptr", "indices"
 
 
@@ -30,12 +38,36 @@ def pattern_from(format: Tensor, indptr: Tensor, indices: Tensor) -> Pattern:
     if format.shape != (3,) or format[0] != VERSION:
         raise ValueError(
             f"the layer is stored in format {format.flatten()[:1].tolist()}, but this release of "
-            f"tilewise reads {[VERSION]}"
+            f"tilewise reads {[VERSION, QUANTIZED_VERSION]}"
         )
     rows, columns = format[1:].tolist()
     if indptr.shape != (rows + 1,):
         raise ValueError(f"the weight has {rows} rows, but {indptr.numel()} row pointers")
     return Pattern(indptr, indices, columns)
+
+
+def quantized_tensors(matrix: SparseMatrix) -> tuple[Tensor, ...]:
+    return tuple(torch.tensor(array, device="cpu") for array in matrix.quantized or ())
+
+
+def quantized_entries(matrix: SparseMatrix) -> dict[str, Tensor]:
+    format = [QUANTIZED_VERSION, *matrix.shape, _QUANTIZED_TYPES.index(str(matrix.dtype))]
+    indices = matrix.indices.astype("int16" if matrix.shape[1] <= 1 << 15 else "int32")
+    pattern = (torch.tensor(x, device="cpu") for x in (format, matrix.indptr, indices))
+    keys = *PATTERN_KEYS, "values", "scales"
+    return dict(zip(keys, (*pattern, *quantized_tensors(matrix)), strict=True))
+
+
+def _from_quantized(state: State, prefix: str, values: Tensor | None, own: Pattern) -> SparseMatrix:
+    """The pattern is checked as that of version 1 is."""
+    format, scales = state[prefix + "format"].tolist(), state.pop(prefix + "scales", None)
+    if len(format) != 4 or format[3] not in range(len(_QUANTIZED_TYPES)):
+        raise ValueError(f"the layer's format, {format}, has no known type")
+    if values is None or scales is None:
+        raise ValueError("the checkpoint has a quantized layer without its values or its scales")
+    state[prefix + "format"] = torch.tensor([VERSION, *format[1:3]], device="cpu")
+    pattern = _from_compact(state, prefix, values.float(), own).astype(_QUANTIZED_TYPES[format[3]])
+    return pattern.with_quantized(values.cpu(), scales.cpu())
 
 
 def entries_of(weight: Tensor, mask: Tensor | None) -> SparseMatrix:
@@ -91,6 +123,10 @@ def take_weight(
 ) -> SparseMatrix | None:
     """Removes a layer's weight from a checkpoint, in either form, and checks it."""
     values = _masks.masked(*_masks.take(state, prefix + "values"))
+    if prefix + "format" in state and state[prefix + "format"].flatten()[:1].tolist() == [
+        QUANTIZED_VERSION
+    ]:
+        return _from_quantized(state, prefix, values, own)
     if values is not None or any(prefix + key in state for key in PATTERN_KEYS):
         return _from_compact(state, prefix, values, own)
     weight, mask = _masks.take(state, prefix + "weight")

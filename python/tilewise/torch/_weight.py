@@ -23,6 +23,7 @@ from .._dense import view_tensor
 from .._sparse import SparseMatrix, wrap
 from ._exports import Exports
 from ._geometry import Geometry, width_of
+from ._int8 import as_floats, without_zeros
 from ._patterns import Pattern, bare, lend
 from ._virtual import Virtual
 
@@ -44,14 +45,22 @@ def stack_rows(matrices: Sequence[SparseMatrix]) -> SparseMatrix:
         np.concatenate([getattr(a, name) for a in matrices]) for name in ("indices", "values")
     )
     shape = len(indptr) - 1, matrices[0].shape[1]
-    return SparseMatrix.from_arrays("csr", shape, indptr, *arrays, dtype=matrices[0].dtype)
+    stack = SparseMatrix.from_arrays("csr", shape, indptr, *arrays, dtype=matrices[0].dtype)
+    quantized = [a.quantized for a in matrices if a.quantized]
+    if len(quantized) < len(matrices):
+        return stack
+    return stack.with_quantized(*map(np.concatenate, zip(*quantized, strict=True)))
 
 
 def rows_of(a: SparseMatrix, first: int, count: int) -> SparseMatrix:
     indptr = a.indptr[first : first + count + 1]
     arrays = (x[indptr[0] : indptr[-1]] for x in (a.indices, a.values))
     shape = count, a.shape[1]
-    return SparseMatrix.from_arrays("csr", shape, indptr - indptr[0], *arrays, dtype=a.dtype)
+    rows = SparseMatrix.from_arrays("csr", shape, indptr - indptr[0], *arrays, dtype=a.dtype)
+    if not a.quantized:
+        return rows
+    values, scales = a.quantized
+    return rows.with_quantized(values[indptr[0] : indptr[-1]], scales[first : first + count])
 
 
 class _Unpacked(NamedTuple):
@@ -66,6 +75,9 @@ class Weight:
     """`matrix` has the pattern and, while the weight is frozen, the values. Once a plan holds them,
     it is unpacked on demand and kept until `release`, or for good if a graph uses it: see `pin`.
 
+    A quantized weight is packed at once, and only its plan runs in int8. Its tensors are the
+    rounded values as floats, so that a gradient or an exported program is exactly theirs.
+
     `key` names the weight, with its present values, in the graphs of torch.compile.
 
     `fingerprint` is the layers' buffer. Code that copies one model's tensors to another's, as
@@ -74,6 +86,7 @@ class Weight:
 
     @torch.inference_mode(False)
     def __init__(self, matrix: SparseMatrix) -> None:
+        matrix = without_zeros(matrix)
         self._checksum = _fingerprint_of(matrix)
         self.fingerprint = self._checksum.clone()
         self._exports = Exports()
@@ -107,11 +120,15 @@ class Weight:
         self._number = next(_numbers)
         _named[self._number] = self
         self.key = torch.tensor(self._number, device="cpu")
+        self.quantized = matrix.quantized is not None
+        if self.quantized:
+            self._pack((), 0)
+            self.release()
 
     def _lend(self, matrix: SparseMatrix) -> _Unpacked:
         """Pickles know tied layers by their one `indices`, so it stays while anything holds it."""
         matrix.expect_any_width()
-        pattern, values = lend(matrix)
+        pattern, values = lend(as_floats(matrix))
         if (earlier := self._indices()) is not None:
             pattern = pattern._replace(indices=earlier)
         self._indices = weakref.ref(pattern.indices)
@@ -155,12 +172,18 @@ class Weight:
         self.check()
         threads, plan = self._plans.get(geometry) or (0, None)
         if plan is None or threads != _core.get_num_threads():
-            width = self._widths.setdefault(geometry, width_of(y, geometry))
-            plan = _core.plan_layer(self.matrix._handle, geometry, width, self._changes)
-            self._plans[geometry] = _core.get_num_threads(), plan
-            self._recover = lambda: wrap(_core.layer_weight(plan))
+            plan = self._pack(geometry, self._widths.setdefault(geometry, width_of(y, geometry)))
         if self._unpacked is not None:
             self.release()
+        return plan
+
+    def _pack(self, geometry: Geometry, width: int) -> "_core.Plan":
+        changes = self._changes and not self.quantized
+        plan = _core.plan_layer(self.matrix._handle, geometry, width, changes)
+        if self.quantized:
+            self._plans.pop((), None)  # a convolution's, from before its input was known
+        self._plans[geometry] = _core.get_num_threads(), plan
+        self._recover = lambda: wrap(_core.layer_weight(plan))
         return plan
 
     @staticmethod
@@ -186,7 +209,8 @@ class Weight:
         _owners[tensor.untyped_storage()] = weakref.ref(self)
 
     def replace(self, matrix: SparseMatrix) -> None:
-        """By a checkpoint's, of any pattern."""
+        """By one of any pattern."""
+        matrix = without_zeros(matrix)
         self._hold(matrix)
         self._checksum = _fingerprint_of(matrix)
         self.fingerprint.copy_(self._checksum)
@@ -308,9 +332,13 @@ class Frozen(Virtual):
         """As Module.to does."""
         data = convert(self.clone())
         if data.is_cpu and data.is_floating_point() and data.itemsize > 1 and not data.is_shared():
-            if data.dtype != self.dtype or not torch.equal(data, self._source.values):
-                self._source.write(data)
-                self.follow_source()
+            weight = self._source
+            if not torch.equal(data, weight.read().to(data.dtype)):
+                weight.write(data)
+            elif data.dtype != self.dtype:
+                weight.check()
+                weight.replace(weight.matrix.astype(data.dtype))  # which stays quantized
+            self.follow_source()
         else:
             self._thaw(data)
 

@@ -32,7 +32,7 @@ static tw_status key_for(const tw_sparse *w, const tw_layer_options *o, tw_produ
     /* A B that lies by columns is always packed, so the plan takes any layout, and patches. */
     *key = (tw_product_key){
         .problem = {tw_sparse_rows(w), tw_sparse_columns(w), tw_planned_width(o->width), 1, dtype,
-                    dtype, working, TW_LEFT, TW_BY_COLUMNS, .c_order = TW_BY_ROWS},
+                    dtype, working, TW_LEFT, TW_BY_COLUMNS, TW_BY_ROWS, tw_int8_use_of(w, TW_LEFT)},
         .constraints = {.k_split = 1, .keep_order = true, .strips = TW_NO_STRIPS}};
     if (!o->width) {
         key->constraints.n_split = tw_ceil_div(tw_get_num_threads(), MOST_PARTS);
@@ -60,8 +60,11 @@ tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_
         layer->options = o;
         layer->dtype = csr->dtype;
         tw_layout *layout = &((tw_product_schedule *)s)->layout;
-        tw_pack_values(layout, csr->values, csr->dtype, NULL, tw_team_for(s, 0),
-                       layer->plan.values);
+        if (key.problem.int8)
+            tw_pack_int8(layout, csr, layer->plan.values);
+        else
+            tw_pack_values(layout, csr->values, csr->dtype, NULL, tw_team_for(s, 0),
+                           layer->plan.values);
         if (!o.trains) {
             tw_drop_places(layout);
             s->own_bytes = tw_layout_bytes(layout);
@@ -87,8 +90,8 @@ tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor 
         return tw_convolve(plan, &layer->options, x, y, epilogue, run);
     tw_product_problem problem;
     tw_spmm_call call;
-    TW_TRY(
-        tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, TW_NO_INT8, x, y, &problem, &call));
+    TW_TRY(tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, (tw_int8_use)planned->int8, x, y,
+                                &problem, &call));
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
     return tw_run_spmm(plan, &call, run);
 }
@@ -113,6 +116,36 @@ static void unpack_entry(void *context, int64_t place, int64_t row, int64_t b_ro
                 tw_get_real(u->layer->plan.values, u->layout->config.kernel->types.a, place));
 }
 
+/* In int8 a value is a run of bytes, and a zero is no entry. The integers go out as floats. */
+static void unpack_run(void *context, int64_t place, int64_t row, int64_t b_row) {
+    unpacking *u = context;
+    const int run = u->layout->config.kernel->run;
+    const int8_t *bytes = (const int8_t *)u->layer->plan.values + place * run;
+    for (int j = 0; j < run; j++) {
+        if (!bytes[j])
+            continue;
+        const int64_t i = u->coo.count++;
+        ((int32_t *)u->coo.outer)[i] = (int32_t)(u->block->first_piece + row);
+        ((int32_t *)u->coo.inner)[i] = u->columns[b_row] * run + j;
+        tw_set_real(u->coo.values, u->coo.value_type, i, bytes[j]);
+    }
+}
+
+/* Gives up `integers`. */
+static tw_status restore_scales(const unpacking *u, tw_sparse *integers, tw_sparse **out) {
+    const int64_t rows = u->coo.rows, entries = u->coo.count;
+    int8_t *bytes = u->coo.values;
+    for (int64_t i = 0; i < entries; i++)
+        bytes[i] = (int8_t)tw_get_real(integers->csr->values, u->coo.value_type, i);
+    const tw_tensor values = tw_tensor_view(bytes, TW_I8, 1, &entries);
+    tw_tensor scales =
+        tw_tensor_view(tw_int8_rows_of(u->layout, u->layer->plan.values), TW_F32, 1, &rows);
+    scales.strides[0] = sizeof(tw_int8_row);
+    const tw_status status = tw_sparse_with_quantized(integers, &values, &scales, out);
+    tw_sparse_free(integers);
+    return status;
+}
+
 static tw_status unpack(unpacking *u) {
     const tw_layout *layout = u->layout;
     const tw_split_k *split = &layout->split_k;
@@ -127,7 +160,8 @@ static tw_status unpack(unpacking *u) {
                 const tw_band_sweep *sweep = tw_sweep_at(layout, i);
                 u->columns = tw_columns_of(layout, part) +
                              tw_band_begin(part->used, layout->config.bands, sweep->band);
-                tw_visit_entries(layout, sweep, unpack_entry, u);
+                tw_visit_entries(layout, sweep,
+                                 layout->config.kernel->int8 ? unpack_run : unpack_entry, u);
             }
         }
     }
@@ -139,7 +173,7 @@ tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out) {
     TW_REQUIRE(out);
     const tw_product_schedule *s = tw_as_product(plan->schedule);
     const layer_plan *layer = (const layer_plan *)plan;
-    const int64_t entries = s->layout.entries;
+    const int64_t entries = s->entries;
     unpacking u = {layer, &s->layout,
                    .coo = {TW_COO, s->key.problem.m, s->key.problem.k, .index_type = TW_I32,
                            layer->dtype, tw_allocate(entries, sizeof(int32_t)),
@@ -148,8 +182,11 @@ tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out) {
                    .slot_rows = tw_allocate(s->layout.split_k.slots, sizeof(int32_t))};
     tw_status status =
         u.coo.outer && u.coo.inner && u.coo.values && u.slot_rows ? unpack(&u) : TW_ERROR_MEMORY;
+    tw_sparse *integers = NULL;
     if (status == TW_OK)
-        status = tw_sparse_from_arrays(&u.coo, NULL, out);
+        status = tw_sparse_from_arrays(&u.coo, NULL, s->key.problem.int8 ? &integers : out);
+    if (integers)
+        status = restore_scales(&u, integers, out);
     free(u.slot_rows);
     free(u.coo.outer);
     free(u.coo.inner);

@@ -47,7 +47,7 @@ void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t 
 
 /* Whether the panel's rows lie at `b_origin` in f32, each of them contiguous. */
 static inline bool tw_has_float_rows(const tw_loop *p) {
-    return p->call->b->dtype == TW_F32 && p->call->b_column == sizeof(float);
+    return !p->call->patches && p->call->b->dtype == TW_F32 && p->call->b_column == sizeof(float);
 }
 
 /* Packs a sweep's band of B, unless that is done. In int8 the whole panel is packed beforehand. */

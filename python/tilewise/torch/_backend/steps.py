@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _core
 from ..._dense import view_tensor
-from ..._epilogue import NO_NORM
+from ..._epilogue import NO_NORM, Epilogue
 from .._geometry import Geometry, output_shape
 from .._weight import Weight
 
@@ -148,8 +148,13 @@ class SharedProduct(Step):
 
     def __call__(self, x: Tensor, keys: tuple[Tensor, ...], biases: tuple[Any, ...]) -> Any:
         y, parts = self._output((*x.shape[:-1], self._all_rows), x)
+        weights = [Weight.named_by(key) for key in keys]
+        if len({weight.quantized for weight in weights}) > 1:  # one matrix cannot hold both kinds
+            for weight, own, part in zip(weights, biases, parts, strict=True):
+                _core.run_layer(weight.plan_for((), part), x, part, Epilogue(bias=own))
+            return parts
         bias = None if biases[0] is None else torch.cat(biases)
-        plan = Weight.stacked([Weight.named_by(key) for key in keys]).plan_for((), y)
+        plan = Weight.stacked(weights).plan_for((), y)
         _core.run_layer(plan, x, y, (1.0, 0.0, bias, *_NO_ACTIVATION, None, None, None, *_NO_NORM))
         return parts
 
