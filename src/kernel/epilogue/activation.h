@@ -22,20 +22,26 @@ TW_INLINE vec vec_logistic(vec z) {
     return vec_choose((vec_bits)(z < vec_zero()), tail, one) / (one + tail);
 }
 
-/* The normal distribution function. In f32 its lower tail is the exponential of a minimax
- * polynomial on [0, 6], within 1e-7, and 0 beyond. */
+TW_INLINE vec vec_polynomial(const real *coefficients, int degree, vec x) {
+    vec sum = vec_splat(coefficients[degree]);
+    TW_UNROLLED_FOR (i, degree)
+        sum = vec_fma(sum, x, vec_splat(coefficients[degree - 1 - i]));
+    return sum;
+}
+
+/* The normal distribution function. In f32 its tail is 2^(n + r), within 2e-7, where the exponent
+ * is a minimax polynomial on [0, 6], and 2^r another. From 6 on the tail rounds away beside 1/2. */
 TW_INLINE vec vec_normal_cdf(vec x) {
 #if TW_REAL_BITS == 32
-    static const float log_tail[] = {-0.693147034F,  -0.797893535F,  -0.318224639F,
-                                     -0.036631109F,  0.00526864231F, -0.000388976869F,
-                                     -7.0222858e-6F, 2.2996579e-6F};
-    enum { DEGREE = sizeof log_tail / sizeof *log_tail - 1 };
-    const vec reach = vec_splat(6), t = vec_min(reach, vec_magnitude(x));
-    vec series = vec_splat(log_tail[DEGREE]);
-    TW_UNROLLED_FOR (i, DEGREE)
-        series = vec_fma(series, t, vec_splat(log_tail[DEGREE - 1 - i]));
-    const vec tail = (vec)((vec_bits)(t < reach) & (vec_bits)vec_exp_below(series, vec_zero()));
-    return vec_choose((vec_bits)(x < vec_zero()), tail, vec_splat(1) - tail);
+    static const float log_tail[] = {-0.99999983F,  -1.15111472F,    -0.459120568F,  -0.0527903177F,
+                                     0.0075254459F, -5.12511446e-4F, -2.4925962e-5F, 5.0059512e-6F};
+    static const float power[] = {
+        1, 0.693146967F, 0.240221196F, 0.0555071328F, 0.00967554672F, 0.00132764874F};
+    const vec rounder = vec_splat(0x1.8p23F + 127), half = vec_splat(0.5F);
+    const vec exponent = vec_polynomial(log_tail, 7, vec_min(vec_splat(6), vec_magnitude(x)));
+    const vec rounded = exponent + rounder, r = exponent - (rounded - rounder);
+    const vec rise = vec_fms(vec_polynomial(power, 5, r), (vec)((vec_bits)rounded << 23), half);
+    return half + (vec)((vec_bits)rise ^ ((vec_bits)x & (vec_bits)vec_splat(-0.0F)));
 #else
     for (int l = 0; l < LANES; l++)
         x[l] = erfc(-x[l] * M_SQRT1_2) / 2;
