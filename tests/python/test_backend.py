@@ -178,3 +178,12 @@ def test_threads_have_their_own_buffers():
     fast(xs[0])
     with ThreadPoolExecutor(4) as threads:
         assert_close(torch.stack(list(threads.map(fast, xs))), dense(xs))
+
+
+def test_a_weight_is_made_dense_only_where_its_elements_are_used(graphs):
+    model, fast = compiled(prune(Wired(lambda m, x: m.a(x.to(m.a.weight.dtype)) @ m.b.weight)))
+    x = torch.randn(5, 24)
+    for _ in range(2):
+        assert_close(fast(x), model(x))
+        model.b.values.mul_(2)
+    assert [calls["dense_weight.default"] for calls in graphs] == [1]

@@ -43,6 +43,18 @@ def _frozen_like(key: Tensor, x: Tensor, bias: Any, rows: int, geometry: list[in
     return new_output(x, rows, geometry)
 
 
+def _dense_weight(key: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
+    """Likewise. Models often ask for a weight only to learn its type, and never use the result."""
+    weight = Weight.named_by(key)
+    weight.check()
+    weight.pin()
+    return weight.pattern.to_dense(weight.values).view(shape)
+
+
+def _dense_weight_like(key: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
+    return key.new_empty(shape, dtype=dtype)
+
+
 def _plan_of(matrix: SparseMatrix, geometry: Geometry, y: Tensor) -> "_core.Plan":
     """A matrix keeps its latest, so values that have not changed are not packed again."""
     wanted = geometry, width_of(y, geometry), _core.get_num_threads()
@@ -105,4 +117,5 @@ def _convolution_backward(
 
 
 frozen = define(_frozen, _frozen_like)
+dense_weight = define(_dense_weight, _dense_weight_like)
 convolution = define(_convolution, _convolution_like, _convolution_backward)

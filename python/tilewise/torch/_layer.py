@@ -121,7 +121,10 @@ class SparseLayer(nn.Module):
     @property
     def weight(self) -> Tensor:
         """Dense and read-only. Gradients pass through it to `values`."""
-        values = _masks.present(self, "values")
+        values, key = _masks.present(self, "values"), self._weight.key
+        by_key = torch.compiler.is_dynamo_compiling() and self._is_packed(values)
+        if by_key and _compiles_by_key(key, False):
+            return self.upright(_direct.dense_weight(key, self._shape, values.dtype))
         if torch.compiler.is_compiling() or is_traced():
             self._pin()
             dense = self._weight.pattern.to_dense(self._operand(values))

@@ -209,7 +209,15 @@ def _pool_channels_last(node: fx.Node) -> None:
     node.replace_all_uses_with(back, lambda user: user is not back)
 
 
+def _drop_unused_weights(graph: fx.Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=_direct.dense_weight):
+        for unused in *filter(is_view, node.users), node:
+            if not unused.users:
+                graph.erase_node(unused)
+
+
 def fuse(graph: fx.Graph) -> None:
+    _drop_unused_weights(graph)
     for node in graph.find_nodes(op="call_function", target=_direct.frozen):
         _fuse_product(node)
     _share_products(graph)
