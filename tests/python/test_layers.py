@@ -206,7 +206,8 @@ def test_a_checkpoint_of_format_1_loads():
 @pytest.mark.parametrize(
     "key, change, words",
     [
-        ("format", lambda t: t + torch.tensor([1, 0, 0]), r"format \[2\]"),
+        ("format", lambda t: t + torch.tensor([2, 0, 0]), r"format \[3\]"),
+        ("format", lambda t: t + torch.tensor([1, 0, 0]), "no known type"),
         ("format", lambda t: t + torch.tensor([0, 0, 1]), "shape"),
         ("indices", lambda t: t + 30, "40"),
         ("indices", lambda t: t.flip(0), "ascend"),
@@ -228,7 +229,7 @@ def test_a_bad_checkpoint_changes_nothing(dense, x, key, change, words):
 
 def test_a_pickle_from_a_later_format_is_refused(dense):
     state = SparseLinear(dense).__getstate__()
-    state["_buffers"]["format"][0] = 2
+    state["_buffers"]["format"][0] = 3
     with pytest.raises(ValueError, match="format"):
         SparseLinear.__new__(SparseLinear).__setstate__(state)
 
