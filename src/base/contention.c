@@ -13,7 +13,7 @@ static const double SHORTEST_SLICE = 7e-4;
 /* The net loss that is tolerated, which covers the hiccups of an idle machine. */
 static const double MOST_CREDIT = 0.01;
 /* The back-off is this many times the excess loss, up to a limit, so retrying costs little. */
-static const double BACKOFF_FACTOR = 12, LONGEST_BACKOFF = 0.25;
+static const double BACKOFF_FACTOR = 12, LONGEST_BACKOFF = 0.1;
 
 static _Thread_local double credit_used, alone_until, queued_so_far;
 

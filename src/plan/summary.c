@@ -11,7 +11,7 @@ static const char CONFIG[] =
 static const char WORDED[] =
     " operation target chosen_by predicted_seconds priced_by cycles breakdown tiles_used reorder"
     " peak_tile_bytes exchange_bytes plan_bytes scratch_bytes shared_bytes stages children "
-    "runners_up ";
+    "runners_up products ";
 
 static bool is_among(const char *key, const char *keys) {
     char word[40];
