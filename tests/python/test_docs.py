@@ -13,6 +13,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *RELEASED]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_python_examples_run(page, folder):
     text, names = page.read_text(), {}
+    tw.clear_findings()
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / link).exists()
     for example in re.findall(r"```python\n(.*?)```", text, re.S):

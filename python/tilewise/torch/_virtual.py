@@ -28,6 +28,25 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise RuntimeError(_NO_MEMORY)
 
 
+def _check_assignment(target: Tensor, data: Tensor) -> None:
+    if not isinstance(target, Virtual) and isinstance(data, Virtual) and data._memoryless:
+        _refuse()
+
+
+def _is_assignable(target: Tensor, data: Tensor) -> Any:
+    _check_assignment(target, data)
+    return _ASSIGNABLE.decompose(target, data)
+
+
+# Builds without CUDA cannot guard a storage against reads. There, the test that assigning `.data`
+# makes of its operands refuses a tensor without memory.
+_ASSIGNABLE = torch.ops.aten._has_compatible_shallow_copy_type.default
+_guard_storage = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
+if not _guard_storage:
+    _library = torch.library.Library("aten", "IMPL")
+    _library.impl(_ASSIGNABLE, _is_assignable, "AutogradCPU")
+
+
 def _on_a_copy(method: str) -> Any:
     return lambda self, *args, **named: getattr(self.detach().clone(), method)(*args, **named)
 
@@ -41,6 +60,7 @@ def _written(operator: Any, args: Any, kwargs: Any) -> list["Virtual"]:
 
 class Virtual(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
+    _memoryless = False
     _source: Source
     _extent: tuple[int, torch.dtype]  # of the source, when this view was taken
 
@@ -50,9 +70,10 @@ class Virtual(Tensor):
         tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
         tensor._source, tensor._extent = source, (tensor.numel(), dtype)
         # `parameter.data = tensor` and to_dlpack would otherwise hand on a null pointer.
-        if guard := getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None):
-            guard(tensor.untyped_storage()._cdata, _NO_MEMORY)
-        else:  # builds without CUDA lack it
+        tensor._memoryless = True
+        if _guard_storage:
+            _guard_storage(tensor.untyped_storage()._cdata, _NO_MEMORY)
+        else:
             torch._C._set_throw_on_mutable_data_ptr(tensor)
         return tensor
 
@@ -71,6 +92,8 @@ class Virtual(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if operator is _ASSIGNABLE:  # only in inference mode
+            _check_assignment(*args)
         written = _written(operator, args, kwargs or {})
         if written and torch.Tag.inplace_view in operator.tags:
             _refuse()
