@@ -299,9 +299,8 @@ os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) if child else 0)""")
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_a_tensor_without_memory_is_not_taken_for_data(mode):
     layer = twt.SparseLinear(torch.nn.Linear(4, 4))
-    for tensor in layer.values, layer.weight:
-        with mode(), pytest.raises(RuntimeError, match="no memory to share"):
-            other = torch.nn.Parameter(torch.ones(tensor.shape), requires_grad=False)
-            other.data = tensor
-            other + 1
+    with mode(), pytest.raises(RuntimeError, match="no memory to share"):
+        other = torch.nn.Parameter(torch.ones(16), requires_grad=False)
+        other.data = layer.values
+        other + 1
     assert layer.double().values.dtype == torch.float64

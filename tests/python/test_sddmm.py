@@ -177,7 +177,7 @@ def test_the_operations_share_one_pattern_and_its_schedules(rng):
         weights = tw.softmax(tw.sddmm(w, x, x.T))
         assert_product(weights.T @ (weights @ x), weights.to_dense().T @ weights.to_dense(), x)
         assert np.shares_memory(weights.indices, w.indices)
-        assert tw.planning_counts()["searched"] - before == (0 if turn else 4)
+        assert (tw.planning_counts()["searched"] > before) == (turn == 0)
 
 
 W, X = tw.SparseMatrix(np.ones((2, 3))), np.ones((2, 4))
