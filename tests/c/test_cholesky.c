@@ -94,7 +94,7 @@ static void check_stack(tw_strategy strategy, int64_t items, int64_t n, int64_t 
         sizeof options, NULL, strategy == TW_IN_LANES ? 0 : random_below(40), strategy, 0};
     tw_plan *plan;
     OK(tw_plan_cholesky(&f, &options, &plan));
-    tw_run_options run = {sizeof run, 0, NULL, tw_plan_workspace_bytes(plan, 0), NULL};
+    tw_run_options run = {sizeof run, .workspace_bytes = tw_plan_workspace_bytes(plan, 0)};
     const guarded workspace = guard(run.workspace_bytes, true);
     run.workspace = memset(workspace.data, 0xff, run.workspace_bytes);
     OK(tw_run_cholesky(plan, &f, &run));

@@ -26,7 +26,7 @@ static bool check_gemm(const char *strategy, int64_t items, int64_t m, int64_t n
     for (int64_t i = 0; i < items * m * n; i++)
         put(&c.flat.tensor, i / n, i % n, beta != 0 ? (double)(i % 7) : NAN);
     if (applies) {
-        tw_run_options run = {sizeof run, 0, NULL, tw_plan_workspace_bytes(plan, 0), NULL};
+        tw_run_options run = {sizeof run, .workspace_bytes = tw_plan_workspace_bytes(plan, 0)};
         const guarded workspace = guard(run.workspace_bytes, true);
         run.workspace = memset(workspace.data, 0xff, run.workspace_bytes);
         OK(tw_run_gemm(plan, &a.tensor, &b.tensor, &c.tensor, alpha, beta, &run));

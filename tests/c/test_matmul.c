@@ -234,7 +234,7 @@ TEST(bad_operands_are_refused) {
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, &e, NULL), TW_ERROR_VALUE, "bias has shape (2,)");
     e = (tw_epilogue){sizeof e, 1, 0, NULL, 1, .max = 0};
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, &e, NULL), TW_ERROR_VALUE, "clamp");
-    tw_run_options run = {sizeof run, 0, x + 16, 8, NULL};
+    tw_run_options run = {sizeof run, .workspace = x + 16, .workspace_bytes = 8};
     REFUSED(tw_matmul(a, TW_LEFT, &b, &c, NULL, &run), TW_ERROR_VALUE, "workspace");
 
     tw_plan *plan;

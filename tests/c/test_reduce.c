@@ -62,8 +62,8 @@ static void check_columns(tw_reduce_op op, tw_dtype dtype, int64_t rows, int64_t
     OK(tw_plan_reduce(&r, 1, &(tw_reduce_options){sizeof(tw_reduce_options), target, -1, 0},
                       &plan));
     tw_check check = {0};
-    tw_run_options run = {sizeof run, 0, NULL, tw_plan_workspace_bytes(plan, 0),
-                          target ? &check : NULL};
+    tw_run_options run = {sizeof run, .workspace_bytes = tw_plan_workspace_bytes(plan, 0),
+                          .check = target ? &check : NULL};
     guarded workspace = guard(run.workspace_bytes, true);
     run.workspace = memset(workspace.data, 0xff, run.workspace_bytes);
     OK(tw_run_reduce(plan, &x.tensor, &y.tensor, &run));

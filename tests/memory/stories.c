@@ -183,7 +183,7 @@ static void products(void) {
 /* Enough products to pay for a plan, and then for one of their own width. */
 static void earned_plans(void) {
     tw_sparse *a = example();
-    const tw_run_options checked = {sizeof checked, 0, NULL, 0, &(tw_check){0}};
+    const tw_run_options checked = {sizeof checked, .check = &(tw_check){0}};
     for (int i = 0; i < 8; i++) {
         const tw_tensor x = view(operand, WIDTH + (i > 1), SIDE),
                         y = view(result, WIDTH + (i > 1), SIDE);
@@ -257,7 +257,7 @@ static tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
 
 static void planned_product(void) {
     const tw_tensor b = view(operand, SIDE, WIDTH), c = view(result, SIDE, WIDTH);
-    const tw_run_options checked = {sizeof checked, 0, NULL, 0, &(tw_check){0}};
+    const tw_run_options checked = {sizeof checked, .check = &(tw_check){0}};
     tw_sparse *a = example();
     tw_plan *plan;
     RETRIED(tw_plan_matmul(a, TW_LEFT, &b, &c, &options, &plan));
