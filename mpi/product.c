@@ -7,8 +7,8 @@
 #include "ops/spmm/call.h"
 #include "rows.h"
 
-static const tw_operation operation = {"distributed matmul", NULL, NULL,
-                                       tw_describe_ranks,    NULL, tw_clear_ranks};
+static const tw_operation operation = {"distributed matmul", .describe = tw_describe_ranks,
+                                       .clear = tw_clear_ranks, .config_keys = "ending"};
 
 static void clear_product(tw_mpi_plan *plan) {
     tw_mpi_product *p = (tw_mpi_product *)plan;

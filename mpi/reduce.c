@@ -13,8 +13,8 @@
 #include "plan/reduction_cost.h"
 #include "rows.h"
 
-static const tw_operation operation = {"distributed reduce", NULL, NULL,
-                                       tw_describe_ranks,    NULL, tw_clear_ranks};
+static const tw_operation operation = {"distributed reduce", .describe = tw_describe_ranks,
+                                       .clear = tw_clear_ranks, .config_keys = "ending"};
 
 typedef struct {
     tw_mpi_plan plan;

@@ -384,7 +384,7 @@ tw_status tw_schedule_for(const tw_request *r, tw_schedule **out) {
     return status;
 }
 
-tw_status tw_plan_child(tw_schedule *parent, tw_request request, const tw_schedule **child) {
+tw_status tw_plan_child(tw_schedule *parent, tw_request request) {
     tw_target tile = parent->target;
     tile.tiles = 1;
     request.target = &tile;
@@ -393,9 +393,7 @@ tw_status tw_plan_child(tw_schedule *parent, tw_request request, const tw_schedu
     if (!slot)
         return TW_ERROR_MEMORY;
     *slot = NULL;
-    TW_TRY(tw_schedule_for(&request, slot));
-    *child = *slot;
-    return TW_OK;
+    return tw_schedule_for(&request, slot);
 }
 
 tw_status tw_take_effort(tw_effort effort, const tw_target *target, tw_findings_use *use) {

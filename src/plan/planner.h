@@ -99,8 +99,8 @@ struct tw_planner {
 tw_status tw_schedule_for(const tw_request *request, tw_schedule **out);
 
 /* Plans a piece of `parent`'s work for one of its tiles. The parent holds the child, and its tasks
- * run it with tw_run_child. */
-tw_status tw_plan_child(tw_schedule *parent, tw_request request, const tw_schedule **child);
+ * pass it from tw_child_at to tw_run_child. */
+tw_status tw_plan_child(tw_schedule *parent, tw_request request);
 
 /* The most that a candidate may cost and still be kept. Strategies prune their search by it. */
 static inline double tw_worth_proposing(const tw_planner *p) {

@@ -61,5 +61,7 @@ tw_status tw_plan_describe(const tw_plan *plan, tw_notation notation, char **out
     if (notation == TW_SVG)
         return tw_write_string(tw_draw_plan, plan, out);
     json_t *report = describe(plan->schedule);
-    return tw_write_document(notation == TW_TEXT ? tw_summarise(report) : report, notation, out);
+    if (notation == TW_TEXT)
+        report = tw_summarise(report, plan->schedule->operation);
+    return tw_write_document(report, notation, out);
 }

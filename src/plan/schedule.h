@@ -46,6 +46,7 @@ typedef struct {
     json_t *(*describe)(const tw_schedule *schedule); /* the problem and the choices made */
     bool (*draw)(FILE *svg, const tw_plan *plan);     /* a figure of its own, or NULL */
     void (*clear)(tw_schedule *schedule); /* releases the operation's own members, if any */
+    const char *config_keys; /* those of `describe` that are choices, separated by spaces */
 } tw_operation;
 
 struct tw_schedule {

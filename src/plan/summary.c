@@ -2,21 +2,19 @@
 
 #include "plan/report.h"
 
-/* The report's keys for a configuration, and those that the summary words for itself. Any other
- * describes the problem. */
-static const char CONFIG[] =
-    " strategy kernel packed passes n_split parts k_split bands straddle "
-    "strips panel strip block_rows"
-    " reordered teams tile_queries middle_stages ending block_size transposed band group ";
+/* The report's keys that the summary words for itself. Any other is one of the operation's
+ * `config_keys`, or describes the problem. */
 static const char WORDED[] =
-    " operation target chosen_by predicted_seconds priced_by cycles breakdown tiles_used reorder"
-    " peak_tile_bytes exchange_bytes plan_bytes scratch_bytes shared_bytes stages children "
-    "runners_up products ";
+    "operation target chosen_by predicted_seconds priced_by cycles breakdown tiles_used reorder "
+    "peak_tile_bytes exchange_bytes plan_bytes scratch_bytes shared_bytes stages children "
+    "runners_up products";
 
 static bool is_among(const char *key, const char *keys) {
-    char word[40];
-    snprintf(word, sizeof word, " %s ", key);
-    return strstr(keys, word);
+    const size_t length = strlen(key);
+    for (const char *at = keys; at && (at = strstr(at, key)); at += length)
+        if ((at == keys || at[-1] == ' ') && (!at[length] || at[length] == ' '))
+            return true;
+    return false;
 }
 
 static const char *text_at(const json_t *object, const char *key) {
@@ -30,14 +28,14 @@ static double number_at(const json_t *object, const char *key) {
 
 /* The configuration keys of `object` whose values differ from `other`'s. If that is NULL, those
  * whose values are not 0, 1, false or "none". */
-static json_t *config_of(json_t *object, const json_t *other) {
+static json_t *config_of(json_t *object, const json_t *other, const char *keys) {
     json_t *config = json_object(), *value;
     const char *key;
     json_object_foreach (object, key, value) {
         const bool plain = json_is_false(value) || strcmp(text_at(object, key), "none") == 0 ||
                            (json_is_integer(value) && json_integer_value(value) <= 1);
         const json_t *theirs = json_object_get(other, key);
-        if (is_among(key, CONFIG) && (other ? theirs && !json_equal(value, theirs) : !plain))
+        if (is_among(key, keys) && (other ? theirs && !json_equal(value, theirs) : !plain))
             tw_put(&config, key, json_incref(value));
     }
     return config;
@@ -100,18 +98,18 @@ static json_t *bound_of(const json_t *report) {
                          : json_string(names[0]);
 }
 
-json_t *tw_summarise(json_t *report) {
+json_t *tw_summarise(json_t *report, const tw_operation *operation) {
     json_t *problem = json_object(), *lists = json_object(), *others = json_array(), *value;
     const char *key;
     size_t i;
     json_object_foreach (report, key, value)
-        if (!is_among(key, CONFIG) && !is_among(key, WORDED))
+        if (!is_among(key, operation->config_keys) && !is_among(key, WORDED))
             tw_put(json_is_object(json_array_get(value, 0)) ? &lists : &problem, key,
                    json_incref(value));
     json_array_foreach (json_object_get(report, "runners_up"), i, value) {
         json_t *line = json_pack(
             "{so}", "time", json_sprintf("%+.0f%%", 100 * number_at(value, "relative_time") - 100));
-        tw_merge(&line, config_of(value, report));
+        tw_merge(&line, config_of(value, report, operation->config_keys));
         tw_append(&others, line);
     }
     const double tiles = number_at(report, "tiles_used");
@@ -120,7 +118,7 @@ json_t *tw_summarise(json_t *report) {
            json_sprintf("%s on %s", text_at(report, "operation"), text_at(report, "target")));
     if (!problem || json_object_size(problem))
         tw_put(&summary, "problem", json_incref(problem));
-    tw_put(&summary, "chosen", config_of(report, NULL));
+    tw_put(&summary, "chosen", config_of(report, NULL, operation->config_keys));
     tw_put(&summary, "why", reason_for(report));
     tw_put(&summary, "predicted time",
            json_sprintf("%s on %.0f tile%s, priced by %s",

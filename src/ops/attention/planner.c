@@ -207,8 +207,9 @@ static const tw_search_space space = {.strategies = strategies,
                                       .candidate_bytes = sizeof(config),
                                       .prepare = prepare,
                                       .describe = describe_config};
-const tw_operation tw_attention_operation = {"attention", &space, tw_run_attention_task,
-                                             describe,    NULL,   clear};
+const tw_operation tw_attention_operation = {
+    "attention", &space,         tw_run_attention_task,
+    describe,    .clear = clear, .config_keys = "kernel tile_queries n_split bands passes"};
 
 /* An axis along which the layout is broadcast is encoded once. */
 static tw_status make_key(const tw_attention_problem *p, tw_tensor *layout, tw_array *key) {

@@ -120,8 +120,9 @@ static const tw_plan_strategy strategies[] = {
     {0}};
 static const tw_search_space space = {strategies, sizeof(candidate), prepare, .refuse = refuse,
                                       .describe = describe};
-const tw_operation tw_cholesky_operation = {"cholesky", &space, tw_run_cholesky_task,
-                                            .describe = tw_describe_cholesky};
+const tw_operation tw_cholesky_operation = {
+    "cholesky", &space, tw_run_cholesky_task, .describe = tw_describe_cholesky,
+    .config_keys = "strategy block_size teams kernel n_split bands passes"};
 
 tw_status tw_schedule_cholesky(const tw_cholesky_problem *problem, const tw_cholesky_options *given,
                                tw_schedule **out) {

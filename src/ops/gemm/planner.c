@@ -206,7 +206,9 @@ static json_t *describe(const tw_schedule *schedule) {
 
 static const tw_search_space space = {strategies, sizeof(candidate), prepare, .refuse = refuse,
                                       .describe = describe_candidate};
-const tw_operation tw_gemm_operation = {"gemm", &space, tw_run_gemm_task, .describe = describe};
+const tw_operation tw_gemm_operation = {"gemm", &space, tw_run_gemm_task, .describe = describe,
+                                        .config_keys =
+                                            "strategy transposed block_rows panel band group"};
 
 tw_status tw_schedule_gemm(const tw_gemm_problem *problem, const tw_gemm_options *given,
                            tw_schedule **out) {

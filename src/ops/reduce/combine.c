@@ -77,12 +77,10 @@ static const tw_operation operation = {
 tw_status tw_plan_combine(tw_schedule *parent, const tw_kernel_set *set, int64_t width,
                           int64_t depth) {
     const problem key = {set, width, depth};
-    const tw_schedule *child;
     parent->scratch_bytes =
         tw_max(parent->scratch_bytes, tw_combine_scratch_bytes(set, width, depth));
     return tw_plan_child(
-        parent, (tw_request){.operation = &operation, .key = &key, .key_bytes = sizeof key},
-        &child);
+        parent, (tw_request){.operation = &operation, .key = &key, .key_bytes = sizeof key});
 }
 
 void tw_combine(tw_tile *tile, const tw_combine_call *call) {

@@ -127,8 +127,9 @@ static const tw_search_space space = {.strategies = strategies,
                                       .candidate_bytes = sizeof(config),
                                       .prepare = prepare,
                                       .describe = describe_config};
-const tw_operation tw_reduce_operation = {"reduce", &space, tw_run_reduce_task,
-                                          describe, NULL,   clear};
+const tw_operation tw_reduce_operation = {
+    "reduce", &space,         tw_run_reduce_task,
+    describe, .clear = clear, .config_keys = "kernel middle_stages ending n_split bands passes"};
 
 tw_status tw_schedule_reductions(const tw_reduction *reductions, int64_t count,
                                  const tw_reduce_options *options, tw_reduce_schedule **out) {

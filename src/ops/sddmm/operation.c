@@ -85,7 +85,7 @@ static tw_status run_trial(const tw_product_schedule *s, const tw_tensor *b, con
 
 const tw_product tw_sddmm_product = {.operation = {"sddmm", &tw_product_space, tw_run_sddmm_task,
                                                    tw_describe_product, tw_draw_pattern,
-                                                   tw_clear_product},
+                                                   tw_clear_product, tw_product_config_keys},
                                      .sampled = true,
                                      .combines = combines,
                                      .multiply_footprint = multiply_footprint,

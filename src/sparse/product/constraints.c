@@ -126,24 +126,24 @@ tw_status tw_refuse_constraints(const tw_constraints *constraints) {
 
 tw_status tw_refuse_size(const tw_constraints *constraints, const tw_target *target, double bytes) {
     const double most = tw_most_bytes(constraints, target);
-    char pinned[64];
-    snprintf(pinned, sizeof pinned, "%s%s%s", constraints->passes ? "passes, " : "",
+    char fixed[64];
+    snprintf(fixed, sizeof fixed, "%s%s%s", constraints->passes ? "passes, " : "",
              constraints->n_split ? "n_split, " : "", constraints->bands ? "bands, " : "");
     if (bytes <= most)
         return TW_FAIL(TW_ERROR_LIMIT,
                        "no plan has few enough rows of B on a tile of %s for its kernel's offsets: "
                        "raise %sor the target's tiles",
-                       target->name, *pinned ? pinned : "bands, ");
+                       target->name, *fixed ? fixed : "bands, ");
     if (bytes > (double)tw_tile_bytes(target))
         return TW_FAIL(TW_ERROR_LIMIT,
                        "no plan fits a tile of %s: the nearest needs %.0f bytes, in up to %d "
                        "passes, and the tile has %" PRId64
                        ". Cut the problem%s%sor raise the target's memory or tiles",
                        target->name, bytes, TW_MOST_PASSES, tw_tile_bytes(target),
-                       *pinned ? ", raise " : ", ", pinned);
+                       *fixed ? ", raise " : ", ", fixed);
     return TW_FAIL(
         TW_ERROR_LIMIT,
         "no plan fits a tile of %s: the nearest needs %.0f bytes, and may have %.0f of the "
         "tile's %" PRId64 ". Raise %smemory_proportion, or raise the target's memory or tiles",
-        target->name, bytes, floor(most), tw_tile_bytes(target), pinned);
+        target->name, bytes, floor(most), tw_tile_bytes(target), fixed);
 }

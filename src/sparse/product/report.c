@@ -1,6 +1,9 @@
 /* A product's problem and configuration, for its report. */
 #include "sparse/product/schedule.h"
 
+const char tw_product_config_keys[] = "block_size reordered kernel packed passes n_split parts "
+                                      "k_split bands straddle strips panel strip block_rows";
+
 static json_t *describe_config(const tw_config *config, bool transposed) {
     static const char *const strips[] = {"none", "rows", "columns"};
     /* clang-format off */

@@ -45,6 +45,7 @@ tw_status tw_time_products(tw_schedule *const *schedules, int count, double *sec
 
 /* report.c and picture.c */
 json_t *tw_describe_product(const tw_schedule *schedule);
+extern const char tw_product_config_keys[];
 json_t *tw_describe_config(const tw_config *config, const tw_breakdown *cost, bool transposed);
 bool tw_draw_pattern(FILE *svg, const tw_plan *plan);
 

@@ -100,7 +100,7 @@ static bool consider(search *s, tw_config config) {
 
 /* Between bands, accumulators wait in the second level, beside the band and the stream. */
 static bool try_blocks(search *s, tw_config config) {
-    const int64_t pinned = s->given.constraints->block_rows, m = tw_max(s->problem->m, 1);
+    const int64_t fixed = s->given.constraints->block_rows, m = tw_max(s->problem->m, 1);
     int64_t rows = UNCACHED_BLOCK_ROWS;
     if (s->cached)
         rows = tw_min(tw_blocking_bytes(s->target) / 2 /
@@ -113,10 +113,10 @@ static bool try_blocks(search *s, tw_config config) {
                (double)s->problem->m * (double)s->problem->batch * row / (double)config.parts);
     if (config.bands == 1 && config.sorted)
         rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * config.kernel->rows);
-    config.block_rows = pinned ? pinned : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
+    config.block_rows = fixed ? fixed : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
     if (!consider(s, config))
         return false;
-    for (int i = 0; i < BLOCK_HALVINGS && config.bands > 1 && s->cached && !pinned; i++) {
+    for (int i = 0; i < BLOCK_HALVINGS && config.bands > 1 && s->cached && !fixed; i++) {
         rows /= 2;
         config.block_rows = tw_round_up(tw_max(rows, 1), TW_GRAIN);
         if (config.block_rows < m * tw_ranges_of(&config) / config.parts)
@@ -126,10 +126,10 @@ static bool try_blocks(search *s, tw_config config) {
 }
 
 static void try_bands(search *s, tw_config config) {
-    const int64_t pinned = s->given.constraints->bands / config.k_split;
+    const int64_t fixed = s->given.constraints->bands / config.k_split;
     const int64_t used = tw_ceil_div(s->given.model->analysis->entries.used, tw_ranges_of(&config));
     const bool direct = tw_format_of(config.kernel)->in_place;
-    if (direct && s->cached && pinned <= 1 && s->problem->b_order == TW_BY_ROWS &&
+    if (direct && s->cached && fixed <= 1 && s->problem->b_order == TW_BY_ROWS &&
         s->problem->input == config.kernel->types.b) {
         config.bands = 1;
         try_blocks(s, config);
@@ -139,9 +139,9 @@ static void try_bands(search *s, tw_config config) {
     const int64_t enough = s->cached && s->problem->n == 1
                                ? tw_blocking_bytes(s->target) / 2 / tw_element_bytes(&config)
                                : 0;
-    const bool more = !pinned && s->in_turn && (!direct || !s->cached || config.kernel->sddmm);
+    const bool more = !fixed && s->in_turn && (!direct || !s->cached || config.kernel->sddmm);
     config.packed = true;
-    config.bands = pinned ? pinned : tw_max(1, used / most_rows);
+    config.bands = fixed ? fixed : tw_max(1, used / most_rows);
     do {
         if (config.bands > 1 && !s->in_turn)
             return;
@@ -156,7 +156,7 @@ static void try_bands(search *s, tw_config config) {
 static void try_panels(search *s, tw_config config) {
     const tw_kernel *kernel = config.kernel;
     const int64_t n = tw_max(s->problem->n, 1), batch = tw_max(s->problem->batch, 1);
-    const int64_t slices = config.n_split * config.passes, pinned = s->given.constraints->panel;
+    const int64_t slices = config.n_split * config.passes, fixed = s->given.constraints->panel;
     config.grain = tw_slice_grain(s->target, s->problem->input, kernel->unit);
     const int64_t grains = batch * tw_ceil_div(n, config.grain);
     if (s->status != TW_OK || (s->status = tw_poll()) != TW_OK)
@@ -168,17 +168,16 @@ static void try_panels(search *s, tw_config config) {
     s->extent = tw_estimate_extent(s->given.model->analysis, &config);
     int64_t across =
         tw_ceil_div(tw_min(n, tw_ceil_div(grains, slices) * config.grain), kernel->unit);
-    if (pinned)
-        across = tw_min(across, tw_ceil_div(pinned, kernel->unit));
+    if (fixed)
+        across = tw_min(across, tw_ceil_div(fixed, kernel->unit));
     const int64_t strips = tw_ceil_div(across, kernel->units);
     config.strip = tw_ceil_div(across, strips) * kernel->unit;
     if (s->cached && slices <= batch * tw_ceil_div(n, config.strip))
         config.grain = config.strip;
-    const int64_t most = pinned
-                             ? strips
-                             : tw_min(strips, TW_WIDEST_PANEL_BYTES /
-                                                  (config.strip * tw_accumulator_bytes(&config)));
-    const int64_t least = pinned || !s->cached || kernel->sddmm
+    const int64_t most = fixed ? strips
+                               : tw_min(strips, TW_WIDEST_PANEL_BYTES /
+                                                    (config.strip * tw_accumulator_bytes(&config)));
+    const int64_t least = fixed || !s->cached || kernel->sddmm
                               ? most
                               : tw_max(tw_format_of(kernel)->strips_at_once, 1);
     for (int64_t wide = tw_min(least, most); wide < 2 * most; wide *= 2) {
@@ -244,19 +243,19 @@ static void try_partitionings(search *s, tw_config config, int64_t tiles) {
 
 /* On all the tiles, on half of them and so on, since a small job is done before a team wakes. */
 static void try_splits(search *s, const tw_kernel *kernel, bool split_rows) {
-    const int64_t pinned = s->given.constraints->n_split;
+    const int64_t fixed = s->given.constraints->n_split;
     tw_config config = {.kernel = kernel,
                         .split_rows = split_rows,
                         .long_sums = s->problem->int8 == TW_INT8_LONG,
                         .strips = s->given.strips,
                         .passes = tw_max(s->given.constraints->passes, 1)};
     for (int64_t tiles = s->target->tiles; tiles > 0; tiles /= 2) {
-        if (pinned) {
-            config.n_split = pinned;
-            try_partitionings(s, config, tiles / pinned);
+        if (fixed) {
+            config.n_split = fixed;
+            try_partitionings(s, config, tiles / fixed);
         }
         /* The most slices for each number of tiles a slice. */
-        for (int64_t slices = 1; !pinned && slices <= tiles; slices = config.n_split + 1) {
+        for (int64_t slices = 1; !fixed && slices <= tiles; slices = config.n_split + 1) {
             config.n_split = tiles / (tiles / slices);
             try_partitionings(s, config, tiles / slices);
         }
