@@ -486,18 +486,20 @@ TEST(calibration_in_part) {
     tell_with_each_failure(calibration, 83);
 }
 
+/* The time grows with the square of a story's allocations, so the traced search is a short one. */
 TEST(products_of_every_kind) {
-    const tw_matmul_options kinds[] = {{.kernel = "direct"},
-                                       {.kernel = "dense"},
-                                       {.block_size = 4},
-                                       {.target = machine, .bands = 4, .k_split = 2},
-                                       {.target = machine, .strips = TW_ROW_STRIPS},
-                                       {.target = machine, .strips = TW_COLUMN_STRIPS}};
+    const tw_matmul_options kinds[] = {
+        {.kernel = "direct"},
+        {.kernel = "dense"},
+        {.target = machine, .n_split = 1, .k_split = 1, .bands = 1, .trace = 1},
+        {.block_size = 4},
+        {.target = machine, .bands = 4, .k_split = 2},
+        {.target = machine, .strips = TW_ROW_STRIPS},
+        {.target = machine, .strips = TW_COLUMN_STRIPS}};
     for (int i = 0; i < TW_COUNT_OF(kinds); i++) {
         options = kinds[i];
         options.size = sizeof options;
         options.reorder = 1;
-        options.trace = i == 1;
         tell_with_each_failure(planned_product, 1);
     }
     options = (tw_matmul_options)TW_MATMUL_OPTIONS_INIT;
