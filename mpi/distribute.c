@@ -5,9 +5,9 @@
 
 #include "assign.h"
 #include "base/random.h"
-#include "format/element.h"
 #include "ids.h"
 #include "matrix.h"
+#include "tensor/element.h"
 
 typedef struct {
     tw_mpi_matrix *a;

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "format/tensor.h"
 #include "rows.h"
+#include "tensor/tensor.h"
 
 void tw_mpi_matrix_free(tw_mpi_matrix *a) {
     if (!a)

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "format/tensor.h"
 #include "ops/spmm/call.h"
 #include "rows.h"
+#include "tensor/tensor.h"
 
 static const tw_operation operation = {"distributed matmul", .describe = tw_describe_ranks,
                                        .clear = tw_clear_ranks, .config_keys = "ending"};

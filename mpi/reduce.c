@@ -6,12 +6,12 @@
  * - spread out: a rank receives everyone's for E / ranks outputs, and sends their totals to all.
  *
  * Either way the ranks' partials are combined in one order, by the core's engine. */
-#include "format/element.h"
-#include "format/tensor.h"
 #include "ops/reduce/problem.h"
 #include "plan.h"
 #include "plan/reduction_cost.h"
 #include "rows.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static const tw_operation operation = {"distributed reduce", .describe = tw_describe_ranks,
                                        .clear = tw_clear_ranks, .config_keys = "ending"};

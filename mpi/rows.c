@@ -1,7 +1,7 @@
 #include "rows.h"
 
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 void tw_copy_line(const char *from, tw_dtype from_type, int64_t from_step, char *to,
                   tw_dtype to_type, int64_t to_step, int64_t length) {

@@ -2,10 +2,10 @@
  * preceding axes comes a stretch of rank 0's, then one of rank 1's, and so on. Each rank streams
  * its elements in that order, a piece at a time, and rank 0 buffers one piece from each. So any
  * format can be written atomically, gzipped or not, and without a shared file system. */
-#include "format/tensor.h"
 #include "group.h"
 #include "io/formats.h"
 #include "rows.h"
+#include "tensor/tensor.h"
 
 /* What rank 0's pieces take together, unless that would make them too short to be worth sending. */
 enum { ALL_PIECES_BYTES = 1 << 22, LEAST_PIECE_BYTES = 1 << 12 };

@@ -31,9 +31,10 @@ if(TILEWISE_MPI)
 endif()
 
 if(NOT SKBUILD)
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tilewise/torch/_backend)
   file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tilewise/*.py)
   foreach(module IN LISTS modules)
+    get_filename_component(package ${CMAKE_CURRENT_BINARY_DIR}/${module} DIRECTORY)
+    file(MAKE_DIRECTORY ${package})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
          SYMBOLIC)
   endforeach()

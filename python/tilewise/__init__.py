@@ -8,23 +8,8 @@ array([10., 21.])
 
 from . import _core
 from ._attention import AttentionPlan, attention, attention_gradient, plan_attention
-from ._cholesky import (
-    CholeskyPlan,
-    cho_inverse,
-    cho_logdet,
-    cho_solve,
-    cholesky,
-    cholesky_ex,
-    inverse_positive,
-    logdet,
-    plan_cholesky,
-    solve_positive,
-    solve_triangular,
-)
 from ._core import LinAlgError
 from ._epilogue import Norm
-from ._gaussian import gaussian_logpdf, mahalanobis_squared
-from ._gemm import GemmPlan, plan_gemm
 from ._graph import Graph, aggregate, graph_attention, graph_counts, set_graph_cache
 from ._matmul import MatmulPlan, matmul, plan_matmul
 from ._partition import PartitionScore, partition, score_partition, write_hypergraph
@@ -50,6 +35,21 @@ from ._reduce import (
 from ._reduction import Reduction
 from ._sddmm import SddmmPlan, plan_sddmm, sddmm, softmax, softmax_gradient
 from ._sparse import SparseMatrix, entry_positions, read, write
+from ._stacks.cholesky import (
+    CholeskyPlan,
+    cho_inverse,
+    cho_logdet,
+    cho_solve,
+    cholesky,
+    cholesky_ex,
+    inverse_positive,
+    logdet,
+    plan_cholesky,
+    solve_positive,
+    solve_triangular,
+)
+from ._stacks.gaussian import gaussian_logpdf, mahalanobis_squared
+from ._stacks.gemm import GemmPlan, plan_gemm
 
 __version__: str = _core.VERSION
 

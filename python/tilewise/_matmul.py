@@ -15,11 +15,11 @@ from ._dense import (
     is_sparse,
 )
 from ._epilogue import Activation, Norm, epilogue_of
-from ._gemm import multiply_dense
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
 from ._product import Multiplier, convert_and_multiply, multiply
 from ._sparse import SparseMatrix, as_matrix, is_batch, refuse_two_sparse
+from ._stacks.gemm import multiply_dense
 
 _ONE, _ZERO = 1.0, 0.0  # known by identity, which is quick, and which no tensor passes
 

@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "format/pattern.h"
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 tw_status tw_check_blocks(int64_t rows, int64_t columns, int64_t height, int64_t width) {
     if (height < 1 || width < 1 || height > TW_MAX_DIMENSION || width > TW_MAX_DIMENSION ||

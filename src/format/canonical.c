@@ -2,7 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "format/element.h"
+#include "tensor/element.h"
 
 /* The places in a range where the column fails to rise. */
 static int64_t count_descents(const int32_t *columns, int64_t count) {

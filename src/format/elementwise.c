@@ -1,9 +1,9 @@
 /* Operations on a sparse matrix's entries that need no plan. */
 #include "base/interrupt.h"
 #include "base/sizes.h"
-#include "format/element.h"
 #include "format/sparse.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 /* NumPy's broadcasting: a view of the matrix's shape, with zero strides where `x` repeats. */
 static tw_status broadcast(const tw_sparse *a, const tw_tensor *x, tw_tensor *view) {

@@ -2,9 +2,9 @@
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "format/arrays.h"
-#include "format/element.h"
 #include "format/sparse.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 /* The first block column that the rows of block row `line` have not passed, or -1. */
 static int64_t next_block(const tw_pattern *pattern, const tw_grid *grid, int64_t line,

@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "format/arrays.h"
 #include "format/canonical.h"
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 /* Finds what a vector pass has refused, for the message. */
 static tw_status refuse_arrays(const tw_sparse_arrays *arrays, const tw_grid *grid) {

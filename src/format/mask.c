@@ -3,9 +3,9 @@
 
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "format/element.h"
 #include "format/sparse.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static tw_status check_blocks(const tw_blocks *b) {
     TW_TRY(tw_check_dimensions(b->rows, b->columns));

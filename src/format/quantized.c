@@ -2,9 +2,9 @@
  * for. Only products look at them. */
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "format/element.h"
 #include "format/sparse.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 typedef tw_status row_filler(const void *context, int64_t row, tw_csr *to);
 

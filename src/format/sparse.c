@@ -2,8 +2,8 @@
 
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static void clear_csr(void *self) {
     tw_csr *csr = self;

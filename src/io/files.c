@@ -4,9 +4,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "format/element.h"
-#include "format/tensor.h"
 #include "io/formats.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static tw_status read_contents(tw_source *source, tw_contents *contents) {
     if (tw_take_prefix(source, TW_NPY_MAGIC))

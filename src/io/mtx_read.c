@@ -9,9 +9,9 @@
 #include <strings.h>
 
 #include "base/memory.h"
-#include "base/threads.h"
 #include "io/formats.h"
 #include "io/window.h"
+#include "thread/threads.h"
 
 enum { MATRIX, VECTOR };
 enum { COORDINATE, ARRAY };

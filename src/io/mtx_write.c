@@ -3,12 +3,12 @@
 #include <errno.h>
 
 #include "base/memory.h"
-#include "base/threads.h"
-#include "format/element.h"
 #include "format/sparse.h"
-#include "format/tensor.h"
 #include "io/decimal.h"
 #include "io/formats.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
+#include "thread/threads.h"
 
 enum { MIN_BLOCK_LINES = 1 << 9, MAX_BLOCK_LINES = 1 << 13, MAX_BLOCKS = 16 };
 enum { LINE_BYTES = 3 * (TW_MAX_DECIMAL + 1) };

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "format/tensor.h"
 #include "io/formats.h"
 #include "io/window.h"
+#include "tensor/tensor.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "elements are written in the host's byte order");

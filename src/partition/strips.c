@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static int64_t pieces_of(const tw_pattern *pattern, int64_t row, int64_t most_weight) {
     return tw_max(1, tw_ceil_div(pattern->pointers[row + 1] - pattern->pointers[row], most_weight));

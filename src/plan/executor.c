@@ -5,8 +5,8 @@
 #include "plan/executor.h"
 
 #include "base/clock.h"
-#include "base/contention.h"
-#include "base/threads.h"
+#include "thread/contention.h"
+#include "thread/threads.h"
 
 /* The tasks after its own that a thread may steal from. Scanning more costs more than it gains. */
 enum { STOLEN_FROM = 3 };

@@ -1,8 +1,8 @@
 /* A matrix's values in a layout's order: zeros everywhere, and then each entry in its place. */
-#include "base/threads.h"
 #include "format/arrays.h"
-#include "format/element.h"
 #include "sparse/layout.h"
+#include "tensor/element.h"
+#include "thread/threads.h"
 
 /* Fewer are placed before another thread would be awake. */
 enum { ENTRIES_A_THREAD = 1 << 13 };

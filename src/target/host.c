@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "base/threads.h"
 #include "target/target.h"
+#include "thread/threads.h"
 
 static tw_level levels[TW_MOST_LEVELS];
 static char processor[96] = "a processor";

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "format/element.h"
+#include "tensor/element.h"
 
 enum { MARK = 0xff }; /* as an element, a NaN */
 

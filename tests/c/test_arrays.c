@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "format/arrays.h"
-#include "format/element.h"
 #include "support.h"
+#include "tensor/element.h"
 
 /* Unsorted, with repeats. */
 typedef struct {

@@ -5,16 +5,16 @@
 #include <sys/stat.h>
 
 #include "base/cache.h"
-#include "base/cgroup.h"
 #include "base/clock.h"
-#include "base/contention.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/object.h"
 #include "base/status.h"
-#include "base/threads.h"
 #include "folder.h"
 #include "support.h"
+#include "thread/cgroup.h"
+#include "thread/contention.h"
+#include "thread/threads.h"
 
 TEST(the_tightest_quota_counts) {
     assert_int_equal(mkdir("outer", 0700) | mkdir("outer/inner", 0700), 0);

@@ -4,8 +4,8 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "format/element.h"
 #include "support.h"
+#include "tensor/element.h"
 
 static double term_for(tw_reduce_op op, tw_dtype dtype) {
     if (op == TW_ALL || op == TW_ANY || dtype == TW_BOOL)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/element.h"
 #include "kernel/kernel.h"
 #include "support.h"
+#include "tensor/element.h"
 
 static double tolerance_of(tw_dtype dtype) {
     return dtype == TW_F64 ? 1e-12 : dtype == TW_F32 ? 1e-4 : 1e-2;

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _cholesky as plain
-from .. import _gaussian
 from .._dense import as_flag
-from .._gemm import multiply_dense
+from .._stacks import cholesky as plain
+from .._stacks import gaussian
+from .._stacks.gemm import multiply_dense
 from ._operator import autocast, check_floats, define
 
 Gradients = dict[str, Tensor]
@@ -134,7 +134,7 @@ def _logdet_backward(_: set[str], g: Tensor, a: Tensor, factor: Tensor, upper: b
 def _gaussian_form(
     x: Tensor, a: Tensor, factor: Tensor | None, upper: bool, density: bool
 ) -> Tensor:
-    measure = _gaussian.gaussian_logpdf if density else _gaussian.mahalanobis_squared
+    measure = gaussian.gaussian_logpdf if density else gaussian.mahalanobis_squared
     result: Tensor = measure(
         x, None, a if factor is None else factor, factored=factor is not None, upper=upper
     )

@@ -3,8 +3,8 @@
 #ifndef TW_KERNEL_PACK_CONVERT_H
 #define TW_KERNEL_PACK_CONVERT_H
 
-#include "format/element.h"
 #include "simd/simd.h"
+#include "tensor/element.h"
 
 TW_INLINE void widen_each(const char *restrict from, tw_dtype given, int64_t stride, int64_t count,
                           char *restrict to) {

@@ -6,9 +6,9 @@
 #include <float.h>
 
 #include "base/sizes.h"
-#include "format/element.h"
 #include "kernel/epilogue/exp.h"
 #include "kernel/reduce/reduce.h"
+#include "tensor/element.h"
 
 _Static_assert(TW_LOGSUMEXP_LIFT(REAL_DTYPE) == EXP_LIFT, "the epilogue undoes the lift");
 

@@ -1,9 +1,9 @@
 /* The public calls for attention. */
 #include <string.h>
 
-#include "format/tensor.h"
 #include "ops/attention/attention.h"
 #include "plan/executor.h"
+#include "tensor/tensor.h"
 
 static tw_status plan_and_run(tw_attention_call *call, const tw_tensor *layout,
                               const tw_attention_options *options, const tw_run_options *run) {

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "format/mask.h"
-#include "format/tensor.h"
 #include "ops/attention/attention.h"
+#include "tensor/tensor.h"
 
 static const char *const input_names[] = {"q", "k", "v", "the bias", "the gradient"},
                          *const result_names[] = {"at_q", "at_k", "at_v"};

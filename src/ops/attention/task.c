@@ -2,8 +2,8 @@
  * kernel/attention/attention.h says what the lanes and the rows are in each pass. */
 #include <string.h>
 
-#include "format/tensor.h"
 #include "ops/attention/attention.h"
+#include "tensor/tensor.h"
 
 /* A multiple of every register tile's height, and few enough that the scores stay in L1. */
 enum { CHUNK = 96 };

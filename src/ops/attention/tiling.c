@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/interrupt.h"
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 /* The end of the run of `on` that starts at `i`. Long masks are mostly long runs. */
 static int64_t end_of_run(const char *row, int64_t stride, int64_t i, int64_t length, bool on) {

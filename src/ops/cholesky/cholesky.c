@@ -1,8 +1,8 @@
 /* The public calls for Cholesky factors and what follows from them. */
-#include "format/tensor.h"
 #include "ops/cholesky/pivots.h"
 #include "ops/cholesky/schedule.h"
 #include "plan/executor.h"
+#include "tensor/tensor.h"
 
 enum { BOTH_DIRECTIONS = TW_FORWARD | TW_BACKWARD };
 

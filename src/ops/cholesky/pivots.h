@@ -4,8 +4,8 @@
 
 #include <math.h>
 
-#include "format/element.h"
 #include "ops/cholesky/problem.h"
+#include "tensor/element.h"
 
 typedef struct {
     int64_t seen, info;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 static const char *name_of(const tw_cholesky_args *args, int operand) {
     static const char *const names[] = {"a", "b", "mean", "the factor", NULL, "info", "logdet"};

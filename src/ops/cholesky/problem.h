@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "format/nest.h"
 #include "kernel/dense/dense.h"
+#include "tensor/nest.h"
 
 /* The inputs, of which TW_MU is a Gaussian's mean, and then the outputs. TW_INDEX has no memory: it
  * numbers the matrices in row-major order. */

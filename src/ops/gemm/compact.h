@@ -3,8 +3,8 @@
 #ifndef TW_OPS_GEMM_COMPACT_H
 #define TW_OPS_GEMM_COMPACT_H
 
-#include "format/nest.h"
 #include "kernel/dense/dense.h"
+#include "tensor/nest.h"
 
 /* The limit of any dimension, past which other layouts are always faster. */
 enum { TW_MOST_LANE_ORDER = 64 };

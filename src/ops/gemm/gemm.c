@@ -1,9 +1,9 @@
 /* The public calls for products of dense stacks: the checks, and the canonical form. */
 #include <string.h>
 
-#include "format/tensor.h"
 #include "ops/gemm/schedule.h"
 #include "plan/executor.h"
+#include "tensor/tensor.h"
 
 static const char *const names[] = {"a", "b", "the result"};
 

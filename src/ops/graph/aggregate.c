@@ -4,10 +4,10 @@
  * scale each node: a first sweep leaves those scales in the shared bytes. The gradient of a maximum
  * leaves its peak rows there, and so needs nothing from the forward pass. */
 #include "base/sizes.h"
-#include "format/element.h"
 #include "ops/graph/graph.h"
 #include "ops/graph/operands.h"
 #include "ops/graph/sweep.h"
+#include "tensor/element.h"
 
 typedef struct {
     const tw_sorted_edges *graph;

@@ -1,9 +1,9 @@
 /* Graph attention and its gradients, as sweeps. */
 #include "base/memory.h"
-#include "format/element.h"
 #include "ops/graph/graph.h"
 #include "ops/graph/operands.h"
 #include "ops/graph/sweep.h"
+#include "tensor/element.h"
 
 typedef struct {
     const tw_sorted_edges *graph;

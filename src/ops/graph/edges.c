@@ -6,9 +6,9 @@
 #include <xxhash.h>
 
 #include "format/arrays.h"
-#include "format/tensor.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
+#include "tensor/tensor.h"
 
 /* In edges: between polls, and in a block that is hashed on its own. */
 enum { BLOCK = 1 << 14 };

@@ -4,7 +4,7 @@
 
 #include "base/lock.h"
 #include "base/memory.h"
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 static tw_cache remembered;
 static _Atomic int64_t budget = TW_GRAPH_CACHE_BYTES, sorted, recognised;

@@ -3,8 +3,8 @@
 #ifndef TW_OPS_GRAPH_OPERANDS_H
 #define TW_OPS_GRAPH_OPERANDS_H
 
-#include "format/tensor.h"
 #include "kernel/graph/graph.h"
+#include "tensor/tensor.h"
 
 enum { TW_MOST_OPERANDS = 11 };
 

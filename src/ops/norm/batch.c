@@ -1,7 +1,7 @@
 /* A batch norm with fixed statistics, folded into an epilogue's scale and bias. */
-#include "format/element.h"
-#include "format/tensor.h"
 #include "ops/norm/norm.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 static inline double element(tw_epilogue_operand x, tw_dtype dtype, int64_t i, double otherwise) {
     return x.data ? tw_get_real(x.data + i * x.row, dtype, 0) : otherwise;

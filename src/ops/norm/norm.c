@@ -2,10 +2,10 @@
  * product's tokens are. */
 #include "ops/norm/norm.h"
 
-#include "format/tensor.h"
 #include "kernel/kernel.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
+#include "tensor/tensor.h"
 
 /* Tasks take whole groups of lines, so that no two write one cache line where lines interleave. */
 enum { GROUP = 16, LOADS_A_VECTOR = 12 /* what three passes through the second cache cost */ };

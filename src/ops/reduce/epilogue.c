@@ -1,7 +1,7 @@
 #include "base/sizes.h"
-#include "format/element.h"
 #include "kernel/kernel.h"
 #include "ops/reduce/problem.h"
+#include "tensor/element.h"
 
 static double log_add(double a, double b) {
     return a == b ? a + M_LN2 : isnan(a) || isnan(b) ? NAN : fmax(a, b) + log1p(exp(-fabs(a - b)));

@@ -1,7 +1,7 @@
 #include "ops/reduce/job.h"
 
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 /* The current cell along one axis. Cells are the intersections of x's blocks with out's. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "ops/reduce/problem.h"
 
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 const char *tw_reduce_op_name(tw_reduce_op op) {
     static const char *const names[] = {NULL,  "sum", "sum_squares", "mean", "prod",

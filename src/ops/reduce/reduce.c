@@ -1,9 +1,9 @@
 /* The public calls for reductions. */
-#include "format/overlap.h"
-#include "format/tensor.h"
 #include "ops/reduce/schedule.h"
 #include "plan/executor.h"
 #include "plan/reduction_cost.h"
+#include "tensor/overlap.h"
+#include "tensor/tensor.h"
 
 enum { FEW = 4 }; /* a job of so many needs no allocation */
 

@@ -4,7 +4,7 @@
 #include "format/sparse.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "format/element.h"
+#include "tensor/element.h"
 
 static const double identities[TW_ANY + 1] = {[TW_PROD] = 1,
                                               [TW_MIN] = INFINITY,

@@ -1,7 +1,7 @@
 /* A task takes its columns a *segment* at a time: a run along the region's last dimension, short
  * enough that its states stay in L1. */
-#include "format/element.h"
 #include "ops/reduce/schedule.h"
+#include "tensor/element.h"
 
 enum { SEGMENT_BYTES = 4096 };
 

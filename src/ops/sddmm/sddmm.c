@@ -2,9 +2,9 @@
  * with the operands exchanged. */
 #include <string.h>
 
-#include "format/tensor.h"
 #include "ops/sddmm/task.h"
 #include "sparse/product/planner.h"
+#include "tensor/tensor.h"
 
 typedef struct {
     tw_tensor b, x;

@@ -1,7 +1,7 @@
 #include "ops/sddmm/task.h"
 
-#include "format/element.h"
 #include "ops/reduce/combine.h"
+#include "tensor/element.h"
 
 static int64_t stride_of(const tw_tensor *t, int axis) {
     return t->shape[axis] > 1 ? t->strides[axis] : (int64_t)tw_dtype_size(t->dtype);

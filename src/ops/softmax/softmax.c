@@ -1,12 +1,12 @@
 /* The softmax of each row of a sparse matrix, and its gradient. A task is a range of rows. Values
  * that the kernel cannot read where they lie, those of 16 bits and those of a transpose, go through
  * scratch a row at a time. */
-#include "format/element.h"
 #include "format/sparse.h"
 #include "kernel/kernel.h"
 #include "ops/attention/attention.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
+#include "tensor/element.h"
 
 /* A row's overhead, in entries, and an entry's cost, in FMAs. */
 enum { ROW_WEIGHT = 48, FMAS_AN_ENTRY = 3 };

@@ -1,7 +1,7 @@
 #include "ops/spmm/call.h"
 
-#include "format/tensor.h"
 #include "ops/norm/norm.h"
+#include "tensor/tensor.h"
 
 static tw_status check_exact_types(tw_int8_use int8, tw_dtype output) {
     if (!int8)

@@ -1,7 +1,7 @@
 #include "ops/spmm/convolution.h"
 
-#include "format/tensor.h"
 #include "ops/spmm/task.h"
+#include "tensor/tensor.h"
 
 enum { FIRST_PIXEL_AXIS = 2 }; /* after the batch and the channels */
 

@@ -1,7 +1,7 @@
 /* A batch with a sparse matrix for each item. */
 #include "base/interrupt.h"
 #include "base/sizes.h"
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 /* The epilogue's operands must be clear of all of C, and not just of one item. */
 static tw_status check_operands(const tw_epilogue *e, const tw_tensor *c) {

@@ -1,6 +1,6 @@
 #include "ops/spmm/int8.h"
 
-#include "format/element.h"
+#include "tensor/element.h"
 
 /* B is taken so many rows at a time. Unless it is in f32 with contiguous rows, they are first
  * converted into a buffer that stays in L1. */

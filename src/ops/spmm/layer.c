@@ -1,12 +1,12 @@
 /* A network's sparse layer: Y = X W^T, or a convolution, which is W times the image's patches. Its
  * one plan serves every size of input, and can be the only copy of the weight. */
-#include "format/element.h"
-#include "format/tensor.h"
 #include "ops/spmm/convolution.h"
 #include "ops/spmm/task.h"
 #include "plan/executor.h"
 #include "plan/load.h"
 #include "sparse/product/planner.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 typedef struct {
     tw_plan plan;

@@ -1,10 +1,10 @@
 /* The public calls for SpMM: check the operands, get a plan, and run it. */
 #include "format/arrays.h"
-#include "format/tensor.h"
 #include "ops/spmm/effort.h"
 #include "ops/spmm/task.h"
 #include "ops/spmm/unpacked.h"
 #include "sparse/product/planner.h"
+#include "tensor/tensor.h"
 
 typedef struct {
     tw_plan plan;

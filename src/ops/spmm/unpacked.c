@@ -9,10 +9,10 @@
 #include <string.h>
 
 #include "format/arrays.h"
-#include "format/element.h"
 #include "plan/executor.h"
 #include "plan/load.h"
 #include "plan/planner.h"
+#include "tensor/element.h"
 
 enum {
     PANEL_BYTES = 512,       /* of a row, where B is packed or the sums wait in scratch */

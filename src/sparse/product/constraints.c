@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 #include "partition/strips.h"
 

@@ -1,7 +1,7 @@
 /* Single elements at any alignment. Where the type is a constant these reduce to a few instructions
  * without branches, which compilers vectorise. */
-#ifndef TW_FORMAT_ELEMENT_H
-#define TW_FORMAT_ELEMENT_H
+#ifndef TW_TENSOR_ELEMENT_H
+#define TW_TENSOR_ELEMENT_H
 
 #include <stdbool.h>
 #include <string.h>

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
-from ._dense import F32, F64, as_flag, floats_alike, hand_back, is_tensor, result_in
-from ._stacks import apart, broadcast
+from .. import _core
+from .._dense import F32, F64, as_flag, floats_alike, hand_back, is_tensor, result_in
+from .operands import apart, broadcast
 
 
 def _measure(

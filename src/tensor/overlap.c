@@ -1,7 +1,7 @@
 /* A sweep over the tensors' address ranges, so that only neighbours are compared. The ranges of
  * interleaved tensors, such as one matrix's columns, all intersect; taken modulo the row stride,
  * they are disjoint again. */
-#include "format/overlap.h"
+#include "tensor/overlap.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
  * lost its core to another process costs a short call a whole time slice. Each calling thread keeps
  * a balance of the time that its teams have gained and lost, and works alone while it is in debt.
  * No result depends on the size of a team. */
-#ifndef TW_BASE_CONTENTION_H
-#define TW_BASE_CONTENTION_H
+#ifndef TW_THREAD_CONTENTION_H
+#define TW_THREAD_CONTENTION_H
 
 #include <stdbool.h>
 

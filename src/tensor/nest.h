@@ -1,7 +1,7 @@
 /* A loop nest over axes that several operands share, such as a broadcast batch. Axes that are
  * contiguous in every operand are fused, and the longest is the inner loop. */
-#ifndef TW_FORMAT_NEST_H
-#define TW_FORMAT_NEST_H
+#ifndef TW_TENSOR_NEST_H
+#define TW_TENSOR_NEST_H
 
 #include "base/sizes.h"
 #include "tilewise.h"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from . import _core
-from ._dense import Array, as_number, floats_alike, hand_back, is_tensor
-from ._plan import Plan, TargetLike, open_target
-from ._stacks import apart, broadcast, stack_in
+from .. import _core
+from .._dense import Array, as_number, floats_alike, hand_back, is_tensor
+from .._plan import Plan, TargetLike, open_target
+from .operands import apart, broadcast, stack_in
 
 
 def _product_in(out: Any, a: Array, b: Array, like: Any) -> Array:

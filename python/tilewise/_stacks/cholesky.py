@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _core
-from ._dense import (
+from .. import _core
+from .._dense import (
     CODES,
     F32,
     F64,
@@ -20,8 +20,8 @@ from ._dense import (
     is_tensor,
     result_in,
 )
-from ._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
-from ._stacks import Shape, apart, broadcast, stack_in
+from .._plan import Plan, TargetLike, count_of, open_target, pin, run_checked
+from .operands import Shape, apart, broadcast, stack_in
 
 _STRATEGIES = {None: 0, "lanes": 1, "whole": 2, "dealt": 3}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dense import Array, DType, empty, is_tensor, result_in, view_tensor
+from .._dense import Array, DType, empty, is_tensor, result_in, view_tensor
 
 Shape = tuple[int, ...]
 

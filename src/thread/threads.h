@@ -1,6 +1,6 @@
 /* Teams of threads. */
-#ifndef TW_BASE_THREADS_H
-#define TW_BASE_THREADS_H
+#ifndef TW_THREAD_THREADS_H
+#define TW_THREAD_THREADS_H
 
 #include "tilewise.h"
 

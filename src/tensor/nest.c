@@ -1,4 +1,4 @@
-#include "format/nest.h"
+#include "tensor/nest.h"
 
 void tw_clear_nest(tw_nest *nest) {
     nest->depth = 0;

@@ -1,6 +1,6 @@
 /* Version 2 keeps "QUOTA PERIOD" in cpu.max, with "max" for none. Version 1 keeps the two in
  * cpu.cfs_quota_us, with -1 for none, and cpu.cfs_period_us, under the cpu controller's mount. */
-#include "base/cgroup.h"
+#include "thread/cgroup.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "format/element.h"
+#include "tensor/element.h"
 
 static const struct {
     const char *name;

@@ -1,8 +1,8 @@
 /* Conversion between element types, through f64. */
 #include "base/interrupt.h"
 #include "base/sizes.h"
-#include "format/element.h"
-#include "format/tensor.h"
+#include "tensor/element.h"
+#include "tensor/tensor.h"
 
 void tw_get_numbers(const char *from, tw_dtype dtype, int64_t stride, int64_t count, double *to) {
     for (int64_t i = 0; dtype == TW_F32 && i < count; i++)

@@ -1,4 +1,4 @@
-#include "base/contention.h"
+#include "thread/contention.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Checks on strided views. */
-#ifndef TW_FORMAT_TENSOR_H
-#define TW_FORMAT_TENSOR_H
+#ifndef TW_TENSOR_TENSOR_H
+#define TW_TENSOR_TENSOR_H
 
 #include <stdbool.h>
 

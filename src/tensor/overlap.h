@@ -1,8 +1,8 @@
 /* The overlap check for many tensors: none may share memory with one that is written. */
-#ifndef TW_FORMAT_OVERLAP_H
-#define TW_FORMAT_OVERLAP_H
+#ifndef TW_TENSOR_OVERLAP_H
+#define TW_TENSOR_OVERLAP_H
 
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 typedef struct {
     const tw_tensor *tensor;

@@ -1,5 +1,5 @@
 /* The one file that mentions OpenMP. Using it, and no pool of our own, shares PyTorch's threads. */
-#include "base/threads.h"
+#include "thread/threads.h"
 
 #include <fenv.h>
 #include <omp.h>
@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/cgroup.h"
 #include "base/interrupt.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "thread/cgroup.h"
 
 static atomic_int chosen; /* by tw_set_num_threads; 0: the default */
 

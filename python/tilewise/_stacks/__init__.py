@@ -1,0 +1,1 @@
+"""Stacks of dense matrices: products, Cholesky factors and what follows from them."""
