@@ -34,6 +34,12 @@ enum { MOST_VECTORS = 16 };
 
 enum { WIDE_INDEX_UNIT = 8 }; /* the largest scale that an x86 address applies for free */
 
+/* Rounds as a lane of vec_fma does. */
+TW_INLINE real real_fma(real a, real b, real c) {
+    const tw_isa isa = TW_SIMD_ISA;
+    return isa != TW_ISA_portable ? TW_BY_TYPE(__builtin_fmaf, __builtin_fma)(a, b, c) : a * b + c;
+}
+
 TW_INLINE void prefetch_row(const char *row, int vectors) {
     TW_SETTLE(row);
     TW_UNROLLED_FOR (line, (vectors * VECTOR_BYTES + TW_CACHE_LINE - 1) / TW_CACHE_LINE)

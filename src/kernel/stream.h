@@ -10,7 +10,8 @@
 #include "simd/isa.h"
 
 /* The packed formats, each defined in sparse/formats/NAME.c. */
-#define TW_EACH_FORMAT(X) X(sparse) X(paired) X(dense) X(direct) X(window) X(diagonal) X(gathered)
+#define TW_EACH_FORMAT(X)                                                                          \
+    X(sparse) X(paired) X(dense) X(direct) X(window) X(diagonal) X(sliced) X(gathered)
 
 #define TW_NAME_FORMAT(name) TW_FORMAT_##name,
 typedef enum { TW_EACH_FORMAT(TW_NAME_FORMAT) } tw_format_id;

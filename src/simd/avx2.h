@@ -66,6 +66,15 @@ TW_INLINE void vec_store_part(void *p, int count, vec x) {
         memcpy(to, &(float){_mm_cvtss_f32(rest)}, 4);
 }
 
+#define VECTOR_HAS_STREAM
+TW_INLINE void vec_stream(void *p, vec x) {
+    OP(stream)(p, x);
+}
+
+TW_INLINE void vec_end_streams(void) {
+    _mm_sfence();
+}
+
 #if TW_REAL_BITS == 32
 #define VECTOR_HAS_F16
 TW_INLINE vec vec_load_f16(const void *p) {

@@ -54,6 +54,15 @@ TW_INLINE vec vec_load_quarters(const void *p, int quarters) {
     return (vec)_mm512_zextps256_ps512(*(__m256 *)memcpy(&two, p, sizeof two));
 }
 
+#define VECTOR_HAS_STREAM
+TW_INLINE void vec_stream(void *p, vec x) {
+    OP(stream)(p, x);
+}
+
+TW_INLINE void vec_end_streams(void) {
+    _mm_sfence();
+}
+
 #if TW_REAL_BITS == 32
 #define VECTOR_HAS_F16
 TW_INLINE vec vec_load_f16(const void *p) {

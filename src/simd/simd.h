@@ -18,13 +18,14 @@
  *   vec_gather(base, indices, unit, width)   piece i comes from base + indices[i] * unit
  *   vec_spread(p, width)                     every lane of piece i holds p[i]
  *
- * Some sets also have, and say so with VECTOR_HAS_F16, _PICK and _QUARTERS:
+ * Some sets also have, and say so with VECTOR_HAS_F16, _PICK, _QUARTERS and _STREAM:
  *
  *   vec_load_f16(p), vec_store_f16(p, x)     LANES halves, for f32 only
  *   vec_pick(window, vectors, bytes)         lane i is element bytes[i] of 2 or 4 vectors in memory
  *   vec_load_quarters(p, n)                  1 or 2 quarters of a vector, and zeros
+ *   vec_stream(p, x), vec_end_streams()      an aligned store past the caches; and their fence
  *
- * No address needs alignment.
+ * No other address needs alignment.
  */
 #ifndef TW_SIMD_SIMD_H
 #define TW_SIMD_SIMD_H

@@ -120,13 +120,13 @@ static tw_status add_group(builder *b, const tw_segment *given, int64_t count) {
         tw_array_extend(&layout->shared, format->counts_shared_steps, sizeof *shared);
     if (!indices || !steps || !numbers || !shared)
         return TW_ERROR_MEMORY;
-    for (int r = 0; r < kernel->rows; r++)
-        numbers[r] = rows[r].row;
     if (format->counts_shared_steps)
         *shared = given[0].shared;
     b->writer.first_value = first_step * tw_step_values(kernel);
     *steps = (uint32_t)format->encode(b->writer, kernel, rows, indices);
     layout->indices.count = first_step + *steps;
+    for (int r = 0; r < kernel->rows; r++)
+        numbers[r] = rows[r].row;
     return TW_OK;
 }
 
@@ -218,8 +218,12 @@ static tw_status add_sweep(builder *b, int64_t rows, int64_t band) {
 
     if (count)
         TW_TRY(begin_sweep(b, band));
-    for (int64_t i = 0; i < count; i += config->kernel->rows)
-        TW_TRY(add_group(b, b->listed + i, tw_min(config->kernel->rows, count - i)));
+    for (int64_t i = 0, rows_taken; i < count; i += rows_taken) {
+        rows_taken = tw_min(config->kernel->rows, count - i);
+        if (format->group_rows)
+            rows_taken = format->group_rows(b->listed + i, rows_taken);
+        TW_TRY(add_group(b, b->listed + i, rows_taken));
+    }
     return TW_OK;
 }
 

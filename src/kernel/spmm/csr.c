@@ -138,12 +138,6 @@ TW_INLINE void two_offsets(const csr_strip *s, bool dense, int64_t entry, int64_
     }
 }
 
-/* Rounds as a lane of vec_fma does. */
-TW_INLINE real real_fma(real a, real b, real c) {
-    const tw_isa isa = TW_SIMD_ISA;
-    return isa != TW_ISA_portable ? TW_BY_TYPE(__builtin_fmaf, __builtin_fma)(a, b, c) : a * b + c;
-}
-
 typedef real quad __attribute__((vector_size(4 * sizeof(real))));
 
 TW_INLINE void gather_four(const csr_strip *s, bool dense, int64_t entry, quad *sums) {

@@ -1,6 +1,7 @@
 /* The SpMM microkernels of one instruction set and type: their descriptors and their list. */
 #include "kernel/spmm/diagonal.h"
 #include "kernel/spmm/narrow.h"
+#include "kernel/spmm/sliced.h"
 #include "kernel/spmm/wide.h"
 #include "kernel/spmm/window.h"
 
@@ -42,6 +43,9 @@ NARROW(diagonal, diagonal_sweep(args), diagonal, DIAGONAL_ROWS, .family = "diago
        .units = 1, .index_bytes = sizeof(tw_diagonal_step));
 
 #if VECTOR_BYTES <= 32
+NARROW(sliced, sliced_sweep(args), sliced, SLICE_ROWS, .family = "sliced", .unit = 1, .units = 1,
+       .index_bytes = SLICE_ROWS * sizeof(uint32_t));
+
 /* For panels of `width` columns, which put several rows in a vector. */
 #define PIECES(name, width)                                                                        \
     NARROW(name, piece_sweep(args, width), sparse, PIECE_ROWS, .family = "sparse-narrow",          \
@@ -73,7 +77,7 @@ const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1, &sparse_2, &sparse_2_w
                                                &window_2, &window_4,
 #endif
 #if VECTOR_BYTES <= 32
-                                               &pieces_1,
+                                               &pieces_1, &sliced,
 #if LANES > 2
                                                &pieces_2,
 #endif

@@ -109,6 +109,8 @@ typedef struct {
     /* NULL, or it puts a sweep's sorted rows in the order of their groups. */
     void (*arrange)(const int32_t *ranks, tw_segment *rows, int64_t count,
                     const tw_row_scratch *scratch);
+    /* NULL, or how many of the next `most` rows make a group. */
+    int64_t (*group_rows)(const tw_segment *rows, int64_t most);
     /* Writes a group's indices, with room for a step per entry, and returns its steps. */
     int64_t (*encode)(tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows, void *indices);
     int64_t (*decode)(const tw_kernel *kernel, const void *step, int64_t r); /* value r's index */
