@@ -178,3 +178,18 @@ def test_a_stencil_is_multiplied_by_its_diagonals(rng, dtype):
     x[[0, 16, 17, 17**3 - 1]] = np.inf
     for b in x[: 17**3], x[::2], x[::-2]:
         np.testing.assert_allclose(plan(b), a.astype(np.float64) @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(4))
+def test_slices_with_hubs_and_empty_rows_give_the_unpacked_bits(seed, dtype):
+    rng = np.random.default_rng(seed)
+    lengths = rng.permutation([*rng.integers(6, size=200), 29 + seed, 100, 297 + seed])
+    dense = rng.permuted(np.arange(300) < lengths[:, None], axis=1) * rng.random(300, dtype)
+    a, x = sp.csr_array(dense), rng.standard_normal(600).astype(dtype)
+    x[rng.integers(600, size=20 * (seed % 2))] = np.inf
+    for bands in 1, 3:
+        plan = tw.plan_matmul(a, 1, kernel="sliced", bands=bands, k_split=1)
+        for b in x[:300], x[::-2]:
+            np.testing.assert_allclose(plan(b), a.astype(np.float64) @ b, atol=1e-4)
+            np.testing.assert_array_equal(plan(b), tw.SparseMatrix(a) @ b)
