@@ -3,6 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
+# The Python environment: .venv, made by PYTHON, or build/newest, as in .ci/run.
 venv := .venv
 c_files = $(shell find cli examples include mpi python src tests -name '*.[ch]')
 sanitizers := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -25,7 +26,7 @@ pytest = $(passive) $(python) -m pytest -q
 in_parallel = -n $(JOBS) --maxprocesses 4 --dist worksteal
 
 .PHONY: all mpi install wheel demo test test-sanitized test-races test-neon test-mpi fuzz coverage
-.PHONY: test-versions lock differential lint format bench bench-mpi clean for-tests for-mpi-tests
+.PHONY: test-oldest lock differential lint format bench bench-mpi clean for-tests for-mpi-tests
 .NOTPARALLEL:
 
 all:
@@ -45,32 +46,33 @@ wheel: $(venv)/ready
 demo: all
 	build/tilewise bench $(if $(MATRIX),"$(MATRIX)",--random 2048x512 --sparsity 0.9)
 
-uv = UV_SYSTEM_CERTS=1 $(venv)/bin/uv
+uv = UV_SYSTEM_CERTS=1 .venv/bin/uv
 # $(call install,ENVIRONMENT,LOCK,GROUPS). PyTorch's CPU build is a tenth the size of PyPI's, which
 # serves where it cannot be had. So a lock is a list of constraints: it names PyPI's CUDA libraries.
 uv_install = $(uv) pip install -q -p $(1) -c requirements/$(2).txt -r pyproject.toml --all-extras $(3:%=--group %)
 install = UV_HTTP_RETRIES=0 $(uv_install) --torch-backend cpu 2>/dev/null || $(uv_install)
 
-$(venv)/bin/uv: requirements/newest.txt
+.venv/bin/uv: requirements/newest.txt
 	@scripts/setup build test
-	$(PYTHON) -m venv $(venv)
-	$(venv)/bin/pip install -q -c $< uv
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -c $< uv
 	touch $@
 
-$(venv)/ready: $(venv)/bin/uv
-	$(call install,$(venv),newest,dev)
+.venv/ready: .venv/bin/uv
+	$(call install,.venv,newest,dev)
 	touch $@
 
-lock: $(venv)/bin/uv
+lock: .venv/bin/uv
 	UV_SYSTEM_CERTS=1 UV=$< scripts/lock
 
 # uv takes each Python from the PATH or pyenv, or else downloads it.
 python_oldest := 3.11
 python_newest := 3.13
-groups_newest := wheel
-build/%/ready: requirements/%.txt $(venv)/bin/uv
+groups_oldest := test
+groups_newest := dev
+build/%/ready: requirements/%.txt .venv/bin/uv
 	PYENV_VERSION=$(python_$*) $(uv) venv -q --clear -p $(python_$*) $(@D)
-	$(call install,$(@D),$*,test $(groups_$*))
+	$(call install,$(@D),$*,$(groups_$*))
 	touch $@
 
 for-tests: $(venv)/ready
@@ -83,14 +85,12 @@ test: for-tests
 	$(call run_c_tests,build)
 	$(call pytest,build) $(in_parallel)
 
-# A wheel that the newest Python builds, tested there and with the oldest of everything.
-test-versions: all build/newest/ready build/oldest/ready
+# A wheel that the newest Python builds, tested with the oldest of everything.
+test-oldest: all build/newest/ready build/oldest/ready
 	rm -rf build/wheel
 	PYTHON=$(CURDIR)/build/newest/bin/python scripts/wheel build/wheel
-	for environment in build/oldest build/newest; do \
-		$(uv) pip install -q -p $$environment --reinstall --no-deps build/wheel/*.whl && \
-		$(passive) $(keep_bytecode) TILEWISE_BUILD=$(CURDIR)/build $$environment/bin/python -m pytest -q $(in_parallel) --sample || exit; \
-	done
+	$(uv) pip install -q -p build/oldest --reinstall --no-deps build/wheel/*.whl
+	$(passive) $(keep_bytecode) TILEWISE_BUILD=$(CURDIR)/build build/oldest/bin/python -m pytest -q $(in_parallel) --sample
 
 test-sanitized:
 	@scripts/setup build test

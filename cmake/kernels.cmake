@@ -34,7 +34,12 @@ set(extra_avx512vnni -mavx512vnni)
 
 foreach(isa IN LISTS isas)
   foreach(bits 32 64)
-    add_kernels(tilewise_${isa}_f${bits} ${isa} ${bits} src/kernel/set.c ${kernel_sources})
+    add_kernels(tilewise_${isa}_f${bits}_set ${isa} ${bits} src/kernel/set.c)
+    add_kernels(tilewise_${isa}_f${bits} ${isa} ${bits} ${kernel_sources})
+    # clang-tidy reads every build that is exported. Two of the bodies' are enough.
+    if(NOT "${isa}_f${bits}" MATCHES "avx512_f32|neon_f32|portable_f64")
+      set_target_properties(tilewise_${isa}_f${bits} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    endif()
   endforeach()
   foreach(name IN LISTS int8_${isa})
     add_kernels(tilewise_${name}_int8 ${isa} 32 src/kernel/int8/kernels.c)

@@ -292,10 +292,12 @@ static void saved_findings(void) {
     RETRIED(tw_findings_load("findings.json"));
 }
 
+/* It is slow, and the next telling makes the call again, so a failure is not retried. */
 static void calibration(void) {
     tw_target *target;
-    RETRIED(tw_calibrate(0.001, &target));
-    tw_target_free(target);
+    let_allocations_fail();
+    if (!ran_short(tw_calibrate(0.001, &target), "tw_calibrate"))
+        tw_target_free(target);
 }
 
 static void partitions(void) {

@@ -8,7 +8,9 @@ from support import ROOT
 def test_every_call_that_can_fail_is_run_short_of_memory():
     calls = re.findall(r"TW_API tw_status (\w+)", (ROOT / "include/tilewise.h").read_text())
     stories = (ROOT / "tests/memory/stories.c").read_text()
-    assert [call for call in calls if f"RETRIED({call}(" not in stories] == []
+    assert [
+        call for call in calls if not re.search(rf"(RETRIED|ran_short)\({call}\(", stories)
+    ] == []
 
 
 def included_folders(folder):
