@@ -119,7 +119,8 @@ int take_optional(PyObject *array, void *optional) {
 }
 
 int take_run_options(PyObject *counts, void *options) {
-    tw_tensor array = {0};
+    tw_tensor array; /* an initializer would clear a kilobyte of shape and strides */
+    array.data = NULL;
     const int taken = counts == Py_None || take_output(counts, &array);
     *(tw_run_options *)options =
         (tw_run_options){.size = sizeof(tw_run_options), .check = array.data};

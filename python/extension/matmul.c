@@ -115,6 +115,16 @@ static PyObject *can_borrow(PyObject *Py_UNUSED(module), PyObject *tuple) {
     return PyBool_FromLong(narrow + wide == a.count);
 }
 
+static PyObject *from_borrowed(PyObject *Py_UNUSED(module), PyObject *tuple) {
+    tw_sparse_arrays arrays;
+    if (!take_borrowed(tuple, &arrays))
+        return NULL;
+    tw_sparse *a = NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_sparse_from_arrays(&arrays, NULL, &a));
+    return give_sparse(status, a);
+}
+
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     enum { HANDLE, SIDE, B, C, EPILOGUE, COUNTS, VETTED, ARGUMENTS };
     if (count != ARGUMENTS)
@@ -171,6 +181,7 @@ static PyObject *plan_matmul(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef matmul_methods[] = {
     {"multiply", (PyCFunction)(void (*)(void))multiply, METH_FASTCALL, NULL},
+    {"from_borrowed", from_borrowed, METH_O, NULL},
     {"can_borrow", can_borrow, METH_O, NULL},
     {"plan_matmul", plan_matmul, METH_VARARGS, NULL},
     {0}};

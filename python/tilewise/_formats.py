@@ -1,14 +1,27 @@
 """Other libraries' sparse matrices as the arrays that the library imports and exports."""
 
 import operator
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._dense import CODES, F32, F64, Array, DType, as_input, detached, is_edge_index, is_tensor
+from ._dense import (
+    CODES,
+    F32,
+    F64,
+    Array,
+    DType,
+    as_input,
+    detached,
+    is_edge_index,
+    is_tensor,
+    view_tensor,
+)
 
 FORMATS = {"csr": _core.CSR, "csc": _core.CSC, "coo": _core.COO, "bsr": _core.BSR}
+COMPRESSED: dict[type, int] = {}  # SciPy's CSR and CSC classes, once met, and their formats
 _TRIANGLES = {None: _core.WHOLE, "lower": _core.LOWER, "upper": _core.UPPER}
 
 
@@ -128,6 +141,31 @@ def _of_torch(a: Any) -> Arrays:
     a = a.to_sparse_coo()
     rows, columns = a._indices()  # indices() would need it coalesced
     return gather("coo", shape, rows, columns, a._values())
+
+
+def own_arrays(a: Any) -> tuple[Any, ...]:
+    """Those of the usual formats, unchecked, for `can_borrow`. The others give ()."""
+    if code := COMPRESSED.get(type(a)):
+        return code, *a.shape, a.indptr, a.indices, a.data
+    if not is_tensor(a):
+        format = a.format
+        if format == "csr" or format == "csc":
+            if type(a).__module__.startswith("scipy."):
+                COMPRESSED[type(a)] = FORMATS[format]
+            return FORMATS[format], *a.shape, a.indptr, a.indices, a.data
+        return (
+            (_core.COO, *a.shape, a.row, a.col, a.data) if format == "coo" and a.ndim == 2 else ()
+        )
+    torch, a = sys.modules["torch"], detached(a, "the matrix")
+    if type(a) is not torch.Tensor or not a.is_floating_point() or a.is_neg():
+        return ()
+    if a.layout is torch.sparse_csr:
+        code, tensors = _core.CSR, (a.crow_indices(), a.col_indices(), a.values())
+    elif a.layout is torch.sparse_csc:
+        code, tensors = _core.CSC, (a.ccol_indices(), a.row_indices(), a.values())
+    else:
+        return ()
+    return code, *a.shape, *map(view_tensor, tensors)
 
 
 def arrays_of(a: Any) -> Arrays:

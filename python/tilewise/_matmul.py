@@ -15,6 +15,7 @@ from ._dense import (
     is_sparse,
 )
 from ._epilogue import Activation, Norm, epilogue_of
+from ._formats import COMPRESSED
 from ._options import Options, translate
 from ._plan import Plan, count_of, run_checked
 from ._product import Multiplier, convert_and_multiply, multiply
@@ -59,7 +60,7 @@ def matmul(
         by, dense = a._left, b
     elif isinstance(b, SparseMatrix):
         by, dense = b._right, a
-    elif is_sparse(a):
+    elif type(a) in COMPRESSED or is_sparse(a):
         by, dense = borrow_matrix(a, _core.LEFT), b
     elif is_sparse(b):
         by, dense = borrow_matrix(b, _core.RIGHT), a

@@ -51,7 +51,10 @@ class SparseMatrix:
         if isinstance(a, SparseMatrix):
             handle = a._handle
         elif is_sparse(a):
-            handle = _import(_formats.arrays_of(a), dtype)
+            if dtype is None and _core.can_borrow(own := _formats.own_arrays(a)):
+                handle = _core.from_borrowed(own)
+            else:
+                handle = _import(_formats.arrays_of(a), dtype)
         else:
             handle = _core.from_dense(_formats.as_values(a, "the matrix"))
         self._adopt(handle, dtype)

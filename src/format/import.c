@@ -162,7 +162,7 @@ static bool copy_ordered_coo(walker *w, tw_csr *csr) {
 }
 
 static inline bool scatter_batch(const walker *w, const tw_csr *csr, size_t size) {
-    enum { CACHED_ENTRIES = 1 << 16, AHEAD = 16 };
+    enum { CACHED_ENTRIES = 1 << 17, AHEAD = 16 };
     const char *from = (const char *)w->arrays->values + (size_t)w->first * size;
     int64_t *cursors = csr->pattern->pointers + 1;
     int32_t *indices = csr->pattern->indices;

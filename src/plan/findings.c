@@ -59,6 +59,8 @@ tw_status tw_keep_finding(const tw_finding *finding) {
 }
 
 int64_t tw_count_findings(void) {
+    if (!epoch) /* every product asks, and most processes never have one */
+        return 0;
     tw_lock();
     const size_t count = json_object_size(store);
     tw_unlock();
