@@ -17,10 +17,10 @@
 #include "sparse/product/clusters.h"
 #include "sparse/product/planner.h"
 
-/* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. It is
- * quicker on diagonals, and where rows reach across more of B than a cache holds it is slower
- * and gains less. */
-static const double PLANNING = 90, ON_DIAGONALS = 24, SCATTERED = 400, SEARCHING = 4e5;
+/* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. Its entries
+ * are quicker on diagonals, and where rows reach across more of B than a cache holds they are
+ * slower and gain less. */
+static const double PLANNING = 90, ON_DIAGONALS = 22, SCATTERED = 400, SEARCHING = 4e5;
 static const double TRANSPOSING = 15, PACKING = 3;
 enum { SAMPLED_ROWS = 32, WIDE_REACH = 1 << 17 };
 
@@ -35,7 +35,7 @@ static const double GAIN = 0.97;
  * they gain too much to go without, and a plan costs only a few of SciPy's products. */
 static bool needs_pairs(const tw_pattern *pattern, int64_t n) {
     const double elements = (double)pattern->rows * (double)pattern->columns;
-    return n >= 48 && (double)pattern->entries >= (n >= 64 ? 0.025 : 0.125) * elements;
+    return n >= 48 && (double)pattern->entries >= (n >= 64 ? 0.04 : 0.125) * elements;
 }
 
 /* Each class's least width, and the width that it is planned for while no one width prevails. */
@@ -191,14 +191,16 @@ static double planning_cycles(const request *r) {
         if (at[0] == at[1] || at[1] == at[2])
             continue;
         const int32_t *row = pattern->indices + at[0], *next = pattern->indices + at[1];
-        shifted += next[0] - row[0] == 1 && pattern->indices[at[2] - 1] - next[-1] == 1;
+        shifted += next[0] - row[0] == 1 && pattern->indices[at[2] - 1] - next[-1] == 1 &&
+                   at[2] - at[1] == at[1] - at[0];
         reaching += next[-1] - row[0] > WIDE_REACH;
     }
-    const double each = 2 * shifted > SAMPLED_ROWS    ? ON_DIAGONALS
-                        : 2 * reaching > SAMPLED_ROWS ? SCATTERED
-                                                      : PLANNING;
+    const double each = 4 * shifted > 3 * SAMPLED_ROWS ? ON_DIAGONALS
+                        : 2 * reaching > SAMPLED_ROWS  ? SCATTERED
+                                                       : PLANNING;
     const bool transposes = is_transposed(r->a, r->side) && !pattern->transpose;
-    return SEARCHING + (each + transposes * TRANSPOSING) * size_of(r);
+    return SEARCHING + each * (double)pattern->entries + PLANNING * (double)r->problem.m +
+           transposes * TRANSPOSING * size_of(r);
 }
 
 static void clear_account(void *self) {
