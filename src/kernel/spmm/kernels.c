@@ -61,7 +61,7 @@ PIECES(pieces_4, 4);
 
 #ifdef VECTOR_HAS_PICK
 #define WINDOW(name, vectors)                                                                      \
-    NARROW(name, window_sweep(args, vectors), window, LANES, .family = "window", .unit = 1,        \
+    NARROW(name, window_sweep(args, vectors), window, WINDOW_ROWS, .family = "window", .unit = 1,  \
            .units = 1, .index_bytes = WINDOW_INDEX_BYTES, .window = (vectors)*LANES)
 WINDOW(window_2, 2);
 WINDOW(window_4, 4);

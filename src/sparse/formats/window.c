@@ -19,9 +19,10 @@ static void estimate(const tw_part_estimate *part, tw_work *work) {
 static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows,
                       void *to) {
     tw_row_merge merge = tw_begin_merge(&g, rows);
+    const int lanes = tw_lanes_of(kernel->set);
     int64_t step = 0;
     for (int32_t least; (least = tw_least_rank(&g, &merge)) < INT32_MAX; step++) {
-        const int64_t start = least - ((least - g.first_rank) & (g.height - 1));
+        const int64_t start = least - ((least - g.first_rank) & (lanes - 1));
         const int64_t end = tw_min(start + kernel->window, INT32_MAX);
         uint8_t *offsets = (uint8_t *)to + step * kernel->index_bytes;
         *(uint16_t *)(offsets + g.height) = tw_index_of(&g, start);
@@ -40,8 +41,9 @@ static int64_t decode(const tw_kernel *kernel, const void *step, int64_t r) {
 
 static double cost(const tw_step_load *t) {
     const tw_kernel *kernel = t->config->kernel;
-    return t->work->steps * (t->price[TW_WINDOW_STEP] * t->visits / t->strips +
-                             t->price[TW_WINDOW_VECTOR] * kernel->window / kernel->rows);
+    return t->work->steps / tw_lanes_of(kernel->set) *
+           (t->price[TW_WINDOW_STEP] * kernel->rows * t->visits / t->strips +
+            t->price[TW_WINDOW_VECTOR] * kernel->window);
 }
 
 const tw_packed_format tw_window_format = {.shares_fetches = true,
