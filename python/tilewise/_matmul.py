@@ -107,8 +107,8 @@ class MatmulPlan(Plan):
         dense: Any,
         *,
         out: Any = None,
-        alpha: float = 1.0,
-        beta: float = 0.0,
+        alpha: float = _ONE,
+        beta: float = _ZERO,
         bias: Any = None,
         activation: Activation = None,
         scale: Any = None,
@@ -117,12 +117,11 @@ class MatmulPlan(Plan):
         norm: Norm | None = None,
     ) -> Any:
         """As `matmul`."""
-        return multiply(
-            self._by,
-            dense,
-            out,
-            epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm),
-        )
+        plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
+        if plain and scale is None and residual is None and gate is None and norm is None:
+            return multiply(self._by, dense, out, None)
+        epilogue = epilogue_of(alpha, beta, bias, activation, scale, residual, gate, norm)
+        return multiply(self._by, dense, out, epilogue)
 
     def check(self, dense: Any, *, tile_bytes: int | None = None) -> tuple[Any, dict[str, int]]:
         """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.

@@ -11,7 +11,8 @@ static void estimate(const tw_part_estimate *part, tw_work *work) {
     const double density =
         (double)reuse->pattern->entries / fmax((double)reuse->filled_rows * (double)reuse->used, 1);
     const double in_window = density * (kernel->window - kernel->rows / 4.0);
-    const double waiting = (0.7 + kernel->rows / 30.0) / pow(in_window + 1e-9, 0.85);
+    const double waiting =
+        (0.4 + kernel->rows / 53.0) / (0.45 * in_window + 0.34 * sqrt(in_window) + 1e-9);
     work->steps = tw_sorted_steps(part, work, fmin(kernel->rows, 1 + waiting));
 }
 
