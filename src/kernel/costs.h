@@ -12,6 +12,7 @@
     X(FMA_LATENCY, "fma_latency", 4)                                                               \
     X(VECTOR_LOAD, "vector_load", 0.5)                                                             \
     X(SCALAR_LOAD, "scalar_load", 0.7)                                                             \
+    X(INDEX_LOAD,  "index_load",  0.9) /* of up to eight bytes */                                  \
     X(HALF_VECTOR, "half_vector", 0.9) /* an instruction of half the width, as a share */          \
     TW_SPMM_COSTS(X) TW_SDDMM_COSTS(X) TW_PACK_COSTS(X)
 /* clang-format on */

@@ -212,7 +212,7 @@ static tw_status add_sweep(builder *b, int64_t rows, int64_t band) {
     if (count && config->sorted)
         tw_sort_segments(b->listed, count, 1, length_of, b->scratch.segments);
     if (count && format->arrange)
-        format->arrange(b->writer.ranks, b->listed, count, &b->scratch);
+        format->arrange(&b->writer, b->listed, count, &b->scratch);
     if (every_row && count < rows)
         count = list_rows(b, band, rows, false, true, count);
 
@@ -285,12 +285,10 @@ static tw_status add_parts(builder *b) {
     TW_TRY(begin_block(b, extents[config->parts].first_piece));
     TW_TRY(begin_sweep(b, config->bands));
     const size_t index_bytes = (size_t)config->kernel->index_bytes;
-    if (tw_format_of(config->kernel)->in_place) {
-        void *beyond = tw_array_extend(&layout->indices, TW_STEPS_AHEAD, index_bytes);
-        if (!beyond)
-            return TW_ERROR_MEMORY;
-        memset(beyond, 0, TW_STEPS_AHEAD * index_bytes);
-    }
+    void *beyond = tw_array_extend(&layout->indices, TW_STEPS_AHEAD, index_bytes);
+    if (!beyond)
+        return TW_ERROR_MEMORY;
+    memset(beyond, 0, TW_STEPS_AHEAD * index_bytes);
     tw_array_trim(&layout->columns, sizeof(int32_t));
     tw_array_trim(&layout->shared, sizeof(uint16_t));
     tw_array_trim(&layout->blocks, sizeof(tw_block));

@@ -12,7 +12,7 @@ typedef struct {
     int64_t begin;
     uint32_t count;
     uint16_t row;    /* in its block */
-    uint16_t shared; /* in the first row of a pair: the steps that both share */
+    uint16_t shared; /* in the first row of a pair, or of a group: the steps that are shared */
 } tw_segment;
 
 /* A segment's ranks as a bit set, modulo its size: exact for the bands that fit in L1. */

@@ -5,13 +5,6 @@
 #include "kernel/int8/int8.h"
 #include "simd/dot.h"
 
-/* Four rows of bytes, wherever they lie in the band, as four vectors of words. */
-TW_INLINE void gather_words(const char *b, const uint8_t *indices, vec words[TW_DOT_TERMS]) {
-    TW_UNROLLED_FOR (t, TW_DOT_TERMS)
-        words[t] = vec_keep(vec_load(b + (size_t)indices[t] * VECTOR_BYTES));
-    vec_interleave(words);
-}
-
 /* The row's scale comes first, so that nothing overflows on the way to a finite result. */
 TW_INLINE void rescale_row(const tw_rescale *by, int64_t row, int vectors, vec *sums) {
     const tw_int8_row own = by->rows[row];

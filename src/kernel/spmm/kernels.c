@@ -5,19 +5,26 @@
 #include "kernel/spmm/wide.h"
 #include "kernel/spmm/window.h"
 
-/* A kernel whose vectors lie along the panel, with `rows` x `most` accumulators. */
-#define WIDE(name, format, word, rows, most, least_side)                                           \
-    WIDE_SWEEP(name, format, rows, most)                                                           \
+/* A kernel whose vectors lie along the panel, with `rows` x `most` accumulators. NARROWED runs on
+ * the bodies of a wider one. */
+#define NARROWED(name, wider, format, word, rows, most, least_side)                                \
     KERNEL(name, format, rows, .family = (word), .unit = LANES, .units = (most),                   \
            .index_bytes = WIDE_INDEX_BYTES(TW_FORMAT_##format, rows),                              \
-           .index_unit = WIDE_INDEX_UNIT, .side = (least_side), .spmm = sweep_##name)
+           .index_unit = WIDE_INDEX_UNIT, .side = (least_side), .spmm = sweep_##wider)
+#define WIDE(name, format, word, rows, most, least_side)                                           \
+    WIDE_SWEEP(name, format, rows, most)                                                           \
+    NARROWED(name, name, format, word, rows, most, least_side)
 
-/* Eight accumulators cover the latency of two FMA pipes. The fewer the rows, the fewer loads go to
- * indices and values; the narrower the strip, the more of its rows fit in L1. */
+/* Eight accumulators cover the latency of two FMA pipes. The wider the strip, the fewer loads go to
+ * values, and the narrower, the more of its rows fit in L1. The more rows, the fewer loads go to
+ * indices. A stream of the sparse format is a paired one without shared steps. */
+enum { FOUR_ROWS_VECTORS = VECTOR_REGISTERS < 32 ? 3 : 4 };
 WIDE(sparse_1, sparse, "sparse", 1, 8, 0);
-WIDE(sparse_2, paired, "sparse", 2, 4, 0);
 WIDE(sparse_2_wide, paired, "sparse", 2, VECTOR_REGISTERS < 32 ? 6 : 8, 0);
-WIDE(sparse_4, sparse, "sparse", 4, 2, 0);
+NARROWED(sparse_2, sparse_2_wide, paired, "sparse", 2, 4, 0);
+WIDE(paired_4, paired, "paired", 4, FOUR_ROWS_VECTORS, 0);
+NARROWED(sparse_4_wide, paired_4, sparse, "sparse", 4, FOUR_ROWS_VECTORS, 0);
+NARROWED(sparse_4, paired_4, sparse, "sparse", 4, 2, 0);
 WIDE(sparse_8, sparse, "sparse", 8, 1, 0);
 WIDE(direct_1, direct, "direct", 1, VECTOR_REGISTERS / 2, 0);
 
@@ -67,14 +74,14 @@ WINDOW(window_2, 2);
 WINDOW(window_4, 4);
 #endif
 
-const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1, &sparse_2, &sparse_2_wide,
-                                               &sparse_4, &sparse_8, &direct_1,
-                                               &dense_6,  &tall,     &blocks_4,
+const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1,      &sparse_2, &sparse_2_wide, &sparse_4,
+                                               &sparse_4_wide, &paired_4, &sparse_8,      &direct_1,
+                                               &dense_6,       &tall,     &blocks_4,
 #if VECTOR_REGISTERS >= 32
                                                &blocks_8,
 #endif
 #ifdef VECTOR_HAS_PICK
-                                               &window_2, &window_4,
+                                               &window_2,      &window_4,
 #endif
 #if VECTOR_BYTES <= 32
                                                &pieces_1, &sliced,
@@ -85,7 +92,7 @@ const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1, &sparse_2, &sparse_2_w
                                                &pieces_4,
 #endif
 #endif
-                                               &diagonal, NULL};
+                                               &diagonal,      NULL};
 
 void TW_SYMBOL(tw_axpy)(const tw_b_panel *b, const char *row, const void *value, char *to) {
     const vec scale = vec_splat(real_load(value));

@@ -11,7 +11,8 @@ struct tw_spmm_args {
     const char *from; /* accumulators to continue from, in whole units; NULL: zeros */
     char *to;         /* contiguous rows; may be `from` */
     int64_t from_row, to_row;
-    bool prefetch; /* `to`, and B if it is read in place, are not in cache */
+    bool prefetch;        /* `to`, and B if it is read in place, are not in cache */
+    bool prefetch_stream; /* nor is A */
     /* Narrow kernels take neither of these. `row_map` gives each row's place in `to` and in the
      * bias. With an epilogue exactly `b.columns` are stored, and without one whole units. */
     const int64_t *row_map;

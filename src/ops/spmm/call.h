@@ -16,6 +16,7 @@ typedef struct {
     bool normalises;
     bool plain;         /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
+    bool cold;          /* they come from beyond L2 */
 } tw_spmm_call;
 
 /* What a matrix offers on one side: its int8 values serve where its scales are the outputs'. */

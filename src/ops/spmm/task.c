@@ -114,6 +114,7 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
                                      .to = stored ? c_at(p, row) : p->accumulators,
                                      .to_row = stored ? call->c_row : pitch,
                                      .prefetch = stored && config->prefetch,
+                                     .prefetch_stream = call->cold,
                                      .row_map = stored ? listed : NULL,
                                      .epilogue = stored && !bare ? &epilogue : NULL,
                                      .rescale = last && kernel_rescales ? &rescale : NULL});
@@ -188,6 +189,9 @@ void tw_run_spmm_task(tw_tile *tile, int64_t task) {
 tw_status tw_run_spmm(const tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
     const tw_product_schedule *s = tw_as_product(plan->schedule);
     call->values = plan->values;
+    /* A network's other layers evict this one's weights between calls. */
+    call->cold = plan->is_layer || plan->schedule->value_bytes / s->layout.config.parts >
+                                       tw_blocking_bytes(&plan->schedule->target);
     TW_TRY(tw_run_product(s, &call->product, run));
     return holds_whole_columns(&s->layout) ? TW_OK : tw_normalise_result(call, run);
 }

@@ -42,7 +42,8 @@ double tw_wide_cost(const tw_step_load *t) {
         (t->config->packed ? 0 : price[t->ragged ? TW_SPLIT_LOAD : TW_IN_PLACE_LOAD]);
     const tw_int8_set *int8 = t->config->kernel->int8;
     const double fmas = values * t->vectors * price[TW_FMA] * (int8 ? int8->cost : 1);
-    const double loads =
-        t->fetches * t->vectors * load + (t->fetches + values) / 2 * price[TW_SCALAR_LOAD];
+    const double words = t->work->steps * ceil(t->config->kernel->index_bytes / 8.0);
+    const double loads = t->fetches * t->vectors * load + values / 2 * price[TW_SCALAR_LOAD] +
+                         words * price[TW_INDEX_LOAD];
     return sqrt(fmas * fmas + loads * loads);
 }

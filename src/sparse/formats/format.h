@@ -11,7 +11,8 @@
 
 /* What one part does for each panel: estimated while searching, and counted once it is built. */
 typedef struct {
-    double rows, sweeps, groups, steps, shared_steps;
+    double rows, sweeps, groups, steps;
+    double shared_fetches;           /* of a row of B, that serve two rows of A */
     double block_rows, blocks;       /* square ones */
     double range, used, packed_rows; /* rows of B: in its range, referenced, and packed */
     double slots;                    /* its rows that are partial */
@@ -107,7 +108,7 @@ typedef struct {
     void (*tune)(tw_config *config, const tw_target *target, double b_bytes, double c_bytes);
     void (*estimate)(const tw_part_estimate *part, tw_work *work); /* its steps */
     /* NULL, or it puts a sweep's sorted rows in the order of their groups. */
-    void (*arrange)(const int32_t *ranks, tw_segment *rows, int64_t count,
+    void (*arrange)(const tw_group_encoder *g, tw_segment *rows, int64_t count,
                     const tw_row_scratch *scratch);
     /* NULL, or how many of the next `most` rows make a group. */
     int64_t (*group_rows)(const tw_segment *rows, int64_t most);

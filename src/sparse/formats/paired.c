@@ -1,5 +1,6 @@
-/* The sparse format for pairs of rows. A pair's first steps are *shared*: both rows have the same
- * index there, and one load of B serves both. Rows are matched so that there are many. */
+/* The sparse format for groups of one or two pairs of rows. A group's first steps are *shared*:
+ * both rows of a pair have the same index there, and one load of B serves both. Rows are matched so
+ * that there are many. */
 #include "sparse/formats/format.h"
 
 /* The rows that are looked at for each row's partner. The gain grows as the root of its logarithm:
@@ -18,7 +19,7 @@ static void estimate(const tw_part_estimate *part, tw_work *work) {
         2 * (1 - (double)tw_union_columns(reuse, 2) / fmax((double)reuse->pattern->entries, 1));
     const double seen =
         fmin(1, 64 * TW_SIGNATURE_WORDS / (work->used / (double)part->config->bands));
-    work->shared_steps =
+    work->shared_fetches =
         pairs * fmin(length, length * p + PARTNER_DEVIATIONS * (1 - p) * sqrt(length * p * seen));
     work->steps += pairs * fmin(0.1 * length, 0.4); /* partners differ a little in length */
 }
@@ -27,8 +28,17 @@ static uint32_t shared_steps(const tw_segment *pair) {
     return pair->shared;
 }
 
+static uint32_t all_steps(const tw_segment *pair) {
+    return (uint32_t)tw_max(pair[0].count, pair[1].count);
+}
+
+/* Up and down in turn, so that neighbours are alike where the length changes too. */
+static uint32_t zigzag(const tw_segment *pair) {
+    return all_steps(pair) % 2 ? all_steps(pair) - pair->shared : pair->shared;
+}
+
 static uint32_t own_steps(const tw_segment *pair) {
-    return (uint32_t)tw_max(pair[0].count, pair[1].count) - pair->shared;
+    return all_steps(pair) - pair->shared;
 }
 
 /* The bits in which two signatures differ. The baseline x86-64 has no instruction to count them. */
@@ -56,8 +66,9 @@ static uint16_t count_common(const int32_t *ranks, const tw_segment *a, const tw
 
 /* Greedy: the longest row left takes the partner that leaves the pair the fewest steps of its own.
  * Twice their number is the rows' distance plus the difference of their lengths. */
-static void arrange(const int32_t *ranks, tw_segment *rows, int64_t count,
+static void arrange(const tw_group_encoder *g, tw_segment *rows, int64_t count,
                     const tw_row_scratch *scratch) {
+    const int32_t *ranks = g->ranks;
     tw_signature *signatures = scratch->signatures;
     for (int64_t i = 0; i < count; i++) {
         signatures[i] = (tw_signature){0};
@@ -80,16 +91,18 @@ static void arrange(const int32_t *ranks, tw_segment *rows, int64_t count,
         signatures[best] = signatures[i + 1];
         rows[i].shared = count_common(ranks, &rows[i], &partner);
     }
-    tw_sort_segments(rows, count / 2, 2, own_steps, scratch->segments);
-    tw_sort_segments(rows, count / 2, 2, shared_steps, scratch->segments);
+    /* A group is as long as its longest row, and shares as much as its poorest pair. */
+    const bool alone = g->height == 2;
+    tw_sort_segments(rows, count / 2, 2, alone ? own_steps : zigzag, scratch->segments);
+    tw_sort_segments(rows, count / 2, 2, alone ? shared_steps : all_steps, scratch->segments);
+    for (int64_t i = 0; !alone && i < count; i += 4)
+        rows[i].shared = (uint16_t)(i + 2 < count ? tw_min(rows[i].shared, rows[i + 2].shared) : 0);
 }
 
-/* First the ranks that both rows have, then each row's others. The merge has no branch on ranks. */
-static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows,
-                      void *to) {
-    (void)kernel;
-    uint16_t *indices = to;
-    const int64_t shared = rows[0].shared, steps = tw_max(rows[0].count, rows[1].count);
+/* First `shared` ranks that both rows have, then each row's others. The merge has no branch on
+ * ranks. `first` is the pair's place in its group. */
+static void encode_pair(const tw_group_encoder g, const tw_segment *rows, int64_t first,
+                        int64_t shared, int64_t steps, uint16_t *indices) {
     const int64_t end[2] = {rows[0].begin + rows[0].count, rows[1].begin + rows[1].count};
     int64_t at[2] = {rows[0].begin, rows[1].begin}, own[2] = {shared, shared};
     for (int64_t both = 0; both < shared;) {
@@ -98,8 +111,8 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
         for (int r = 0; r < 2; r++) {
             /* The row that waits writes its next step too, which it will write again. */
             const int64_t step = same || own[r] == steps ? both : own[r];
-            indices[2 * step + r] = tw_index_of(&g, rank[r]);
-            tw_place_entry(&g, at[r], step, r);
+            indices[g.height * step + r] = tw_index_of(&g, rank[r]);
+            tw_place_entry(&g, at[r], step, first + r);
             own[r] += rank[r] < rank[!r];
             at[r] += rank[r] <= rank[!r];
         }
@@ -107,12 +120,22 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
     }
     for (int r = 0; r < 2; r++) {
         for (; at[r] < end[r]; at[r]++, own[r]++) {
-            indices[2 * own[r] + r] = tw_index_of(&g, g.ranks[at[r]]);
-            tw_place_entry(&g, at[r], own[r], r);
+            indices[g.height * own[r] + r] = tw_index_of(&g, g.ranks[at[r]]);
+            tw_place_entry(&g, at[r], own[r], first + r);
         }
         for (; own[r] < steps; own[r]++)
-            indices[2 * own[r] + r] = tw_index_of(&g, g.end_rank);
+            indices[g.height * own[r] + r] = tw_index_of(&g, g.end_rank);
     }
+}
+
+static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows,
+                      void *to) {
+    (void)kernel;
+    int64_t steps = 0;
+    for (int64_t r = 0; r < g.height; r++)
+        steps = tw_max(steps, rows[r].count);
+    for (int64_t r = 0; r < g.height; r += 2)
+        encode_pair(g, rows + r, r, rows[0].shared, steps, (uint16_t *)to + r);
     return steps;
 }
 

@@ -206,7 +206,7 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
               .band = work->used / bands / kernel->terms,
               .block = work->rows / fmax(work->sweeps / bands, 1),
               .fetches = work->steps * (tw_format_of(kernel)->shares_fetches ? 1 : kernel->rows) -
-                         work->shared_steps,
+                         work->shared_fetches,
               .stream = tw_stream_bytes(config, work)};
     const int at_once = tw_format_of(kernel)->strips_at_once;
     t.visits = at_once ? fmax(t.panels, items * ceil(strips / at_once)) : t.strips;

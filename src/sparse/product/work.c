@@ -83,7 +83,7 @@ tw_work tw_count_work(const tw_layout *layout, int64_t index) {
                     .sweeps = (double)(last - first),
                     .groups = (double)(last->first_group - first->first_group),
                     .steps = (double)(last->first_step - first->first_step),
-                    .shared_steps = (double)shared_steps,
+                    .shared_fetches = (double)shared_steps * config->kernel->rows / 2,
                     .block_rows = (double)part->extent.block_rows,
                     .blocks = (double)part->extent.blocks,
                     .range = (double)part->extent.range,
