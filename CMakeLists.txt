@@ -43,7 +43,7 @@ set(dependencies PkgConfig::TILEWISE_PACKAGES OpenMP::OpenMP_C Threads::Threads 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernel/*/*.c)
 list(REMOVE_ITEM sources ${kernel_sources} ${PROJECT_SOURCE_DIR}/src/kernel/set.c)
-list(FILTER kernel_sources EXCLUDE REGEX "/kernel/int8/[^/]*$") # compiled on their own
+list(FILTER kernel_sources EXCLUDE REGEX "/kernel/(int8|bf16)/[^/]*$") # compiled on their own
 add_library(tilewise_core OBJECT ${sources})
 target_include_directories(tilewise_core PRIVATE include src)
 target_include_directories(tilewise_core SYSTEM PRIVATE ${XXHASH_HEADERS})

@@ -27,6 +27,19 @@ EACH_INT8(DECLARE_INT8)
 #define LIST_INT8(name) &tw_int8_##name,
 static const tw_int8_set *const int8_sets[] = {EACH_INT8(LIST_INT8)}; /* the fastest first */
 
+#if defined(TW_X86_KERNELS)
+extern const tw_kernel_set tw_set_bf16_sddmm;
+#endif
+
+/* NULL, or the kernels that take bf16 as it is. */
+static const tw_kernel *const *bf16_kernels(__attribute__((unused)) bool sddmm) {
+#if defined(TW_X86_KERNELS)
+    return sddmm ? tw_set_bf16_sddmm.sddmm : NULL;
+#else
+    return NULL;
+#endif
+}
+
 /* Every kernel whose features the CPU has: AVX2's often beat AVX-512's on narrow products. Portable
  * kernels serve only where there are no others. */
 static bool matches(const tw_kernel *kernel, const tw_kernel_query *query) {
@@ -34,7 +47,15 @@ static bool matches(const tw_kernel *kernel, const tw_kernel_query *query) {
            !(kernel->features & ~query->features) && !kernel->features == !query->features;
 }
 
+/* The f32 kernels serve bf16 too, as packing widens it. */
 const tw_kernel *tw_kernel_at(const tw_kernel_query *query, int i) {
+    const tw_kernel_query widened = {query->features, TW_F32, TW_F32, query->sddmm};
+    if (query->a == TW_BF16) {
+        for (const tw_kernel *const *k = bf16_kernels(query->sddmm); k && *k; k++)
+            if (matches(*k, query) && i-- == 0)
+                return *k;
+        query = &widened;
+    }
     const bool int8 = query->a == TW_I8;
     for (int s = 0; s < (int8 ? TW_COUNT_OF(int8_sets) : TW_COUNT_OF(sets)); s++) {
         const tw_kernel *const *k = int8           ? int8_sets[s]->spmm
@@ -71,8 +92,9 @@ const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_
 
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
     tw_kernel_name name;
-    snprintf(name.text, sizeof name.text, "%s-%dx%d-%s", kernel->family, kernel->rows,
+    snprintf(name.text, sizeof name.text, "%s-%dx%d-%s%s", kernel->family, kernel->rows,
              kernel->window ? kernel->window : kernel->unit * kernel->units,
-             kernel->int8 ? kernel->int8->name : tw_isa_name(kernel->set->isa));
+             kernel->int8 ? kernel->int8->name : tw_isa_name(kernel->set->isa),
+             kernel->types.b == TW_BF16 ? "bf16" : "");
     return name;
 }

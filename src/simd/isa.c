@@ -13,10 +13,11 @@ static const struct {
     const char *name;
     int vector_bytes;
     tw_features needs, extensions; /* single kernels may ask for the latter */
-} isas[TW_ISA_COUNT] = {{"portable", 16, TW_NEEDS_portable, 0},
-                        {"neon", 16, TW_NEEDS_neon, TW_NEEDS_neondot},
-                        {"avx2", 32, TW_NEEDS_avx2, TW_NEEDS_avxvnni},
-                        {"avx512", 64, TW_NEEDS_avx512, TW_NEEDS_avx512vnni | TW_NEEDS_avxvnni}};
+} isas[TW_ISA_COUNT] = {
+    {"portable", 16, TW_NEEDS_portable, 0},
+    {"neon", 16, TW_NEEDS_neon, TW_NEEDS_neondot},
+    {"avx2", 32, TW_NEEDS_avx2, TW_NEEDS_avxvnni},
+    {"avx512", 64, TW_NEEDS_avx512, TW_NEEDS_avx512vnni | TW_NEEDS_avxvnni | TW_NEEDS_avx512bf16}};
 
 static tw_features cpu_features; /* that this build has kernels for */
 
@@ -34,6 +35,7 @@ __attribute__((constructor)) static void detect_features(void) {
                    (__builtin_cpu_supports("avx512bw") ? TW_CPU_AVX512BW : 0) |
                    (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0) |
                    (__builtin_cpu_supports("avx512vnni") ? TW_CPU_AVX512VNNI : 0) |
+                   (__builtin_cpu_supports("avx512bf16") ? TW_CPU_AVX512BF16 : 0) |
                    (extended & bit_AVXVNNI ? TW_CPU_AVXVNNI : 0);
 #elif defined(TW_ARM_KERNELS)
     cpu_features = TW_CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TW_CPU_DOTPROD : 0);

@@ -19,6 +19,7 @@ enum {
     TW_CPU_AVX512VNNI = 1 << 7,
     TW_CPU_AVXVNNI = 1 << 8,
     TW_CPU_DOTPROD = 1 << 9,
+    TW_CPU_AVX512BF16 = 1 << 10,
 };
 
 /* In ascending order of preference. */
@@ -31,10 +32,11 @@ enum {
     TW_NEEDS_neon = TW_CPU_NEON,
     TW_NEEDS_avx2 = TW_CPU_AVX2 | TW_CPU_FMA | TW_CPU_F16C,
     TW_NEEDS_avx512 = TW_NEEDS_avx2 | TW_CPU_AVX512F | TW_CPU_AVX512BW | TW_CPU_AVX512DQ,
-    /* Extensions that the int8 kernels are compiled for. */
+    /* Extensions that the int8 and bf16 kernels are compiled for. */
     TW_NEEDS_neondot = TW_NEEDS_neon | TW_CPU_DOTPROD,
     TW_NEEDS_avxvnni = TW_NEEDS_avx2 | TW_CPU_AVXVNNI,
     TW_NEEDS_avx512vnni = TW_NEEDS_avx512 | TW_CPU_AVX512VNNI,
+    TW_NEEDS_avx512bf16 = TW_NEEDS_avx512 | TW_CPU_AVX512BF16,
 };
 
 const char *tw_isa_name(tw_isa isa);

@@ -74,9 +74,9 @@ TEST(every_sampling_kernel_at_every_depth) {
         seed(trial);
         const int64_t m = 1 + random_below(50), k = 1 + random_below(50), depth = 1 + trial % 300;
         const tw_dtype dtype = (tw_dtype)(TW_F32 + random_below(4));
-        const tw_dtype real = dtype == TW_F64 ? TW_F64 : TW_F32;
+        const tw_dtype real = dtype == TW_F16 ? TW_F32 : dtype;
         const tw_kernel *kernel = tw_kernel_at(
-            &(tw_kernel_query){tw_usable_features(isa), real, real, true}, (int)random_below(6));
+            &(tw_kernel_query){tw_usable_features(isa), real, real, true}, (int)random_below(9));
         const tw_kernel_name name = kernel ? tw_name_kernel(kernel) : (tw_kernel_name){""};
         tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
         options.kernel = name.text;

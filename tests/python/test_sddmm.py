@@ -95,6 +95,22 @@ def test_only_the_sampled_rows_count(rng):
         assert np.array_equal(result.values, (x @ y)[a], equal_nan=True)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_blocks_with_gaps_are_exact_on_every_tile(seed):
+    """Depths cover several strips and every remainder of a piece, in whole and in 16-bit lanes."""
+    rng = np.random.default_rng(seed)
+    side, depth = rng.choice([4, 8, 16]), [1, 3, 34, 71, 133, 300][seed % 6]
+    a = np.kron(rng.random((7, 9)) < 0.5, np.ones((side, side), bool))[: 6 * side + 1, :-3]
+    a &= rng.random(a.shape) >= [0, 0.01, 0.4][seed // 8]
+    x, y = (rng.integers(-9, 9, (length, depth)).astype("f4") for length in a.shape)
+    for dtype in torch.float32, torch.bfloat16:
+        left, right = torch.from_numpy(x).to(dtype), torch.from_numpy(y).to(dtype).T
+        for kernel in "direct", "dense":
+            plan = tw.plan_sddmm(a, depth, dtype=dtype, out_dtype="f32", kernel=kernel)
+            for other in right, right.contiguous():
+                assert np.array_equal(plan(left, other, scale=0.5).values, (x @ y.T)[a] / 2)
+
+
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_input_and_output_types_are_chosen_apart(rng, half):
     a = np.kron(rng.random((4, 5)) < 0.6, np.ones((16, 16), bool))

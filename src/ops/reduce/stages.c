@@ -187,10 +187,10 @@ static tw_status add_unplaced(builder *b, int64_t index, double start, double sh
     const bool whole_rows = problem->partials != problem->working && tw_has_caches(b->target);
     const int64_t size = whole_rows ? units : units_a_task(units, cuts, tiles),
                   depth = tw_ceil_div(units, size);
-    const bool pinned = region->destination != TW_ANYWHERE && depth * cuts == 1;
+    const bool constrained = region->destination != TW_ANYWHERE && depth * cuts == 1;
 
     TW_TRY(next_grid(b, index, depth, cuts, grain,
-                     pinned || (depth == 1 && region->destination == TW_ANYWHERE)));
+                     constrained || (depth == 1 && region->destination == TW_ANYWHERE)));
     for (int64_t i = 0; i < depth * cuts; i++) {
         /* In the order of memory, so that a tile's tasks are adjacent. */
         const int64_t row = f->fold > 1 ? i % depth : i / cuts,
@@ -203,7 +203,8 @@ static tw_status add_unplaced(builder *b, int64_t index, double start, double sh
                             .end_unit = tw_min(units, (row + 1) * size)};
         t.columns = tw_cut(region->columns, grain, cuts, cut + 1) - t.first_column;
         const double middle = start + share * ((double)i + 0.5) / (double)(depth * cuts);
-        const int tile = pinned ? region->destination : (int)tw_min((int64_t)middle, b->tiles - 1);
+        const int tile =
+            constrained ? region->destination : (int)tw_min((int64_t)middle, b->tiles - 1);
         TW_TRY(add_task(b, t, row, cut, tile, 0));
     }
     return TW_OK;

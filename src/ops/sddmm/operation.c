@@ -48,21 +48,74 @@ static tw_breakdown combine_cost(const tw_product_model *model, const tw_product
     return tw_combine_cost(model, sums, sums * slices, sums * (slices - 1));
 }
 
-/* Inverts the layout's places: for each place in the stream, its entry, or -1. */
+/* Inverts the layout's places: for each result, in the kernel's order, its entry or -1. A layout
+ * counts a group's places step by step, and a kernel row by row. */
+static tw_status list_origins(tw_layout *layout) {
+    const int64_t places = tw_layout_places(layout), height = layout->config.kernel->rows;
+    const tw_dtype type = layout->place_type;
+    void *by_steps = tw_allocate(places, tw_dtype_size(type));
+    if (!by_steps)
+        return TW_ERROR_MEMORY;
+    memset(by_steps, -1, (size_t)places * tw_dtype_size(type));
+    for (int64_t entry = 0; entry < layout->entries; entry++)
+        tw_set_index(by_steps, type, tw_get_index(layout->places, type, entry), entry);
+    free(layout->places);
+    layout->places = height == 1 ? by_steps : tw_allocate(places, tw_dtype_size(type));
+    if (height == 1)
+        return TW_OK;
+    const uint32_t *steps = layout->steps.items;
+    for (int64_t first = 0, to = 0; layout->places && to < places; first = to, steps++)
+        for (int64_t r = 0; r < height; r++)
+            for (int64_t step = 0; step < *steps; step++)
+                tw_set_index(layout->places, type, to++,
+                             tw_get_index(by_steps, type, first + step * height + r));
+    free(by_steps);
+    return layout->places ? TW_OK : TW_ERROR_MEMORY;
+}
+
+/* The first of some origins that is an entry. -1 unless those that are entries are consecutive. */
+static int32_t start_of_run(const int32_t *origins, int64_t count) {
+    int32_t start = 0, next = -1;
+    for (int64_t i = 0; i < count; i++) {
+        if (origins[i] >= 0 && next < 0)
+            start = next = origins[i];
+        if (origins[i] >= 0 && origins[i] != next++)
+            return -1;
+    }
+    return start;
+}
+
+/* If each row of each group is a run of entries, the runs' starts replace the origins. */
+static tw_status list_starts(tw_product_schedule *s) {
+    tw_layout *layout = &s->layout;
+    int32_t *starts = tw_allocate(layout->rows.count, sizeof *starts);
+    if (!starts)
+        return TW_ERROR_MEMORY;
+    const int32_t *origins = layout->places;
+    bool runs = true;
+    for (int64_t group = 0, i = 0; runs && group < layout->steps.count; group++) {
+        const int64_t steps = ((const uint32_t *)layout->steps.items)[group];
+        for (int r = 0; r < layout->config.kernel->rows; r++, origins += steps)
+            runs &= (starts[i++] = start_of_run(origins, steps)) >= 0;
+    }
+    free(runs ? layout->places : starts);
+    if (runs) {
+        s->stores_in_place = true;
+        s->schedule.own_bytes -=
+            (tw_layout_places(layout) - layout->rows.count) * (int64_t)sizeof *starts;
+        layout->places = starts;
+    }
+    return TW_OK;
+}
+
 static tw_status finalize(tw_product_schedule *s) {
     tw_layout *layout = &s->layout;
     const tw_config *config = &layout->config;
     const int64_t places = tw_layout_places(layout);
-    const size_t size = tw_dtype_size(layout->place_type);
-    void *origins = tw_allocate(places, size);
-    if (!origins)
-        return TW_ERROR_MEMORY;
-    memset(origins, -1, (size_t)places * size);
-    for (int64_t entry = 0; entry < layout->entries; entry++)
-        tw_set_index(origins, layout->place_type,
-                     tw_get_index(layout->places, layout->place_type, entry), entry);
-    free(layout->places);
-    layout->places = origins;
+    TW_TRY(list_origins(layout));
+    if (!s->combines && s->key.problem.output == config->kernel->types.c &&
+        layout->place_type == TW_I32)
+        TW_TRY(list_starts(s));
 
     int64_t steps = 0;
     for (int64_t group = 0; group < layout->steps.count; group++)

@@ -22,9 +22,6 @@ tw_sddmm_call tw_sddmm_call_for(const tw_tensor *b, const tw_tensor *x, double s
                            results};
 }
 
-/* A kernel writes whole tiles: 8 steps of 2 vectors at most. */
-enum { SPARE_RESULT_BYTES = 1024 };
-
 /* After a product's scratch, in which X's block takes the place of the accumulators: a row of zeros
  * that packing adds, the list of X's rows, and the results. */
 static int64_t list_offset(const tw_config *config) {
@@ -38,58 +35,54 @@ static int64_t results_offset(const tw_config *config) {
 
 int64_t tw_sddmm_scratch_bytes(const tw_config *config, int64_t band_rows, int64_t results) {
     return tw_packed_bytes(config, band_rows) + results_offset(config) +
-           tw_scratch_size(tw_max(results, TW_RESULTS_AT_ONCE) * tw_element_bytes(config)) +
-           SPARE_RESULT_BYTES;
+           tw_scratch_size(tw_max(results, TW_RESULTS_AT_ONCE) * tw_accumulator_bytes(config) +
+                           TW_SLACK);
 }
 
-/* A group's results are written row by row, as its rows often lie a power of two apart and would
- * conflict in the cache. Padding is written to a sink without a branch, which would mispredict. */
+/* Padding is written to a sink without a branch, which would mispredict. */
 static inline void scatter(const char *from, size_t size, const void *origins, tw_dtype type,
-                           bool padded, int64_t count, int64_t height, char *to) {
+                           bool padded, int64_t count, char *to) {
     double sink;
     const uintptr_t distance = (uintptr_t)to - (uintptr_t)&sink;
-    for (int64_t r = 0; r < height; r++) {
 #pragma GCC unroll 4
-        for (int64_t i = r; i < count; i += height) {
-            const int64_t entry = tw_get_index(origins, type, i);
-            const uintptr_t kept = padded ? ~(uintptr_t)(entry >> 63) : UINTPTR_MAX;
-            const uintptr_t place = (uintptr_t)&sink + ((distance + (size_t)entry * size) & kept);
-            /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-            memcpy((void *)place, from + (size_t)i * size, size);
-        }
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t entry = tw_get_index(origins, type, i);
+        const uintptr_t kept = padded ? ~(uintptr_t)(entry >> 63) : UINTPTR_MAX;
+        const uintptr_t place = (uintptr_t)&sink + ((distance + (size_t)entry * size) & kept);
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        memcpy((void *)place, from + (size_t)i * size, size);
     }
 }
 
-/* Scales and rounds the results from the stream's place `first` on, and gives them to their
- * entries. */
+/* Rounds the results from the stream's place `first` on, and gives them to their entries. */
 static void scatter_results(const tw_loop *p, const char *results, int64_t first, int64_t count) {
     enum { STAGED = 1024 };
-    const tw_sddmm_call *call = p->tile->call;
-    const tw_epilogue_args scaling = {.alpha = call->scale, .min = -INFINITY, .max = INFINITY};
     const tw_layout *layout = p->layout;
     const tw_kernel_set *set = layout->config.kernel->set;
     const tw_dtype dtype = p->s->key.problem.output, type = layout->place_type;
     const size_t size = tw_dtype_size(dtype);
-    const int64_t height = layout->config.kernel->rows;
+    char *to = ((const tw_sddmm_call *)p->tile->call)->results;
     double staged[STAGED];
     for (int64_t done = 0; done < count; done += STAGED) {
         const int64_t some = tw_min(STAGED, count - done);
-        const char *from = results + done * tw_element_bytes(&layout->config);
-        if (dtype != set->dtype || call->scale != 1) {
-            set->store(&(tw_store_args){from, 0, 1, some, (char *)staged, dtype, 0, (int64_t)size,
-                                        call->scale == 1 ? NULL : &scaling});
+        const char *from = results + done * tw_real_bytes(set);
+        if (dtype != set->dtype) {
+            set->store(
+                &(tw_store_args){from, 0, 1, some, (char *)staged, dtype, 0, (int64_t)size, NULL});
             from = (const char *)staged;
         }
         const char *origins =
             (const char *)layout->places + (size_t)(first + done) * tw_dtype_size(type);
-        if (size == 4 && type == TW_I32 && !layout->filled)
-            scatter(from, 4, origins, TW_I32, false, some, height, call->results);
+        if (size == 2 && type == TW_I32 && !layout->filled)
+            scatter(from, 2, origins, TW_I32, false, some, to);
         else if (size == 4 && type == TW_I32)
-            scatter(from, 4, origins, TW_I32, true, some, height, call->results);
+            scatter(from, 4, origins, TW_I32, true, some, to);
+        else if (size == 8)
+            scatter(from, 8, origins, type, true, some, to);
         else if (size == 2)
-            scatter(from, 2, origins, type, true, some, height, call->results);
+            scatter(from, 2, origins, type, true, some, to);
         else
-            scatter(from, size, origins, type, true, some, height, call->results);
+            scatter(from, 4, origins, type, true, some, to);
     }
 }
 
@@ -109,7 +102,7 @@ static void keep_partials(const tw_loop *p, const char *results, int64_t first, 
         tw_note_written(p->tile, to, count * tw_partial_bytes(p));
 }
 
-/* X is read in place if the kernel may read whole vectors of it, or masks its loads. */
+/* X is read in place if its rows are contiguous and of the kernel's type. */
 static tw_sddmm_args arguments_for(const tw_loop *p, const tw_block *block) {
     const tw_sddmm_call *call = p->tile->call;
     const tw_config *config = &p->layout->config;
@@ -118,15 +111,16 @@ static tw_sddmm_args arguments_for(const tw_loop *p, const tw_block *block) {
                   rows = block[1].first_piece - block->first_piece;
     const tw_dtype dtype = p->call->b->dtype;
     const char *x = call->x + p->panel.column * call->x_column;
-    tw_sddmm_args args = {.b = p->b,
-                          .x = x + (listed ? 0 : block->first_piece * call->x_row),
-                          .x_row = call->x_row,
-                          .row_map = listed,
-                          .results = p->accumulators + results_offset(config),
-                          .prefetch = config->prefetch};
+    tw_sddmm_args args = {
+        .b = p->b,
+        .x = x + (listed ? 0 : block->first_piece * call->x_row),
+        .x_row = call->x_row,
+        .row_map = listed,
+        .scale = call->scale,
+        .results = p->s->stores_in_place ? call->results : p->accumulators + results_offset(config),
+        .prefetch = config->prefetch};
     tw_note_exchange(p->tile, rows * p->panel.columns * (int64_t)tw_dtype_size(dtype));
-    if (dtype == kernel->types.a && call->x_column == tw_element_bytes(config) &&
-        (tw_format_of(kernel)->in_place || p->panel.columns % kernel->unit == 0))
+    if (dtype == kernel->types.a && call->x_column == tw_element_bytes(config))
         return args;
     int32_t *list = (int32_t *)(p->accumulators + list_offset(config));
     for (int64_t i = 0; i < rows; i++)
@@ -141,21 +135,21 @@ static tw_sddmm_args arguments_for(const tw_loop *p, const tw_block *block) {
 }
 
 /* The reference path, for a B that is read in place but has other strides than were planned. */
-typedef struct {
-    const tw_sddmm_args *args;
-    tw_dtype dtype;
-    int64_t first_place;
-} reference;
-
-static void reference_entry(void *context, int64_t place, int64_t row, int64_t b_row) {
-    const reference *r = context;
-    const tw_sddmm_args *a = r->args;
-    const char *x = a->x + (a->row_map ? a->row_map[row] : row) * a->x_row,
-               *b = a->b.data + b_row * a->b.row_stride;
-    double sum = 0;
-    for (int64_t j = 0; j < a->b.columns; j++)
-        sum += tw_get_real(x, r->dtype, j) * tw_get_real(b + j * a->b.column_stride, r->dtype, 0);
-    tw_set_real(a->results, r->dtype, place - r->first_place, sum);
+static void sample_by_reference(const tw_sddmm_args *a, const tw_kernel *kernel) {
+    const tw_dtype dtype = kernel->types.b;
+    const uint32_t *index = a->stream.indices;
+    for (int64_t group = 0, place = 0; group < a->stream.groups; group++) {
+        const int64_t row = a->stream.rows[group];
+        const char *x = a->x + (a->row_map ? a->row_map[row] : row) * a->x_row;
+        place = a->starts ? a->starts[group] : place;
+        for (const uint32_t *end = index + a->stream.steps[group]; index < end; index++) {
+            const char *b = a->b.data + *index * a->b.row_stride;
+            double sum = 0;
+            for (int64_t j = 0; j < a->b.columns; j++)
+                sum += tw_get_real(x, dtype, j) * tw_get_real(b + j * a->b.column_stride, dtype, 0);
+            tw_set_real(a->results, kernel->types.c, place++, a->scale * sum);
+        }
+    }
 }
 
 static void sample_block(tw_loop *p, const tw_block *block) {
@@ -174,13 +168,18 @@ static void sample_block(tw_loop *p, const tw_block *block) {
                        TW_RESULTS_AT_ONCE);
             const int64_t first = at->first_step * kernel->rows;
             args.stream = tw_stream_of(p->layout, at, NULL);
+            if (p->s->stores_in_place) {
+                args.filled = p->layout->filled;
+                args.first_place = first;
+                args.starts = (const int32_t *)p->layout->places + at->first_group * kernel->rows;
+            }
             if (p->reference)
-                tw_visit_entries(p->layout, at, reference_entry,
-                                 &(reference){&args, kernel->types.b, first});
+                sample_by_reference(&args, kernel);
             else
                 kernel->sddmm(&args);
-            (p->s->combines ? keep_partials : scatter_results)(
-                p, args.results, first, at[1].first_step * kernel->rows - first);
+            if (!p->s->stores_in_place)
+                (p->s->combines ? keep_partials : scatter_results)(
+                    p, args.results, first, at[1].first_step * kernel->rows - first);
         }
     }
 }

@@ -1,8 +1,10 @@
 /* One tile's share of an SDDMM, and SDDMM as the planner knows it.
  *
- * A microkernel leaves its results in the order of its stream, and they are scattered from there to
- * the entries. With one slice of one panel that is done at once. Otherwise each slice accumulates
- * its own copy of all the results in shared scratch, and the combine stage adds those. */
+ * A microkernel stores straight to the entries, if each row of each group is one run of them and
+ * the result has the kernel's type. Otherwise it leaves its results in scratch, in the order of its
+ * stream, and they are scattered from there. With one slice of one panel that is done at once. With
+ * more, each slice accumulates its own copy of all the results in shared scratch, and the combine
+ * stage adds those. */
 #ifndef TW_OPS_SDDMM_TASK_H
 #define TW_OPS_SDDMM_TASK_H
 

@@ -4,8 +4,7 @@
 
 static bool applies(const tw_kernel *kernel, const tw_analysis *analysis, tw_isa isa,
                     int64_t columns) {
-    return kernel->side <= analysis->height &&
-           (kernel->sddmm || tw_suits_width(kernel, analysis, isa, columns));
+    return kernel->side <= analysis->height && tw_suits_width(kernel, analysis, isa, columns);
 }
 
 /* Neighbouring rows share the most columns, so they keep their order. */
@@ -46,15 +45,26 @@ static int64_t decode(const tw_kernel *kernel, const void *step, int64_t r) {
     return tw_decode_per_row(kernel, step, 0);
 }
 
-/* In SDDMM each FMA takes an element of B, and each group transposes its rows of X. */
+/* A broadcast of B serves a vector for every 16 bytes of rows. Results with padding among them are
+ * stored one by one. */
+static double sddmm_cost(const tw_step_load *t) {
+    enum { PIECE_BYTES = 16 };
+    const tw_kernel *kernel = t->config->kernel;
+    const double *price = t->price, values = t->work->steps * kernel->rows;
+    const double pieces = tw_isa_vector_bytes(kernel->set->isa) / (double)PIECE_BYTES;
+    const double padding = values - t->work->blocks * (double)(t->side * t->side);
+    return values * price[TW_SAMPLED_PLACE] +
+           fmin(values, 4 * fmax(padding, 0)) * price[TW_PADDED_PLACE] +
+           t->vectors *
+               (values * price[TW_FMA] + t->work->steps * pieces * price[TW_VECTOR_LOAD] / 2 +
+                t->work->groups * kernel->rows * pieces * 2 * price[TW_MOVED_VECTOR]);
+}
+
 static double cost(const tw_step_load *t) {
     const tw_kernel *kernel = t->config->kernel;
     const double *price = t->price, values = t->work->steps * kernel->rows;
     if (kernel->sddmm)
-        return values * t->panels / t->strips * price[TW_PADDED_PLACE] +
-               t->vectors * (values * price[TW_FMA] +
-                             t->work->steps * kernel->unit * price[TW_SCALAR_LOAD] / 3 +
-                             t->work->groups * kernel->rows * price[TW_TRANSPOSED_VECTOR]);
+        return sddmm_cost(t);
     if (kernel->narrow)
         return values * t->vectors * price[TW_FMA] +
                values * t->vectors / t->columns * price[TW_VECTOR_LOAD] +

@@ -9,7 +9,9 @@ static void tune(tw_config *config, const tw_target *target, double b_bytes, dou
                          ? config->bands > 1
                          : config->strip * tw_element_bytes(config) <= TW_CACHE_LINE ||
                                4 * c_bytes <= tw_cache_bytes(target, 1);
-    config->prefetch = 2 * b_bytes > tw_cache_bytes(target, 2);
+    config->prefetch = config->kernel->sddmm
+                           ? !config->packed && b_bytes > tw_cache_bytes(target, 1)
+                           : 2 * b_bytes > tw_cache_bytes(target, 2);
 }
 
 static void estimate(const tw_part_estimate *part, tw_work *work) {
@@ -36,9 +38,8 @@ static double cost(const tw_step_load *t) {
     const double *price = t->price, results = t->work->steps;
     if (t->config->kernel->spmm)
         return tw_wide_cost(t);
-    return results * t->panels / t->strips * price[TW_SAMPLED_PLACE] +
-           results * (t->vectors * (price[TW_FMA] + price[TW_VECTOR_LOAD]) + price[TW_SCALAR_LOAD] +
-                      price[TW_SAMPLED_SUM]);
+    return results * (t->vectors * (price[TW_FMA] + price[TW_VECTOR_LOAD] / 2) +
+                      price[TW_SCALAR_LOAD] + price[TW_SAMPLED_SUM] + price[TW_SAMPLED_PLACE]);
 }
 
 const tw_packed_format tw_direct_format = {.in_place = true,

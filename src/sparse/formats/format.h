@@ -35,6 +35,7 @@ typedef struct {
     double strips, panels, visits; /* in the slice; and the passes over A's stream */
     double columns, vectors;       /* in a strip; vectors are weighted by their width */
     double fetches;                /* of rows of B, for each strip */
+    int64_t side;                  /* of the work's blocks */
 } tw_step_load;
 
 /* The encoder's state for one group. It is passed by value, so that it stays in registers. */

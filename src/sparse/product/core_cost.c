@@ -45,12 +45,13 @@ static double byte_cycles(const task *t, double distance) {
 /* What `bytes` of each of the caller's rows take up: rows that lie a power of two apart use only
  * some of a cache's sets. */
 static double bytes_in_cache(const task *t, double bytes) {
-    const int64_t row = t->model->problem->n * tw_accumulator_bytes(t->config);
+    const int64_t row = t->model->problem->n * (int64_t)t->element;
     return t->model->problem->b_order == TW_BY_ROWS ? fmax(bytes, (double)(row & -row)) : bytes;
 }
 
 static bool converts(const task *t, tw_dtype dtype) {
-    return dtype != t->config->kernel->types.c;
+    const tw_kernel *kernel = t->config->kernel;
+    return dtype != (kernel->sddmm ? kernel->types.b : kernel->types.c);
 }
 
 static bool stored_by_kernel(const task *t) {
@@ -71,7 +72,7 @@ static double sweep_instructions(const task *t) {
         (1 + format->counts_shared_steps) * price[TW_LOOP_END] + kernel->rows * row;
     const double steps = format->cost(&(tw_step_load){
         price, t->config, t->work, t->model->problem->n % kernel->unit != 0, t->strips, t->panels,
-        t->visits, t->strip / t->element, t->vectors, t->fetches});
+        t->visits, t->strip / t->element, t->vectors, t->fetches, t->model->analysis->side});
     const double waiting = format->unchained ? 0 : t->work->steps * price[TW_FMA_LATENCY];
     return t->strips * fmax(steps, waiting) +
            t->visits * (t->work->groups * group + t->work->sweeps * price[TW_SWEEP]);
@@ -155,6 +156,17 @@ static double far_traffic(const task *t, tw_order order, tw_dtype dtype, double 
            (run < line ? 1 + t->price[TW_RUN_START] / run : 1);
 }
 
+/* Of SDDMM's results. Partial ones are kept, read back and scattered, and column strips scatter
+ * theirs. Parts that share a row take the cache line at each cut from one another. */
+static double placing(const task *t) {
+    const double scattered = t->work->steps * t->config->kernel->rows * t->price[TW_PADDED_PLACE];
+    if (t->model->product->combines(t->model, t->config, NULL))
+        return 2 * scattered;
+    if (t->config->strips == TW_COLUMN_STRIPS)
+        return scattered;
+    return t->config->k_split > 1 ? t->work->rows * t->price[TW_LISTED_ROW] / 8 : 0;
+}
+
 static double row_traffic(const task *t) {
     const tw_product_problem *p = t->model->problem;
     const tw_work *work = t->work;
@@ -167,7 +179,7 @@ static double row_traffic(const task *t) {
         cycles += work->rows * t->panels * 2 * t->price[TW_RUN_START] * t->far;
     if (!stored_by_kernel(t))
         cycles += copy_instructions(t, order, dtype, work->rows);
-    return cycles + work->slots * t->panels * t->price[TW_LISTED_ROW];
+    return cycles + (reads ? placing(t) : work->slots * t->panels * t->price[TW_LISTED_ROW]);
 }
 
 static double packing(const task *t) {
@@ -199,7 +211,7 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
               .price = model->target->core,
               .config = config,
               .work = work,
-              .element = (double)tw_accumulator_bytes(config),
+              .element = (double)(kernel->sddmm ? tw_element_bytes : tw_accumulator_bytes)(config),
               .vector = tw_isa_vector_bytes(kernel->set->isa),
               .strips = items * strips,
               .panels = items * (double)tw_ceil_div(columns, config->panel),

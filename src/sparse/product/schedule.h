@@ -24,9 +24,10 @@ struct tw_product_schedule {
     tw_layout layout;
     int64_t entries, side; /* the matrix's: a layout may count runs */
     bool combines;
-    bool may_cluster;   /* clustering its rows may repay the effort */
-    int64_t slot_bytes; /* from one partial of a result to the next */
-    tw_breakdown cost;  /* of the slowest tile in each stage */
+    bool stores_in_place; /* SDDMM: see ops/sddmm/task.h */
+    bool may_cluster;     /* clustering its rows may repay the effort */
+    int64_t slot_bytes;   /* from one partial of a result to the next */
+    tw_breakdown cost;    /* of the slowest tile in each stage */
 };
 
 static inline const tw_product_schedule *tw_as_product(const tw_schedule *schedule) {
