@@ -124,12 +124,16 @@ class AttentionPlan(Plan):
         self._dtype = dtype
 
     def __call__(self, q: Any, k: Any, v: Any, *, out: Any = None) -> Any:
+        """`attention(q, k, v, out=out)`, with the planned layout and options."""
         return _attend(self._handle, q, k, v, out, self._dtype)
 
     def check(
         self, q: Any, k: Any, v: Any, *, out: Any = None, tile_bytes: int | None = None
     ) -> tuple[Any, dict[str, int]]:
-        """As `MatmulPlan.check`."""
+        """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.
+
+        Returns the result, and the bytes that were moved and held, to compare with `report()`.
+        """
         return run_checked(
             lambda counts: _attend(self._handle, q, k, v, out, self._dtype, counts), tile_bytes
         )
@@ -147,7 +151,7 @@ def plan_attention(
     out_dtype: DTypeLike | None = None,
     target: TargetLike = "host",
 ) -> AttentionPlan:
-    """Reads the layout once, for operands with the shapes and type of these."""
+    """Plans `attention` for operands of these shapes and type. The layout is read only now."""
     q, k, v = floats_alike(q=q, k=k, v=v)
     dtype = q.dtype if out_dtype is None else float_dtype(out_dtype, "out_dtype")
     by = _scores(layout, block_size, causal, scale)

@@ -116,7 +116,7 @@ class MatmulPlan(Plan):
         gate: Any = None,
         norm: Norm | None = None,
     ) -> Any:
-        """As `matmul`."""
+        """The planned matrix's product with a dense operand. The options are `matmul`'s."""
         plain = bias is None and activation is None and alpha is _ONE and beta is _ZERO
         if plain and scale is None and residual is None and gate is None and norm is None:
             return multiply(self._by, dense, out, None)

@@ -51,7 +51,11 @@ def partition(
     imbalance: float = 0.05,
     seed: int = 0,
 ) -> Array:
-    """A part for each strip, such that few crossing strips are needed by several parts."""
+    """A part for each strip, such that few crossing strips are needed by several parts.
+
+    A strip is a row, or with strips="columns" a column, of a's blocks of side `block_size`.
+    No part should hold more than 1 + `imbalance` times the mean of the blocks.
+    """
     return _core.partition(
         as_matrix(a)._handle,
         count_of(parts, "parts"),
@@ -64,6 +68,10 @@ def partition(
 def score_partition(
     a: Any, partition: Any, *, strips: str = "rows", block_size: int = 1
 ) -> PartitionScore:
+    """The cut and the imbalance of a partition, which holds each strip's part.
+
+    A strip is a row, or with strips="columns" a column, of a's blocks of side `block_size`.
+    """
     handle = as_matrix(a)._handle
     return PartitionScore(
         *_core.score_partition(handle, as_partition(partition), _strips(strips, block_size))
@@ -73,5 +81,8 @@ def score_partition(
 def write_hypergraph(
     path: str | os.PathLike[str], a: Any, *, strips: str = "rows", block_size: int = 1
 ) -> None:
-    """Writes the strips' hypergraph in hMETIS's format, for another partitioner."""
+    """Writes the hypergraph of a's strips in hMETIS's format, for another partitioner.
+
+    A strip is a row, or with strips="columns" a column, of a's blocks of side `block_size`.
+    """
     _core.write_hypergraph(os.fsencode(path), as_matrix(a)._handle, _strips(strips, block_size))

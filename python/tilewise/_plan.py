@@ -34,6 +34,7 @@ def set_num_threads(threads: int) -> None:
 
 
 def get_num_threads() -> int:
+    """How many threads run plans, and how many tiles the host has in new ones."""
     return _core.get_num_threads()
 
 
@@ -42,18 +43,24 @@ def open_target(target: TargetLike) -> "_core.Target":
 
 
 def describe_target(target: TargetLike = "host") -> dict[str, Any]:
-    """The tiles, instruction set and memory levels that plans for a target are made for."""
+    """The tiles, instruction set and memory levels of a target, as a target file holds them.
+
+    `target` is "host", "ipu-mk2", "cluster" or the path of such a JSON file.
+    """
     return dict(json.loads(_core.describe_target(open_target(target))))
 
 
 def calibrate(path: str | os.PathLike[str], *, seconds: float = 30) -> None:
-    """Fits the host's costs to timings, and writes it as a target file."""
+    """Times generated products for about `seconds`, and fits this machine's costs to them.
+
+    It writes a target file, to be given as `target` or named in TILEWISE_CALIBRATION.
+    """
     _core.check_destination(name := os.fsencode(path))
     _core.write_bytes(name, _core.describe_target(_core.calibrate(seconds)).encode())
 
 
 def save_findings(path: str | os.PathLike[str]) -> None:
-    """Writes what `effort="measure"` has found in this process."""
+    """Writes which plans `effort="measure"` has found fastest, for `load_findings`."""
     _core.save_findings(os.fsencode(path))
 
 
@@ -64,6 +71,7 @@ def load_findings(path: str | os.PathLike[str]) -> None:
 
 
 def clear_findings() -> None:
+    """Forgets which plans `effort="measure"` has found fastest, and those that were loaded."""
     _core.clear_findings()
 
 

@@ -156,7 +156,10 @@ class ReducePlan(Plan):
     def check(
         self, *inputs: Any, out: Any = None, tile_bytes: int | None = None
     ) -> tuple[Any, dict[str, int]]:
-        """As `MatmulPlan.check`."""
+        """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.
+
+        Returns the result, and the bytes that were moved and held, to compare with `report()`.
+        """
         return run_checked(lambda counts: self._run(inputs, out, counts), tile_bytes)
 
 

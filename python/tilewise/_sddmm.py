@@ -41,12 +41,16 @@ class SddmmPlan(Plan):
         return wrap(_core.sddmm(self._handle, x, y, 0, as_number(scale, "scale"), counts))
 
     def __call__(self, x: Any, y: Any, *, scale: float = 1.0) -> SparseMatrix:
+        """scale * x @ y at the planned pattern's entries."""
         return self._run(x, y, scale, None)
 
     def check(
         self, x: Any, y: Any, *, tile_bytes: int | None = None
     ) -> tuple[SparseMatrix, dict[str, int]]:
-        """As `MatmulPlan.check`."""
+        """Runs tile by tile, with each tile's memory capped at `tile_bytes` or else the target's.
+
+        Returns the result, and the bytes that were moved and held, to compare with `report()`.
+        """
         return run_checked(lambda counts: self._run(x, y, 1.0, counts), tile_bytes)
 
 

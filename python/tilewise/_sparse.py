@@ -114,10 +114,12 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
         return self._left.shape
 
     @property
     def ndim(self) -> int:
+        """Always 2."""
         return 2
 
     @property
@@ -139,15 +141,18 @@ class SparseMatrix:
 
     @property
     def indptr(self) -> Array:
+        """CSR's row pointers, as a read-only int64 view."""
         address = _core.csr_addresses(self._handle)[0]
         return borrow(self._handle, address, self.shape[0] + 1, np.int64)
 
     @property
     def indices(self) -> Array:
+        """Each entry's column, ascending within its row, as a read-only int32 view."""
         return borrow(self._handle, _core.csr_addresses(self._handle)[1], self.nnz, np.int32)
 
     @property
     def values(self) -> Array:
+        """Each entry's value, in the order of `indices`. It is read-only."""
         values = for_numpy(own_values(self))
         values.flags.writeable = False
         return values
@@ -157,6 +162,7 @@ class SparseMatrix:
         return wrap(_core.with_values(self._handle, _formats.as_values(values, "values")))
 
     def astype(self, dtype: DTypeLike) -> "SparseMatrix":
+        """This matrix in another float type. The two share the pattern."""
         return wrap(self._handle, float_dtype(dtype))
 
     def quantize(self, *, side: str = "left") -> "SparseMatrix":
@@ -208,6 +214,7 @@ class SparseMatrix:
         return getattr(scipy.sparse, f"{format}_array")(arrays, shape=self.shape)
 
     def to_dense(self) -> Array:
+        """A new NumPy array, with zeros where there is no entry."""
         dense = np.zeros(self.shape, self._left.dtype)
         _core.scatter(self._handle, dense)
         return for_numpy(dense)
@@ -218,6 +225,7 @@ class SparseMatrix:
         raise TypeError("a sparse matrix is not a dense array: call to_dense() or to_scipy()")
 
     def transpose(self) -> "SparseMatrix":
+        """The same as `.T`."""
         return self.T
 
     def diagonal(self, k: int = 0) -> Array:
@@ -229,20 +237,23 @@ class SparseMatrix:
         return for_numpy(out)
 
     def trace(self, offset: int = 0) -> Any:
+        """The sum of the elements (i, i + offset)."""
         return _core.reduce_plainly(self.diagonal(offset), op_code("sum"), None, False)
 
     def sum(self, axis: Axis = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
-        """Like `mean`, `max` and `min`, it counts absent entries as zeros and gives a dense result.
-        The options are those of `reduce`."""
+        """The dense sum over `axis`, or over all elements. The options are those of `reduce`."""
         return reduce_sparse(Reduction(self, "sum", axis, dtype=dtype, out=out, **options))
 
     def mean(self, axis: Axis = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
+        """The dense mean over `axis`, or over all elements. Absent entries count as zeros."""
         return reduce_sparse(Reduction(self, "mean", axis, dtype=dtype, out=out, **options))
 
     def max(self, axis: Axis = None, out: Any = None, **options: Any) -> Any:
+        """The dense maximum over `axis`, or over all elements. Absent entries count as zeros."""
         return reduce_sparse(Reduction(self, "max", axis, out=out, **options))
 
     def min(self, axis: Axis = None, out: Any = None, **options: Any) -> Any:
+        """The dense minimum over `axis`, or over all elements. Absent entries count as zeros."""
         return reduce_sparse(Reduction(self, "min", axis, out=out, **options))
 
     def multiply(self, factors: Any) -> "SparseMatrix":
@@ -292,6 +303,7 @@ class SparseMatrix:
     dot = matvec = matmat = __call__ = apply
 
     def rmatvec(self, b: Any) -> Any:
+        """`a.T @ b`, where b may be complex, as it is in SciPy's solvers."""
         return apply(self.T, b)
 
     rmatmat = rmatvec

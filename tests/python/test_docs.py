@@ -1,9 +1,12 @@
+import inspect
 import re
 
 import numpy as np
 import pytest
+import torch
 
 import tilewise as tw
+import tilewise.torch as twt
 from support import ROOT, tilewise
 
 RELEASED = sorted(ROOT.glob("tests/stored/manual-*.md"))
@@ -34,3 +37,15 @@ def test_commands_run(page, folder):
         printed = tilewise(*command.split(), *["--seconds", 0] * ("calibrate" in command)).stdout
         if output:
             (folder / output).write_text(printed)
+
+
+def test_every_public_name_has_a_docstring():
+    public = [getattr(module, name) for module in (tw, twt) for name in module.__all__]
+    members = [
+        getattr(owner, name)
+        for owner in public
+        if inspect.isclass(owner) and not issubclass(owner, torch.nn.Module)
+        for name, member in vars(owner).items()
+        if name[0] != "_" and (inspect.isroutine(member) or isinstance(member, property))
+    ]
+    assert [x for x in [*filter(callable, public), *members] if not x.__doc__] == []

@@ -147,7 +147,7 @@ def logdet(a: Any, *, upper: bool = False) -> Any:
 
 
 def cho_logdet(l: Any) -> Any:  # noqa: E741
-    """The same from the matrices' factors, lower or upper."""
+    """The logarithm of each matrix's determinant, from its Cholesky factor, lower or upper."""
     factors = _floats(l, "l")
     logdets = _logdets_for(factors, l)
     _core.cho_logdet(factors, logdets)
@@ -172,7 +172,7 @@ def inverse_positive(a: Any, *, upper: bool = False, out: Any = None) -> Any:
 
 
 def cho_inverse(l: Any, *, lower: bool, out: Any = None) -> Any:  # noqa: E741
-    """The same from the matrices' factors."""
+    """The whole, symmetric inverse of each positive definite matrix, from its Cholesky factor."""
     return _invert(l, not as_flag(lower, "lower"), out, factored=True)
 
 
@@ -236,16 +236,18 @@ def cho_solve(l: Any, b: Any, *, lower: bool, vectors: bool = False, out: Any = 
 
 
 class CholeskyPlan(Plan):
-    """For a fixed order, number of matrices and type. Its calls are those of the module."""
+    """Cholesky factors and solves, for a fixed order, number of matrices and type."""
 
     def __init__(self, handle: "_core.Plan", upper: bool, for_torch: bool) -> None:
         super().__init__(handle)
         self._upper, self._for_torch = upper, for_torch
 
     def __call__(self, a: Any, *, out: Any = None) -> Any:
+        """The matrices' factors, as `cholesky` gives them."""
         return _factor(self._handle, a, self._upper, out, with_info=False)
 
     def ex(self, a: Any, *, out: Any = None) -> tuple[Any, Any]:
+        """The factors and LAPACK's info for each, as `cholesky_ex` gives them."""
         factor, info = _factor(self._handle, a, self._upper, out, with_info=True)
         return factor, info
 

@@ -35,7 +35,7 @@ class GemmPlan(Plan):
     def __call__(
         self, a: Any, b: Any, *, out: Any = None, alpha: float = 1.0, beta: float = 0.0
     ) -> Any:
-        """As `matmul`."""
+        """alpha * a @ b + beta * out, for operands like the planned ones."""
         return multiply_dense(a, b, out, alpha, beta, self._handle)
 
 

@@ -134,19 +134,23 @@ class SparseLayer(nn.Module):
 
     @property
     def indptr(self) -> Tensor:
+        """The weight's row pointers in CSR, read-only."""
         return read_only(self._weight.pattern.indptr)
 
     @property
     def indices(self) -> Tensor:
+        """The column of each of the weight's entries, read-only."""
         return read_only(self._weight.pattern.indices)
 
     @property
     def density(self) -> float:
+        """The share of the weight's elements that are stored."""
         rows, columns = self._weight.shape
         return self._weight.entries / max(rows * columns, 1)
 
     @property
     def quantized(self) -> bool:
+        """Whether it runs in int8."""
         return self._weight.quantized
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
@@ -244,7 +248,7 @@ class SparseLayer(nn.Module):
         self._attach(weight)
 
     def dense_weight(self) -> Tensor:
-        """A new tensor."""
+        """The weight as a new dense tensor."""
         self._weight.check()
         with torch.inference_mode(False), torch.no_grad():
             values = _masks.present(self, "values")

@@ -105,7 +105,7 @@ class SparseTransposedLinear(SparseLinear):
 
 
 class SparseConv(SparseLayer):
-    """A copy of a Conv1d, Conv2d or Conv3d without groups."""
+    """A sparse copy of a Conv1d, Conv2d or Conv3d without groups."""
 
     __module__ = "tilewise.torch"
     padding_mode = "zeros"
@@ -177,7 +177,7 @@ class SparseConv(SparseLayer):
 
 
 class SparseConv1x1(SparseConv):
-    """One whose kernel is one point, without padding. Its gradients are sparse products too."""
+    """A SparseConv with a kernel of one point and no padding, whose gradients are sparse too."""
 
     __module__ = "tilewise.torch"
     _described = "1x1 convolution without groups or padding"

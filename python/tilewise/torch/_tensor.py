@@ -54,19 +54,23 @@ class SparseTensor:
     @property
     def shape(self) -> tuple[int, int]:
         # Not Pattern.shape: PyTorch 2.10 cannot trace a named tuple's property.
+        """The numbers of rows and columns."""
         rows, columns = self._pattern.indptr.shape[0] - 1, self._pattern.columns
         return (columns, rows) if self._transposed else (rows, columns)
 
     @property
     def nnz(self) -> int:
+        """The number of stored entries."""
         return int(self._pattern.indices.shape[0])
 
     @property
     def dtype(self) -> torch.dtype:
+        """The values' type."""
         return self.values.dtype
 
     @property
     def T(self) -> "SparseTensor":
+        """The transpose, which shares the values."""
         return self._like(self.values, not self._transposed)
 
     def with_values(self, values: Tensor) -> "SparseTensor":
@@ -79,6 +83,7 @@ class SparseTensor:
         return self._like(values, self._transposed)
 
     def to_dense(self) -> Tensor:
+        """A new dense tensor, through which gradients reach the values."""
         dense = self._pattern.to_dense(self.values)
         return dense.T if self._transposed else dense
 
