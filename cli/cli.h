@@ -97,7 +97,12 @@ typedef tw_status describer(const void *plan, tw_notation notation, char **out);
 void explain_with(describer *describe, const void *plan, bool as_text, bool as_json,
                   const char *svg_path);
 
-/* On a terminal, a long read shows its progress. */
+/* On a terminal, a command shows how long it has run, and a reader how far it has got. `check`
+ * clears the line, so that output starts on a clean one. */
+void begin_progress(const command *which);
+void show_reading(void *path, double share);
+void clear_progress(void);
+
 tw_sparse *read_sparse(const char *path);
 tw_tensor read_tensor(const char *path);
 

@@ -1,37 +1,10 @@
-/* Operands from files, with a progress line where someone is watching. */
-#include <unistd.h>
-
+/* Operands from files. */
 #include "cli.h"
-
-enum { QUIET_REPORTS = 4 }; /* about a megabyte each: a shorter file shows nothing */
-
-typedef struct {
-    const char *path;
-    int64_t reports;
-    int percent; /* on the screen; -1: none */
-} progress;
-
-static void show_progress(void *context, double share) {
-    progress *p = context;
-    int percent = (int)(100 * share);
-    if (++p->reports > QUIET_REPORTS && percent != p->percent) {
-        fprintf(stderr, "\rreading %s: %d%%", p->path, percent);
-        p->percent = percent;
-    }
-}
 
 static void read_operand(const char *path, tw_file_share *share, tw_sparse **sparse,
                          tw_tensor *dense) {
-    progress p = {path, 0, -1};
-    tw_read_options options = TW_READ_OPTIONS_INIT;
-    options.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
-    options.context = &p;
-    options.share = share;
-    tw_status status =
-        sparse ? tw_sparse_read(path, &options, sparse) : tw_tensor_read(path, &options, dense);
-    if (p.percent >= 0)
-        fputs("\r\033[K", stderr);
-    check(status);
+    const tw_read_options options = {sizeof options, show_reading, (void *)path, share};
+    check(sparse ? tw_sparse_read(path, &options, sparse) : tw_tensor_read(path, &options, dense));
 }
 
 tw_sparse *read_sparse_share(const char *path, tw_file_share *share) {

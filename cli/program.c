@@ -31,6 +31,7 @@ void fail_usage(const command *which, const char *format, ...) {
 }
 
 void check(tw_status status) {
+    clear_progress();
     if (status != TW_OK)
         fail("%s", tw_last_error());
 }
@@ -84,6 +85,7 @@ void run_program(int count, char **words) {
         arguments args = parse_arguments(*which, count, words);
         if (writes_outputs())
             check_outputs(&args);
+        begin_progress(*which);
         (*which)->run(&args);
     } else if (!strcmp(words[0], "--help") || !strcmp(words[0], "-h") ||
                !strcmp(words[0], "help")) {

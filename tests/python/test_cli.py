@@ -124,14 +124,21 @@ def test_failures_name_the_cause_and_write_nothing(a, words, status, cause):
 
 
 @pytest.mark.parametrize("terminal", [True, False])
-def test_a_long_read_shows_progress_on_a_terminal_only(folder, terminal):
+@pytest.mark.parametrize(
+    "command, progress",
+    [("info a.mtx", rb"reading a.mtx: \d+%"), ("calibrate --seconds 2", rb"calibrate: \d+ s")],
+)
+def test_long_work_shows_progress_on_a_terminal_only(folder, terminal, command, progress):
     entries = 1_000_000
     (folder / "a.mtx").write_text(
         f"%%MatrixMarket matrix coordinate real general\n1 1 {entries}\n" + "1 1 1.5\n" * entries
     )
     ours, theirs = pty.openpty() if terminal else os.pipe()
-    subprocess.run([BUILD / "tilewise", "info", "a.mtx"], stderr=theirs, check=True)
+    subprocess.run([BUILD / "tilewise", *command.split()], stderr=theirs, check=True)
     os.write(theirs, b"end")
-    assert (b"reading" in os.read(ours, 4096)) == terminal
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(ours, 4096)
+    assert re.search(progress + rb"\r\033\[K", shown) if terminal else shown == b"end"
     os.close(ours)
     os.close(theirs)
