@@ -1,4 +1,4 @@
-"""One piece of work for every library, and how it came out."""
+"""One piece of work for every library, and how to time it."""
 
 import time
 from collections.abc import Callable
@@ -15,32 +15,30 @@ rng = np.random.default_rng(0)
 
 class Case(NamedTuple):
     name: str
-    calls: dict[str, Call]
+    calls: dict[str, Call]  # by library. Its several ways are named "LIBRARY: way"
     expected: np.ndarray
-    work: float  # flops or bytes
-    unit: str  # of a billion a second
+    work: float = 0  # flops or bytes
+    unit: str = ""  # of a billion a second
+    tolerance: float = 1e-5  # of our result's relative error
+    part: Callable[[np.ndarray], np.ndarray] = np.asarray  # of a peer's result that counts
+    turn: float = BURST_SECONDS
 
 
-class Result(NamedTuple):
-    name: str
-    rate: float
-    unit: str
-    peer: str  # the fastest
-    speedup: float
-
-
-def burst(call: Call) -> float:
+def burst(call: Call, seconds: float = BURST_SECONDS) -> float:
     """The shortest of a few calls in a row: other work on the machine only ever adds time."""
     times: list[float] = []
-    while len(times) < 2 or sum(times) < BURST_SECONDS:
+    while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def normal(*shape: int, dtype: type = np.float32) -> np.ndarray:
-    """Random values that start on a cache line."""
+def aligned(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    """An uninitialised array that starts on a cache line."""
     memory = np.empty(np.prod(shape, dtype=int) * np.dtype(dtype).itemsize + 64, np.uint8)
-    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
-    return rng.standard_normal(dtype=dtype, out=array)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
+
+
+def normal(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    return rng.standard_normal(dtype=dtype, out=aligned(*shape, dtype=dtype))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -38,3 +39,16 @@ def in_folder(folders: list[Path]) -> Patterns:
     for path in (path for folder in folders for path in sorted(folder.iterdir())):
         if {".mtx", ".smtx", ".npy"} & set(path.suffixes):
             yield path.name.removesuffix(".gz").rpartition(".")[0], tw.read(path).to_scipy()
+
+
+class Source(NamedTuple):
+    """The user's choice of inputs. What is left empty is generated, or takes its usual value."""
+
+    layers: list[Path]
+    graphs: list[Path]
+    models: list[str]
+    only: str  # what the name of a wanted case holds
+
+    def __call__(self, kind: str) -> Patterns:
+        folders = getattr(self, kind)
+        return in_folder(folders) if folders else generated(kind)

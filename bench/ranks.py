@@ -57,23 +57,16 @@ def exchange(args: argparse.Namespace, folder: Path) -> Iterator[str]:
     graphs = dict(in_folder(args.graphs) if args.graphs else generated("graphs"))
     for i, a in enumerate(graphs.values()):
         sp.save_npz(folder / f"{i}.npz", shuffled(a), compressed=False)
+    bytes_sent = "built-in over Zoltan: geometric mean", "worst", "equal runs over Zoltan"
+    rows = [("parts", "graphs", *bytes_sent, "worst imbalance: built-in", "Zoltan")]
     for ranks in args.parts:
         results = json.loads(on(ranks, *ON_RANKS, "exchange", N, len(graphs), folder=folder))
-        rows = [("graph", "equal runs", "built-in", "Zoltan", "built-in / Zoltan", "imbalances")]
-        ratios, gains = [], []
-        for name, ((runs, _), (ours, our_excess), (theirs, excess)) in zip(
-            graphs, results, strict=True
-        ):
-            ratios.append(max(ours, 1) / max(theirs, 1))
-            gains.append(max(runs, 1) / max(theirs, 1))
-            sizes = (f"{sent:,}" for sent in (runs, ours, theirs))
-            rows.append((name, *sizes, f"{ratios[-1]:.2f}", f"{our_excess:.0%}, {excess:.0%}"))
-        yield (
-            f"At {ranks} parts, in the geometric mean, the built-in partitioner sends "
-            f"**{statistics.geometric_mean(ratios):.2f}** times Zoltan's bytes, and equal runs "
-            f"{statistics.geometric_mean(gains):.1f} times."
-        )
-        yield table(*rows)
+        sent, imbalances = np.array(results, float).T  # each by partitioner, and then by graph
+        runs, ours, _ = np.maximum(sent, 1) / np.maximum(sent[2], 1)
+        mean = statistics.geometric_mean
+        ratios = f"**{mean(ours):.2f}**", f"{ours.max():.2f}", f"{mean(runs):.1f}"
+        rows.append((ranks, len(graphs), *ratios, *(f"{x:.0%}" for x in imbalances[1:].max(1))))
+    yield table(*rows)
 
 
 def speed(args: argparse.Namespace, folder: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
-"""Times tilewise against the fastest library at hand, and can write the manual's figures."""
+"""Times whole jobs and single kernels against the fastest library that is installed."""
 
 import argparse
+import math
 import statistics
 import time
 import warnings
@@ -8,47 +9,53 @@ from pathlib import Path
 
 import numpy as np
 
-import factors
-import networks
-import products
-import reductions
-import report
-import sampled
-from case import OURS, Case, Result, burst
-from matrices import generated, in_folder
+import results
+from case import OURS, Case, burst
+from matrices import Source
+from results import Result, Suite
+from suites import JOBS, KERNELS
 
-SUITES = products.SUITES | sampled.SUITES | reductions.SUITES | factors.SUITES | networks.SUITES
+SUITES = {suite.__name__: suite for suite in JOBS | KERNELS}
+PEERS_TOLERANCE = 1e-3
+OUT_OF_THE_RACE = 2.5  # times the fastest peer's time
+
+
+def check(case: Case) -> None:
+    for name, call in case.calls.items():
+        result = np.asarray(call()) if name == OURS else case.part(call())
+        tolerance = max(case.tolerance, PEERS_TOLERANCE * (name != OURS))
+        if not np.linalg.norm(result - case.expected) <= tolerance * np.linalg.norm(case.expected):
+            raise SystemExit(f"{name} is wrong on {case.name}")
 
 
 def measure(case: Case, rounds: int, pause: float) -> Result:
-    for name, call in case.calls.items():
-        error = np.linalg.norm(np.asarray(call()) - case.expected)
-        if not error <= (1e-5 if name == OURS else 1e-3) * np.linalg.norm(case.expected):
-            raise SystemExit(f"{name} is wrong on {case.name}")
-    best = dict.fromkeys(case.calls, 0.0)
+    """The libraries take turns, and each keeps its shortest call."""
+    check(case)
+    best = dict.fromkeys(case.calls, math.inf)
     for _ in range(rounds):
+        bar = OUT_OF_THE_RACE * min(best[name] for name in best if name != OURS)
         for name, call in case.calls.items():
-            if name == OURS or best[name] <= 3 * min(t for n, t in best.items() if n != OURS):
+            if name == OURS or best[name] <= bar:
                 time.sleep(pause)
-                best[name] = min(best[name] or np.inf, burst(call))
-    ours = best.pop(OURS)
-    peer = min(best, key=best.__getitem__)
-    return Result(case.name, case.work / ours / 1e9, case.unit, peer, best[peer] / ours)
+                best[name] = min(best[name], burst(call, case.turn))
+    slowest_first = sorted(best, key=best.__getitem__, reverse=True)
+    seconds = {name.partition(":")[0]: best[name] for name in slowest_first}
+    return Result(case.name, seconds, case.work, case.unit)
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default"
     )
-    parser.add_argument(
-        "--layers", type=Path, nargs="+", metavar="FOLDER", help="pruned layers; else generated"
-    )
-    parser.add_argument(
-        "--graphs", type=Path, nargs="+", metavar="FOLDER", help="graphs; else generated"
-    )
+    for name, kind, word, meaning in (
+        ("--layers", Path, "FOLDER", "pruned layers; else generated"),
+        ("--graphs", Path, "FOLDER", "graphs; else generated"),
+        ("--models", str, "NAME", "Hugging Face models or their folders; else five public ones"),
+    ):
+        parser.add_argument(name, type=kind, nargs="+", default=[], metavar=word, help=meaning)
     parser.add_argument("--only", default="", help="cases whose name holds this")
-    parser.add_argument("--rounds", type=int, default=7, help="turns that each library takes")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each library takes")
     parser.add_argument(
         "--pause",
         type=float,
@@ -56,33 +63,37 @@ def main() -> None:
         help="seconds between turns, for idle thread pools to stop spinning",
     )
     parser.add_argument(
-        "--write",
-        type=Path,
-        metavar="PAGE",
-        help="put the table in this page, and the chart beside it",
+        "--save", type=Path, metavar="FILE", help="keep the results there, for report.py to draw"
     )
+    parser.add_argument("--machine", help="its name in that file; else the processor's")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")
-    warnings.simplefilter("ignore", UserWarning)  # PyTorch calls its sparse tensors beta
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return args
 
-    def matrices(kind: str):
-        folders = getattr(args, kind)
-        return in_folder(folders) if folders else generated(kind)
 
-    results: dict[str, list[Result]] = {}
-    for suite in args.suites or SUITES:
-        for case in SUITES[suite](matrices):
+def main() -> None:
+    args, ran = parse_arguments(), False
+    warnings.simplefilter("ignore")  # PyTorch's, on sparse tensors and on tracing
+    source = Source(args.layers, args.graphs, args.models, args.only)
+    for name in args.suites or SUITES:
+        suite, start, cases = SUITES[name], time.perf_counter(), []
+        for case in suite(source):
             if args.only in case.name:
-                r = measure(case, args.rounds, args.pause)
-                results.setdefault(suite, []).append(r)
-                print(f"{r.speedup:6.2f}x {r.peer:13} {r.rate:6.1f} {r.unit}  {r.name}", flush=True)
-        if suite in results:
-            print(f"{suite}: {statistics.geometric_mean(r.speedup for r in results[suite]):.2f}x\n")
-    if not results:
+                cases.append(r := measure(case, args.rounds, args.pause))
+                ours = f"{1e3 * r.seconds[OURS]:8.3f} ms"
+                print(f"{r.speedup:6.2f}x {r.peer:17} {ours}  {r.name}", flush=True)
+        if not cases:
+            continue
+        ran, mean = True, statistics.geometric_mean(r.speedup for r in cases)
+        print(f"{name}: {mean:.2f}x, in {time.perf_counter() - start:.0f} s\n", flush=True)
+        if args.save:
+            done = Suite((JOBS | KERNELS)[suite], "jobs" if suite in JOBS else "kernels", cases)
+            results.save(args.save, results.machine(args.machine), name, done, list(SUITES))
+    if not ran:
         raise SystemExit("no case was run")
-    if args.write:
-        report.write(args.write, results)
 
 
 if __name__ == "__main__":

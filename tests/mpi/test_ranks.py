@@ -59,7 +59,7 @@ def test_the_benchmark_writes_its_tables(tmp_path):
     options = "--graphs . --parts 2 --entries 900 --write page.md"
     run(sys.executable, ROOT / "bench/ranks.py", *options.split(), cwd=tmp_path)
     page = (tmp_path / "page.md").read_text()
-    assert all(f"| {row} |" in page for row in ("ring", "shuffled", "one process", "mesh"))
+    assert all(f"| {row} |" in page for row in ("2 | 1", "shuffled", "one process", "mesh"))
 
 
 def test_the_shared_library_exports_both_headers_and_nothing_else():

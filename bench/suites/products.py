@@ -1,25 +1,32 @@
 """The suites of sparse x dense products. Planning and inspection are outside the timing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
-import mkl
 import tilewise as tw
-from case import OURS, Case, normal, rng
-from matrices import Patterns
+from case import OURS, Case, aligned, normal, rng
+from matrices import Source
+from peers import dense, library, mkl
 
-Source = Callable[[str], Patterns]
 MOST_DENSE_ELEMENTS = 1 << 25
 
 
 def product(
-    name: str, pattern: sp.csr_array, n: int, dtype: type = np.float32, linear: bool = False
+    name: str,
+    pattern: sp.csr_array,
+    n: int,
+    dtype: type = np.float32,
+    linear: bool = False,
+    side: int = 1,
 ) -> Case:
-    """a @ b. With `linear`, b and c are the transposes of row-major arrays, as in x @ a.T."""
+    """a @ b. With `linear`, b and c are the transposes of row-major arrays, as in x @ a.T.
+
+    Only MKL is told the `side` of a's blocks.
+    """
     m, k = pattern.shape
     a = sp.csr_array((normal(pattern.nnz, dtype=dtype), pattern.indices, pattern.indptr), (m, k))
     b, c = (
@@ -33,12 +40,16 @@ def product(
         "SciPy": lambda: a @ b,
         "PyTorch CSR": lambda: torch_a @ torch_b,
     }
-    if mkl.LIBRARY:
-        calls["MKL sparse"] = mkl.product(a, b, c)
+    if library("MKL"):
+        calls["MKL sparse"] = mkl.Product(a, b, c).inspected()
+        if side > 1:
+            blocks = a.tobsr((side, side)).sorted_indices()
+            calls["MKL sparse: blocks"] = mkl.Product(blocks, b, c).inspected()
     if m * k <= MOST_DENSE_ELEMENTS and a.nnz > m * k / 100:
-        dense = a.toarray(out=normal(m, k, dtype=dtype))
-        torch_dense = torch.from_numpy(dense)
-        calls["NumPy dense"] = lambda: np.matmul(dense, b, out=c)
+        full = a.toarray(out=aligned(m, k, dtype=dtype))
+        torch_dense = torch.from_numpy(full)
+        calls |= dense.gemm(full, b, c)
+        calls["NumPy dense"] = lambda: np.matmul(full, b, out=c)
         calls["PyTorch dense"] = lambda: torch.mm(torch_dense, torch_b, out=torch_c)
     return Case(
         f"{name}, n = {n}, {a.dtype}", calls, a.astype(np.float64) @ b, 2 * a.nnz * n, "GFLOP/s"
@@ -80,6 +91,8 @@ def oneshot(source: Source) -> Iterator[Case]:
             "SciPy": lambda: a @ b,
             "PyTorch CSR": lambda: torch_a @ torch.from_numpy(b),
         }
+        if library("MKL"):
+            calls["MKL sparse"] = mkl.Product(a, b, c).once
         return Case(f"{name}, n = {n}", calls, a.astype(np.float64) @ b, 2 * a.nnz * n, "GFLOP/s")
 
     for i, (name, pattern) in enumerate(source("graphs")):
@@ -93,9 +106,6 @@ def oneshot(source: Source) -> Iterator[Case]:
 
 def block(_: Source) -> Iterator[Case]:
     for side in 4, 8, 16, 32:
-        for m, density in (1024, 1 / 2), (2048, 1 / 8), (4096, 1 / 16):
+        for m, density in (1024, 1 / 2), (2048, 1 / 16):
             a = tw.SparseMatrix.from_mask(rng.random((m // side,) * 2) < density, side).to_scipy()
-            yield product(f"{m} x {m}, blocks of {side}, density {density}", a, 256)
-
-
-SUITES = {suite.__name__: suite for suite in (pruned, linear, narrow, graph, spmv, oneshot, block)}
+            yield product(f"{m} x {m}, blocks of {side}, density {density}", a, 256, side=side)

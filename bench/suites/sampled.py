@@ -6,10 +6,13 @@ from itertools import chain, islice
 import numpy as np
 import scipy.sparse as sp
 import torch
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tilewise as tw
 from case import OURS, Case, normal, rng
-from products import MOST_DENSE_ELEMENTS, Source
+from matrices import Source
+
+from .products import MOST_DENSE_ELEMENTS
 
 
 def sample(name: str, a: sp.csr_array, depth: int) -> Case:
@@ -45,7 +48,12 @@ def attend(length: int, size: int, causal: bool) -> Case:
     seen = torch.from_numpy(np.tril(seen) if causal else seen)
     tensors = [torch.from_numpy(x) for x in (q, k, v)]
     dense, bias = torch.nn.functional.scaled_dot_product_attention, seen.float().log()
+    blocks = create_block_mask(
+        lambda item, head, query, key: seen[query, key], None, None, *seen.shape, "cpu", size
+    )
+    flex = torch.compile(flex_attention, dynamic=False)
     calls = {
+        "FlexAttention": lambda: flex(*tensors, block_mask=blocks),
         OURS: lambda: tw.attention(q, k, v, layout, causal=causal),
         "PyTorch dense": lambda: dense(*tensors, attn_mask=bias),
     }
@@ -56,8 +64,5 @@ def attend(length: int, size: int, causal: bool) -> Case:
 
 
 def attention(_: Source) -> Iterator[Case]:
-    for case in (1024, 16, False), (2048, 32, True), (4096, 64, False), (4096, 32, True):
+    for case in (2048, 32, True), (4096, 64, False):
         yield attend(*case)
-
-
-SUITES = {suite.__name__: suite for suite in (sddmm, attention)}

@@ -10,7 +10,8 @@ import torch
 
 import tilewise as tw
 from case import OURS, Call, Case, normal, rng
-from products import Source
+from matrices import Source
+from peers import has
 
 WIDTH = 64
 
@@ -38,7 +39,7 @@ def aggregation(name: str, a: sp.csr_array, op: str) -> Case:
         "PyTorch scatter": scatter,
         "PyTorch CSR": lambda: torch.sparse.mm(as_csr(edges, a.shape), x, *[word] * (op != "sum")),
     }
-    return Case(f"{name}, {op}", calls, scatter(x.double()).numpy(), 4 * a.nnz * WIDTH, "GB/s")
+    return Case(f"{name}, {op}", calls, scatter(x.double()).numpy())
 
 
 def edges(source: Source) -> Iterator[Case]:
@@ -78,15 +79,12 @@ def training_step(name: str, a: sp.csr_array, kind: str) -> Case:
         tuned = copy.deepcopy(model)
         for layer in tuned.convs:
             layer.cached = True
-        calls["PyG CSR"] = step(tuned, to_torch_csr_tensor(edges.flip(0), size=a.shape))
-    return Case(f"{name}, {kind}", calls, calls["PyG"]().numpy(), 12 * a.nnz * WIDTH, "GB/s")
+        calls["PyG on CSR"] = step(tuned, to_torch_csr_tensor(edges.flip(0), size=a.shape))
+    return Case(f"{name}, {kind}", calls, calls["PyG"]().numpy())
 
 
 def gnn(source: Source) -> Iterator[Case]:
     square = (pair for pair in source("graphs") if pair[1].shape[0] == pair[1].shape[1])
-    for name, a in islice(square, 3):
+    for name, a in islice(square, 3 * has("PyTorch Geometric", "torch_geometric")):
         for kind in "GCN", "SAGE mean", "SAGE max", "GAT":
             yield training_step(name, a, kind)
-
-
-SUITES = {suite.__name__: suite for suite in (edges, gnn)}

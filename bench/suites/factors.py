@@ -8,6 +8,7 @@ import torch
 
 import tilewise as tw
 from case import OURS, Case, normal
+from peers import dense
 
 
 def factoring(count: int, order: int, dtype: type) -> Case:
@@ -19,19 +20,19 @@ def factoring(count: int, order: int, dtype: type) -> Case:
         OURS: lambda: tw.cholesky(a, out=out),
         "NumPy": lambda: np.linalg.cholesky(a),
         "PyTorch": lambda: torch.linalg.cholesky(tensor, out=kept),
-    }
+    } | dense.cholesky(a, normal(*a.shape, dtype=dtype))
     name, expected = f"{a.shape} {a.dtype}", np.linalg.cholesky(a.astype(float))
-    return Case(name, calls, expected, count * order**3 / 3, "GFLOP/s")
+    return Case(name, calls, expected, count * order**3 / 3, "GFLOP/s", part=np.tril)
 
 
-def stacks(_: object) -> Iterator[Case]:
+def cholesky_stacks(_: object) -> Iterator[Case]:
     for dtype in np.float32, np.float64:
         yield from (factoring(500_000 // n**2, n, dtype) for n in (3, 8, 16, 27, 64, 128))
 
 
 def cholesky(_: object) -> Iterator[Case]:
     for dtype in np.float32, np.float64:
-        yield from (factoring(1, n, dtype) for n in (256, 1000, 3000))
+        yield from (factoring(1, n, dtype) for n in (256, 1000, 2000))
 
 
 def multiplying(m: int, k: int, n: int, dtype: type) -> Case:
@@ -42,7 +43,7 @@ def multiplying(m: int, k: int, n: int, dtype: type) -> Case:
         OURS: lambda: tw.matmul(a, b, out=out),
         "NumPy": lambda: np.matmul(a, b, out=out),
         "PyTorch": lambda: torch.bmm(left, right, out=kept),
-    }
+    } | dense.batched_gemm(a, b, out)
     name = f"{a.shape} @ {b.shape} {a.dtype}"
     return Case(name, calls, a.astype(float) @ b, 2 * count * m * k * n, "GFLOP/s")
 
@@ -69,6 +70,3 @@ def solving(order: int, dtype: type) -> Case:
 def trsv(_: object) -> Iterator[Case]:
     for dtype in np.float32, np.float64:
         yield from (solving(n, dtype) for n in (256, 1000, 3000))
-
-
-SUITES = {"stacks": stacks, "cholesky": cholesky, "gemm": gemm, "trsv": trsv}

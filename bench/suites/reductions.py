@@ -41,6 +41,3 @@ def reduction(op: str, shape: tuple[int, ...], axis: tuple[int, ...]) -> Case:
 
 def reduce(_: object) -> Iterator[Case]:
     return (reduction(op, *layout) for op in PEERS for layout in LAYOUTS)
-
-
-SUITES = {"reduce": reduce}
