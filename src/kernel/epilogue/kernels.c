@@ -31,35 +31,42 @@ TW_INLINE void load_tile(const tw_store_args *s, int64_t row, int64_t column, in
     }
 }
 
+/* Stores columns `first` to `end` of a tile. */
 TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_t row,
-                          int64_t column, int64_t height, int64_t width) {
+                          int64_t column, int64_t height, int first, int64_t end) {
     vec tile[LANES];
-    load_tile(s, row, column, height, width, tile);
+    load_tile(s, row, column, height, end, tile);
     char *c = s->c + row * REAL_BYTES + column * s->c_column;
     TW_UNROLLED_FOR (l, LANES)
-        if (l < width)
+        if (l >= first && l < end)
             __builtin_prefetch(c + l * s->c_column + STORE_BYTES_AHEAD);
     if (!s->epilogue) {
         TW_UNROLLED_FOR (l, LANES)
-            if (l < width)
+            if (l >= first && l < end)
                 vec_store_up_to(c + l * s->c_column, height, tile[l]);
         return;
     }
     vec bias = f->bias ? vec_load_strided(f->bias + row * f->bias_stride, f->bias_stride, height)
                        : vec_zero();
     TW_UNROLLED_FOR (l, LANES)
-        if (l < width)
+        if (l >= first && l < end)
             apply_epilogue(f, tile[l], bias, c + l * s->c_column, REAL_BYTES, height);
 }
 
-/* C's columns are contiguous, as in the layout of torch.nn.Linear. */
+/* C's columns are contiguous, as in the layout of torch.nn.Linear. They are often whole pages
+ * apart, and then share the sets of L1, so no more of them are written at once than it has ways. */
 TW_INLINE void store_transposed(const tw_store_args s, const real_epilogue f) {
+    enum { STREAMS = LANES < 8 ? LANES : 8, RUN_ROWS = 8 * LANES };
     for (int64_t column = 0; column < s.columns; column += LANES) {
-        int64_t row = 0, width = s.columns - column;
-        for (; width >= LANES && row + LANES <= s.rows; row += LANES)
-            store_tile(&s, &f, row, column, LANES, LANES);
-        for (; row < s.rows; row += LANES)
-            store_tile(&s, &f, row, column, s.rows - row, width);
+        const int64_t width = s.columns - column,
+                      whole = width < LANES ? 0 : s.rows / LANES * LANES;
+        for (int64_t run = 0; run < whole; run += RUN_ROWS) {
+            TW_UNROLLED_FOR (i, LANES / STREAMS)
+                for (int64_t row = run; row < tw_min(whole, run + RUN_ROWS); row += LANES)
+                    store_tile(&s, &f, row, column, LANES, i * STREAMS, (i + 1L) * STREAMS);
+        }
+        for (int64_t row = whole; row < s.rows; row += LANES)
+            store_tile(&s, &f, row, column, s.rows - row, 0, width);
     }
 }
 
