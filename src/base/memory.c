@@ -85,11 +85,17 @@ tw_scratch tw_detach_scratch(void) {
     return detached;
 }
 
+/* Large scratch is sized to fill much of L2, which only a huge page does without conflicts. */
 void *tw_thread_scratch(size_t bytes) {
-    if (!scratch.memory || bytes > scratch.bytes) {
-        free(tw_detach_scratch().memory);
-        tw_attach_scratch((tw_scratch){allocate_aligned((int64_t)bytes, 1, TW_PAGE), bytes});
-    }
+    enum { HUGE_PAGE = 2 << 20, LARGE = HUGE_PAGE / 8 };
+    if (scratch.memory && bytes <= scratch.bytes)
+        return scratch.memory;
+    free(tw_detach_scratch().memory);
+    const size_t page = bytes >= LARGE ? HUGE_PAGE : TW_PAGE;
+    bytes = (size_t)tw_round_up((int64_t)bytes, (int64_t)page);
+    tw_attach_scratch((tw_scratch){allocate_aligned((int64_t)bytes, 1, page), bytes});
+    if (scratch.memory && page == HUGE_PAGE)
+        madvise(scratch.memory, bytes, MADV_HUGEPAGE);
     return scratch.memory;
 }
 

@@ -10,7 +10,7 @@
 #include "target/target.h"
 #include "thread/threads.h"
 
-static tw_level levels[TW_MOST_LEVELS];
+static tw_target found; /* its levels and costs */
 static char processor[96] = "a processor";
 
 static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t bytes,
@@ -20,11 +20,44 @@ static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t by
         level->bytes = (int64_t)bytes / tw_max(cores, 1);
 }
 
+/* Where a family of cores differs from the typical one, as fitted to generated products. Zen 5 has
+ * twice the rate from L3, and a scalar load takes a port from its 64-byte ones. */
+static const struct {
+    const char *vendor, *number;
+    double rates[TW_MOST_LEVELS], core[TW_CORE_COSTS]; /* 0: typical */
+} families[] = {{"AuthenticAMD",
+                 "26",
+                 {0, 63, 24.5},
+                 {[TW_FMA] = 0.45,
+                  [TW_VECTOR_LOAD] = 0.55,
+                  [TW_INDEX_LOAD] = 1.5,
+                  [TW_HALF_VECTOR] = 0.8,
+                  [TW_SPLIT_LOAD] = 0.67,
+                  [TW_WIDE_ROW] = 1.75,
+                  [TW_STREAMED] = 0.78,
+                  [TW_RUN_START] = 67,
+                  [TW_USABLE] = 0.69}}};
+
+static void take_family(hwloc_obj_t package) {
+    const char *vendor = hwloc_obj_get_info_by_name(package, "CPUVendor");
+    const char *number = hwloc_obj_get_info_by_name(package, "CPUFamilyNumber");
+    for (int f = 0; vendor && number && f < TW_COUNT_OF(families); f++) {
+        if (strcmp(vendor, families[f].vendor) != 0 || strcmp(number, families[f].number) != 0)
+            continue;
+        for (int l = 0; l < TW_MOST_LEVELS; l++)
+            if (families[f].rates[l] > 0)
+                found.level[l].rate = families[f].rates[l];
+        for (int i = 0; i < TW_CORE_COSTS; i++)
+            if (families[f].core[i] > 0)
+                found.core[i] = families[f].core[i];
+    }
+}
+
 static void read_topology(void) {
     static const hwloc_obj_type_t caches[] = {HWLOC_OBJ_L1CACHE, HWLOC_OBJ_L2CACHE,
                                               HWLOC_OBJ_L3CACHE};
-    const tw_target typical = tw_cpu_target(TW_ISA_portable);
-    memcpy(levels, typical.level, sizeof levels);
+    found = tw_cpu_target(TW_ISA_portable);
+    tw_level *levels = found.level;
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
         return;
@@ -41,11 +74,13 @@ static void read_topology(void) {
         const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
         if (model)
             snprintf(processor, sizeof processor, "%s", model);
+        if (package)
+            take_family(package);
         hwloc_obj_t machine = hwloc_get_root_obj(topology);
         share_out(topology, machine, machine->total_memory, &levels[3]);
     }
     hwloc_topology_destroy(topology);
-    for (int i = 1; i < typical.levels; i++)
+    for (int i = 1; i < found.levels; i++)
         levels[i].bytes = tw_max(levels[i].bytes, levels[i - 1].bytes);
 }
 
@@ -94,7 +129,8 @@ tw_status tw_detect_host(tw_target *target) {
     TW_TRY(tw_host_isa(&isa));
     *target = tw_cpu_target(isa);
     memcpy(target->name, "host", sizeof "host");
-    memcpy(target->level, levels, sizeof levels);
+    memcpy(target->level, found.level, sizeof found.level);
+    memcpy(target->core, found.core, sizeof found.core);
     target->tiles = tw_get_num_threads();
     target->features = tw_usable_features(isa);
     return TW_OK;
@@ -109,6 +145,6 @@ tw_status tw_name_host(tw_machine_name *name) {
     tw_target host;
     TW_TRY(tw_detect_host(&host));
     snprintf(name->text, sizeof name->text, "%s, %s, caches of %" PRId64 " and %" PRId64 " bytes",
-             processor, tw_isa_name(host.isa), levels[0].bytes, levels[1].bytes);
+             processor, tw_isa_name(host.isa), host.level[0].bytes, host.level[1].bytes);
     return TW_OK;
 }

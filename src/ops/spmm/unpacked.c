@@ -20,6 +20,7 @@ enum {
     WORTH_PACKING = 16,      /* uses of each row of a B that is wider than a panel */
     CHUNK_ROWS = 64,         /* that are packed at a time */
     BLOCK_BYTES = 16 << 10,  /* of sums, on their way through the epilogue */
+    RUN_ROWS = 256,          /* of those, at least, where they are runs of a transposed C */
     UNIT_CYCLES = 1 << 15,   /* of work stealing */
     PIECE_ENTRIES = 1 << 20, /* between polls */
     ROW_WEIGHT = 4,          /* in entries */
@@ -38,6 +39,7 @@ typedef struct {
     tw_dtype dtype;
     int64_t checks, converts, packs, any_order;
     int64_t plain; /* C is the sums, with contiguous rows */
+    int64_t transposes;
 } unpacked_key;
 
 typedef struct {
@@ -350,7 +352,8 @@ static void cut_gather(unpacked_schedule *s, double cycles) {
     s->units = 1 + tw_min(tw_whole(cycles / UNIT_CYCLES), s->key.m) / s->tasks;
     s->schedule.divisible = tw_is_worth_stealing(target, cycles / (double)s->tasks);
     s->slice_pitch = s->pitch;
-    s->block_rows = s->direct ? s->key.m : BLOCK_BYTES / s->pitch;
+    s->block_rows =
+        s->direct ? s->key.m : tw_max(BLOCK_BYTES / s->pitch, s->key.transposes * RUN_ROWS);
 }
 
 static tw_status add_stage(unpacked_schedule *s, const char *name, double cycles, int64_t scratch) {
@@ -413,7 +416,8 @@ tw_status tw_schedule_unpacked(const tw_unpacked *a, const tw_product_problem *p
         .packs = p->input != dtype || p->b_order != TW_BY_ROWS ||
                  (wide && a->format == TW_CSR && a->entries >= WORTH_PACKING * (p->k + p->m)),
         .any_order = a->any_order,
-        .plain = call->plain && p->output == dtype && p->c_order == TW_BY_ROWS};
+        .plain = call->plain && p->output == dtype && p->c_order == TW_BY_ROWS,
+        .transposes = p->c_order == TW_BY_COLUMNS};
     return tw_schedule_for(&(tw_request){&operation, &key, sizeof key, .cache = &cache,
                                          .cache_budget = CACHE_BYTES, .uncounted = true},
                            out);

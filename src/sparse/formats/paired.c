@@ -7,6 +7,13 @@
  * the best overlap lies about PARTNER_DEVIATIONS above the mean. */
 enum { PARTNERS_TRIED = 48, PARTNER_DEVIATIONS = 2 };
 
+/* On one vector the accumulators are too few to cover the FMAs' latency, and sharing gains nothing.
+ */
+static bool applies(const tw_kernel *kernel, const tw_analysis *analysis, tw_isa isa,
+                    int64_t columns) {
+    return columns > kernel->unit && tw_suits_width(kernel, analysis, isa, columns);
+}
+
 /* Two rows of `length` entries have about length * p in common, with a binomial's spread, where p
  * is what neighbouring rows show. Signatures see less of the spread in a wider band. */
 static void estimate(const tw_part_estimate *part, tw_work *work) {
@@ -21,7 +28,8 @@ static void estimate(const tw_part_estimate *part, tw_work *work) {
         fmin(1, 64 * TW_SIGNATURE_WORDS / (work->used / (double)part->config->bands));
     work->shared_fetches =
         pairs * fmin(length, length * p + PARTNER_DEVIATIONS * (1 - p) * sqrt(length * p * seen));
-    work->steps += pairs * fmin(0.1 * length, 0.4); /* partners differ a little in length */
+    /* Partners differ a little in length. */
+    work->steps += pairs * fmin(0.1 * length, 0.4) * 2 / part->config->kernel->rows;
 }
 
 static uint32_t shared_steps(const tw_segment *pair) {
@@ -142,7 +150,7 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
 const tw_packed_format tw_paired_format = {.counts_shared_steps = true,
                                            .out_of_order = true,
                                            .needs_unions = true,
-                                           .applies = tw_suits_width,
+                                           .applies = applies,
                                            .tune = tw_tune_sorted,
                                            .estimate = estimate,
                                            .arrange = arrange,

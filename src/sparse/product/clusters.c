@@ -15,7 +15,7 @@ static const double MOST_DENSITY = 0.005;
 
 /* Ordering wins only part of the cycles that go to fetching again. They must be this share of a
  * plan's, and in so many runs must add up to the time that ordering takes. */
-static const double LEAST_SHARE_REFETCHING = 0.4, RUNS = 200, ORDERING_CYCLES_AN_ENTRY = 1500;
+static const double LEAST_SHARE_REFETCHING = 0.25, RUNS = 200, ORDERING_CYCLES_AN_ENTRY = 1500;
 
 /* Ordering is quicker while the pattern stays in cache. */
 static const double CACHED_CYCLES = 300;
@@ -26,6 +26,11 @@ enum { MOST_CLUSTER_ROWS = 1 << 14, PROBED_ROWS = 64 };
 
 /* Of the times that two rows share a column, the share beyond chance that are repeats. */
 static const double LEAST_SHARE_REPEATED = 0.02;
+
+static double ordering_cycles(const tw_pattern *pattern) {
+    return (pattern->entries > CACHED_ENTRIES ? ORDERING_CYCLES_AN_ENTRY : CACHED_CYCLES) *
+           (double)pattern->entries;
+}
 
 bool tw_locality_may_pay(const tw_product_model *model, const tw_product_schedule *s) {
     const tw_product_problem *problem = model->problem;
@@ -45,7 +50,7 @@ bool tw_locality_may_pay(const tw_product_model *model, const tw_product_schedul
                           (double)tw_ceil_div(tw_widest_slice(config, problem), config->panel) *
                           (row + 2 * model->target->core[TW_RUN_START]) / rate;
     return cycles > LEAST_SHARE_REFETCHING * tw_total(tw_cycles_of(&s->cost)) &&
-           RUNS * cycles > ORDERING_CYCLES_AN_ENTRY * (double)reuse->pattern->entries;
+           RUNS * cycles > ordering_cycles(reuse->pattern);
 }
 
 /* A one-pass test for clusters. In a mesh or a community, two rows that share one column tend to
@@ -80,9 +85,7 @@ static tw_status probe(const tw_pattern *pattern, bool *clustered) {
 }
 
 double tw_ordering_cycles(const tw_pattern *pattern) {
-    const double each =
-        pattern->entries > CACHED_ENTRIES ? ORDERING_CYCLES_AN_ENTRY : CACHED_CYCLES;
-    return pattern->row_order ? 0 : each * (double)pattern->entries;
+    return pattern->row_order ? 0 : ordering_cycles(pattern);
 }
 
 static void clear_row_order(void *self) {

@@ -74,7 +74,10 @@ static double sweep_instructions(const task *t) {
         price, t->config, t->work, t->model->problem->n % kernel->unit != 0, t->strips, t->panels,
         t->visits, t->strip / t->element, t->vectors, t->fetches, t->model->analysis->side});
     const double waiting = format->unchained ? 0 : t->work->steps * price[TW_FMA_LATENCY];
-    return t->strips * fmax(steps, waiting) +
+    /* A wide kernel's loads lose time as they near the FMAs' latency, before they reach it. */
+    const double both =
+        kernel->narrow ? fmax(steps, waiting) : sqrt(hypot(steps * steps, waiting * waiting));
+    return t->strips * both +
            t->visits * (t->work->groups * group + t->work->sweeps * price[TW_SWEEP]);
 }
 

@@ -172,7 +172,12 @@ static void try_panels(search *s, tw_config config) {
         across = tw_min(across, tw_ceil_div(fixed, kernel->unit));
     const int64_t strips = tw_ceil_div(across, kernel->units);
     config.strip = tw_ceil_div(across, strips) * kernel->unit;
-    if (s->cached && slices <= batch * tw_ceil_div(n, config.strip))
+    /* Slices are whole strips, unless that makes the widest of them wider. */
+    const int64_t all_strips = batch * tw_ceil_div(n, config.strip);
+    if (s->cached && slices <= all_strips &&
+        (batch > 1 || slices == 1 ||
+         tw_ceil_div(all_strips, slices) * config.strip <=
+             tw_ceil_div(grains, slices) * config.grain))
         config.grain = config.strip;
     const int64_t most = fixed ? strips
                                : tw_min(strips, TW_WIDEST_PANEL_BYTES /
