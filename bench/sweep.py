@@ -22,6 +22,7 @@ from case import OURS, Call
 
 POOL = np.random.default_rng(0).standard_normal(1 << 23, np.float32)
 MOST_ELEMENTS = 1 << 22
+RETRY_SECONDS = 0.04
 SHORTEST_SECONDS = 20e-6  # below it, a ratio says more about Python than about either library
 
 
@@ -134,7 +135,8 @@ def reduce(d: Draw) -> Race:
 def attention_operands(d: Draw) -> tuple[list[torch.Tensor], Any, bool, Call, str]:
     keys, depth = d.size(8, 1024), d.pick(16, 32, 64, 64, 80, 128)
     queries, heads = d.pick(1, keys, keys, d.size(2, 64)), d.pick(1, 4, 12)
-    batch = d.size(1, min(32, 2e8 / (heads * max(queries, 16) * keys * depth)))
+    most = min(2e8 / max(queries, 16), len(POOL) / 2) / (heads * keys * depth)
+    batch = d.size(1, min(32, most))
     dtype = d.pick(*[torch.float32] * 4, torch.float64, torch.bfloat16)
     split = d.pick(False, True)  # the heads of one projection
     operands = [
@@ -306,7 +308,8 @@ def shortest(call: Call, seconds: float) -> float:
 
 
 def measure(race: Race, seed: int, seconds: float) -> Outcome:
-    """A draw that loses is timed again for longer, once idle thread pools have stopped spinning."""
+    """A draw that loses is timed again, once idle thread pools have stopped spinning, and for long
+    enough that the system moves a woken thread to a core of its own."""
     ours, *theirs = (as_array(call()) for call in race.calls.values())
     if not any(
         np.linalg.norm(ours - x) <= 0.05 * np.linalg.norm(x) or np.array_equal(ours, x)
@@ -314,13 +317,13 @@ def measure(race: Race, seed: int, seconds: float) -> Outcome:
     ):
         raise SystemExit(f"the results differ for seed {seed}: {race.name}")
     best = dict.fromkeys(race.calls, math.inf)
-    for turn in seconds, 4 * seconds:
+    for turn in seconds, seconds + RETRY_SECONDS:
         for name, call in race.calls.items():
             best[name] = min(best[name], shortest(call, turn))
         peer = min(best.keys() - {OURS}, key=best.__getitem__)
         if 0.9 * best[OURS] < best[peer] or turn > seconds:
             break
-        time.sleep(100 * seconds)
+        time.sleep(4 * RETRY_SECONDS)
     return Outcome(best[peer] / best[OURS], best[OURS], peer, seed, race.name)
 
 

@@ -49,5 +49,6 @@ foreach(isa IN LISTS isas)
   endforeach()
 endforeach()
 if(avx512 IN_LIST isas)
-  add_kernels(tilewise_avx512_bf16 avx512 32 src/kernel/bf16/kernels.c)
+  add_kernels(tilewise_avx512_bf16 avx512 32 src/kernel/bf16/gemm.c src/kernel/bf16/sddmm.c
+              src/kernel/bf16/spmm.c)
 endif()

@@ -28,13 +28,13 @@ EACH_INT8(DECLARE_INT8)
 static const tw_int8_set *const int8_sets[] = {EACH_INT8(LIST_INT8)}; /* the fastest first */
 
 #if defined(TW_X86_KERNELS)
-extern const tw_kernel_set tw_set_bf16_sddmm;
+extern const tw_kernel_set tw_set_bf16_spmm, tw_set_bf16_sddmm;
 #endif
 
 /* NULL, or the kernels that take bf16 as it is. */
 static const tw_kernel *const *bf16_kernels(__attribute__((unused)) bool sddmm) {
 #if defined(TW_X86_KERNELS)
-    return sddmm ? tw_set_bf16_sddmm.sddmm : NULL;
+    return sddmm ? tw_set_bf16_sddmm.sddmm : tw_set_bf16_spmm.spmm;
 #else
     return NULL;
 #endif

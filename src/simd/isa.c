@@ -28,15 +28,16 @@ __attribute__((constructor)) static void detect_features(void) {
     __get_cpuid_count(7, 1, &extended, &ebx, &ecx, &edx);
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     __builtin_cpu_init();
-    cpu_features = (__builtin_cpu_supports("avx2") ? TW_CPU_AVX2 : 0) |
-                   (__builtin_cpu_supports("fma") ? TW_CPU_FMA : 0) |
-                   (ecx & bit_F16C ? TW_CPU_F16C : 0) |
-                   (__builtin_cpu_supports("avx512f") ? TW_CPU_AVX512F : 0) |
-                   (__builtin_cpu_supports("avx512bw") ? TW_CPU_AVX512BW : 0) |
-                   (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0) |
-                   (__builtin_cpu_supports("avx512vnni") ? TW_CPU_AVX512VNNI : 0) |
-                   (__builtin_cpu_supports("avx512bf16") ? TW_CPU_AVX512BF16 : 0) |
-                   (extended & bit_AVXVNNI ? TW_CPU_AVXVNNI : 0);
+    /* The bf16 kernels are priced at one dot product for each FMA, which is known only for Zen. */
+    const bool bf16_pays = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    cpu_features =
+        (__builtin_cpu_supports("avx2") ? TW_CPU_AVX2 : 0) |
+        (__builtin_cpu_supports("fma") ? TW_CPU_FMA : 0) | (ecx & bit_F16C ? TW_CPU_F16C : 0) |
+        (__builtin_cpu_supports("avx512f") ? TW_CPU_AVX512F : 0) |
+        (__builtin_cpu_supports("avx512bw") ? TW_CPU_AVX512BW : 0) |
+        (__builtin_cpu_supports("avx512dq") ? TW_CPU_AVX512DQ : 0) |
+        (__builtin_cpu_supports("avx512vnni") ? TW_CPU_AVX512VNNI : 0) |
+        (bf16_pays ? TW_CPU_AVX512BF16 : 0) | (extended & bit_AVXVNNI ? TW_CPU_AVXVNNI : 0);
 #elif defined(TW_ARM_KERNELS)
     cpu_features = TW_CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TW_CPU_DOTPROD : 0);
 #endif

@@ -72,18 +72,19 @@ static inline int64_t tw_widest_band(int64_t used, int64_t bands) {
     return tw_min(used, grain * tw_ceil_div(tw_ceil_div(used, grain), bands));
 }
 
-/* Of a row of a packed strip. Rows that a step interleaves are whole vectors. */
+/* Of a row of a packed strip. Rows that a step gathers are whole vectors. */
 static inline int64_t tw_packed_row_bytes(const tw_config *config) {
-    return config->kernel->terms > 1 ? config->kernel->index_unit
-                                     : config->strip * tw_element_bytes(config);
+    return config->kernel->format == TW_FORMAT_gathered ? config->kernel->index_unit
+                                                        : config->strip * tw_element_bytes(config);
 }
 
 /* Scratch holds a packed band, strip after strip, and then a block's accumulators. In int8, a strip
  * has all the bands, as quantizing costs too much to repeat. The columns' scales and zero points
  * then follow the strips, and any 64-bit totals the accumulators. */
 static inline int64_t tw_packed_strip_bytes(const tw_config *config, int64_t band_rows) {
-    const int64_t rows =
-        config->kernel->int8 ? band_rows * config->bands + TW_DOT_TERMS : band_rows + 1;
+    const int64_t rows = config->kernel->int8 ? band_rows * config->bands + TW_DOT_TERMS
+                                              : tw_round_up(band_rows + config->kernel->terms,
+                                                            config->kernel->terms);
     return tw_round_up(rows * tw_packed_row_bytes(config) +
                            (config->strip == 1 ? TW_WINDOW_BYTES : TW_SLACK),
                        TW_CACHE_LINE);

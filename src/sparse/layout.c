@@ -367,7 +367,7 @@ void tw_drop_places(tw_layout *layout) {
     free(layout->places);
     layout->places = NULL;
     layout->place_type = (tw_dtype)0; /* of no size */
-    if (layout->config.kernel->terms > 1) {
+    if (layout->config.kernel->format == TW_FORMAT_gathered) {
         free(layout->filled);
         layout->filled = NULL;
     }
@@ -420,5 +420,6 @@ void tw_visit_entries(const tw_layout *layout, const tw_band_sweep *sweep, tw_en
                 if (!tw_is_padding(layout, place) &&
                     stream.rows[group * kernel->rows + r / kernel->terms] != TW_NO_ROW)
                     visit(context, place, stream.rows[group * kernel->rows + r / kernel->terms],
-                          tw_format_of(kernel)->decode(kernel, indices, r) / index_step);
+                          tw_format_of(kernel)->decode(kernel, indices, r) / index_step +
+                              (tw_format_of(kernel)->shares_fetches ? r % kernel->terms : 0));
 }

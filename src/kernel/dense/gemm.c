@@ -4,6 +4,7 @@
 #include "kernel/dense/dense.h"
 #include "kernel/dense/tiles.h"
 #include "kernel/dense/transpose.h"
+#include "simd/pieces.h"
 
 enum { A, B, C };
 
@@ -144,7 +145,18 @@ EACH_TILE(DEFINE_STRIP)
 /* Tiles are as even as can be: four vectors go as two and two, and nine rows as five and four. */
 void TW_SYMBOL(tw_gemm_tiles)(const tw_gemm_args *g) {
     static void (*const strips[])(const tw_gemm_args *, const strip *) = {EACH_TILE(LIST_STRIP)};
-    for (int64_t column = 0, vectors; g->m && column < g->n; column += vectors * LANES) {
+    int64_t column = 0;
+    /* The strips of one short, wide product go as a batch, which spares a call for each. */
+    if (g->count == 1 && g->m && g->m <= TILE_POINTERS(TW_SLABS_AT_ONCE) && g->n / LANES >= 8) {
+        tw_gemm_args batch = *g;
+        batch.count = (g->n / LANES - 2) / TW_SLABS_AT_ONCE;
+        batch.x[A].item = 0;
+        batch.x[B].item = TW_SLABS_AT_ONCE * g->x[B].column;
+        batch.x[C].item = (int64_t)TW_SLABS_AT_ONCE * VECTOR_BYTES;
+        strips[8 * (TW_SLABS_AT_ONCE - 1) + g->m - 1](&batch, &(strip){0, g->m, 0, LANES});
+        column = batch.count * TW_SLABS_AT_ONCE * LANES;
+    }
+    for (int64_t vectors; g->m && column < g->n; column += vectors * LANES) {
         const int64_t left = tw_ceil_div(g->n - column, LANES);
         vectors = left == 4 ? 2 : tw_min(left, TW_SLABS_AT_ONCE);
         const int64_t rows = g->m <= TILE_POINTERS(vectors)
@@ -160,52 +172,73 @@ void TW_SYMBOL(tw_gemm_tiles)(const tw_gemm_args *g) {
 
 /* ---- Dot products ---- */
 
-enum { DOT_ROWS = LANES < 4 ? LANES : 4 };
+enum { DOT_ROWS = 4, DOT_COLUMNS = VECTOR_REGISTERS / 8 };
 
-/* Lane r is the product of x and row r, for r < count. A transposition adds each row's lanes. */
-static vec dot_products(const char *a, int64_t stride, int64_t count, const char *x,
-                        int64_t depth) {
-    const int64_t whole = depth / LANES * VECTOR_BYTES;
-    const int rest = (int)(depth % LANES);
-    vec partials[LANES], t[LANES];
-    const char *vectors[LANES];
-    for (int64_t first = 0; first < LANES; first += DOT_ROWS) {
-        const char *rows[DOT_ROWS];
-        vec acc[DOT_ROWS] = {0};
+/* `lanes` is LANES, or those of the last vector. */
+TW_INLINE void add_dots(const char *const *rows, const char *b, int64_t b_column, int64_t at,
+                        int lanes, int width, tile_acc acc) {
+    vec of_a[DOT_ROWS];
+    TW_UNROLLED_FOR (r, DOT_ROWS)
+        of_a[r] = vec_load_up_to(rows[r] + at, lanes);
+    TW_UNROLLED_FOR (j, width) {
+        const vec of_b = vec_keep(vec_load_up_to(b + j * b_column + at, lanes));
         TW_UNROLLED_FOR (r, DOT_ROWS)
-            rows[r] = a + tw_min(first + r, count - 1) * stride;
-        for (int64_t at = 0; first < count && at < whole; at += VECTOR_BYTES) {
-            const vec of_x = vec_keep(vec_load(x + at));
-            TW_UNROLLED_FOR (r, DOT_ROWS)
-                acc[r] = vec_fma(vec_load(rows[r] + at), of_x, acc[r]);
-        }
-        if (first < count && rest)
-            TW_UNROLLED_FOR (r, DOT_ROWS)
-                acc[r] = vec_fma(vec_load_part(rows[r] + whole, rest),
-                                 vec_load_part(x + whole, rest), acc[r]);
-        TW_UNROLLED_FOR (r, DOT_ROWS)
-            partials[first + r] = acc[r];
+            acc[j][r] = vec_fma(of_a[r], of_b, acc[j][r]);
     }
-    point_at_vectors(partials, vectors);
-    vec_load_transposed(vectors, 0, t);
-    TW_UNROLLED_FOR (level, __builtin_ctz(LANES))
-        TW_UNROLLED_FOR (i, LANES >> (level + 1))
-            t[i] += t[i + (LANES >> (level + 1))];
-    return t[0];
 }
 
-void TW_SYMBOL(tw_gemm_dots)(const tw_gemm_args *g) {
-    const tw_gemm_operand a = g->x[A], b = g->x[B], c = g->x[C];
-    for (int64_t item = 0; item < g->count; item++)
-        for (int64_t i = 0; i < g->m; i += LANES)
-            for (int64_t j = 0; j < g->n; j++) {
-                const int64_t count = tw_min(LANES, g->m - i);
-                char *to = c.data + item * c.item + i * c.row + j * c.column;
-                vec x =
-                    (real)g->alpha * dot_products(a.data + item * a.item + i * a.row, a.row, count,
-                                                  b.data + item * b.item + j * b.column, g->k);
-                if (g->beta != 0)
-                    x = vec_fma(vec_splat((real)g->beta), vec_load_strided(to, c.row, count), x);
-                vec_store_strided(to, c.row, count, x);
+/* Adds the lanes of DOT_ROWS accumulators, and stores the first `count` sums. */
+TW_INLINE void store_dots(const tw_gemm_args *g, const vec *acc, int64_t count, char *to) {
+    const int64_t stride = g->x[C].row;
+    TW_UNROLLED_FOR (i, DOT_ROWS / PIECE_LANES) {
+        piece x = vec_add_pieces(vec_add_within_pieces(acc + i * PIECE_LANES)) * (real)g->alpha;
+        if (stride == REAL_BYTES && count >= PIECE_LANES) {
+            if (g->beta != 0)
+                x += piece_load(to) * (real)g->beta;
+            memcpy(to, &x, sizeof x);
+        } else {
+            for (int r = 0; r < PIECE_LANES && r < count; r++) {
+                const real old = g->beta != 0 ? real_load(to + r * stride) * (real)g->beta : 0;
+                memcpy(to + r * stride, &(real){x[r] + old}, sizeof(real));
             }
+        }
+        if ((count -= PIECE_LANES) <= 0)
+            return;
+        to += PIECE_LANES * stride;
+    }
+}
+
+/* Rows `first` to `end` of `width` columns of C. Rows past the end repeat the last. */
+TW_INLINE void dot_strip(const tw_gemm_args *g, const char *a, const char *b, char *c,
+                         int64_t first, int64_t end, int width) {
+    const int64_t whole = g->k / LANES * VECTOR_BYTES, b_column = g->x[B].column;
+    const int rest = (int)(g->k % LANES);
+    for (int64_t i = first; i < end; i += DOT_ROWS) {
+        const char *rows[DOT_ROWS];
+        tile_acc acc;
+        TW_UNROLLED_FOR (r, DOT_ROWS)
+            rows[r] = a + tw_min(i + r, end - 1) * g->x[A].row;
+        tile_load(NULL, width, DOT_ROWS, acc);
+        for (int64_t at = 0; TW_HOT(at < whole); at += VECTOR_BYTES)
+            add_dots(rows, b, b_column, at, LANES, width, acc);
+        if (rest)
+            add_dots(rows, b, b_column, whole, rest, width, acc);
+        TW_UNROLLED_FOR (j, width)
+            store_dots(g, acc[j], end - i, c + i * g->x[C].row + j * g->x[C].column);
+    }
+}
+
+/* A few of A's rows stay in the first cache while they meet all of B. */
+void TW_SYMBOL(tw_gemm_dots)(const tw_gemm_args *given) {
+    const tw_gemm_args g = *given;
+    const int64_t block = g.n > DOT_COLUMNS ? 2 * (int64_t)DOT_ROWS : g.m;
+    for (int64_t item = 0; item < g.count; item++)
+        for (int64_t i = 0; i < g.m; i += block)
+            for (int64_t j = 0; j < g.n; j += DOT_COLUMNS)
+                TW_UNROLLED_FOR (less, DOT_COLUMNS)
+                    if (tw_min(g.n - j, DOT_COLUMNS) == DOT_COLUMNS - less)
+                        dot_strip(&g, g.x[A].data + item * g.x[A].item,
+                                  g.x[B].data + item * g.x[B].item + j * g.x[B].column,
+                                  g.x[C].data + item * g.x[C].item + j * g.x[C].column, i,
+                                  tw_min(i + block, g.m), DOT_COLUMNS - less);
 }

@@ -8,6 +8,7 @@
 #include "base/sizes.h"
 #include "kernel/epilogue/exp.h"
 #include "kernel/reduce/reduce.h"
+#include "simd/integers.h"
 #include "tensor/element.h"
 
 _Static_assert(TW_LOGSUMEXP_LIFT(REAL_DTYPE) == EXP_LIFT, "the epilogue undoes the lift");
@@ -19,7 +20,22 @@ typedef struct {
     int size; /* of an element */
 } fold_kind;
 
+/* Runs of 16-bit floats are widened as they are loaded, and `at` counts their bytes in f32. */
+TW_INLINE vec fold_load(__attribute__((unused)) fold_kind kind, const char *run, int64_t at) {
+#if VECTOR_BYTES >= 32 && TW_REAL_BITS == 32
+    if (kind.dtype == TW_F16)
+        return vec_load_f16(run + at / 2);
+    if (kind.dtype == TW_BF16)
+        return vec_load_bf16(run + at / 2);
+#endif
+    return vec_load(run + at);
+}
+
 TW_INLINE vec fold_extreme(tw_dtype dtype, bool least, vec x, vec y) {
+#if VECTOR_BYTES >= 32
+    if (has_integer_extremes(dtype))
+        return vec_integer_extreme(dtype, least, x, y);
+#endif
 #define EXTREME(name, type)                                                                        \
     if (dtype == (name)) {                                                                         \
         typedef type lanes __attribute__((vector_size(VECTOR_BYTES)));                             \
@@ -164,14 +180,14 @@ TW_INLINE bool fold_is_decided(fold_kind kind, uint64_t bytes) {
 TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
                        vec_bits in_tail) {
     enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4 };
-    const char *const end = run + bytes;
+    int64_t at = 0;
     vec all = identity, some = identity;
     if (kind.dtype == TW_BOOL && fold_is_decided(kind, (uint64_t)tw_get_integer(run, TW_I64)))
         return vec_load(run);
-    for (int trees = 1; end - run >= TREE_BYTES; run += TREE_BYTES, trees++) {
+    for (int trees = 1; bytes - at >= TREE_BYTES; at += TREE_BYTES, trees++) {
         vec x[TW_LEAF_ROWS];
         TW_UNROLLED_FOR (i, TW_LEAF_ROWS) {
-            x[i] = fold_term(kind, vec_load(run + i * VECTOR_BYTES));
+            x[i] = fold_term(kind, fold_load(kind, run, at + i * VECTOR_BYTES));
             TW_IN_ORDER();
         }
         some = fold_two(kind, some, fold_tree(kind, x, TW_LEAF_ROWS));
@@ -186,10 +202,10 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
                 return all;
         }
     }
-    for (; end - run >= VECTOR_BYTES; run += VECTOR_BYTES)
-        some = fold_two(kind, some, fold_term(kind, vec_load(run)));
-    if (run < end) {
-        const vec_bits last = (vec_bits)fold_term(kind, vec_load(end - VECTOR_BYTES));
+    for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
+        some = fold_two(kind, some, fold_term(kind, fold_load(kind, run, at)));
+    if (at < bytes) {
+        const vec_bits last = (vec_bits)fold_term(kind, fold_load(kind, run, bytes - VECTOR_BYTES));
         some = fold_two(kind, some, (vec)((last & in_tail) | ((vec_bits)identity & ~in_tail)));
     }
     return fold_two(kind, all, some);

@@ -92,6 +92,22 @@ REAL_FOLD(real_min, TW_MIN, INFINITY);
 REAL_FOLD(real_max, TW_MAX, -INFINITY);
 REAL_FOLD(real_logsumexp, TW_LOGSUMEXP, -INFINITY);
 
+/* For these two types there is only `runs`, of a sum in f32, and at least a vector long. */
+#if VECTOR_BYTES >= 32 && TW_REAL_BITS == 32
+#define WIDENING_SUM(name, given)                                                                  \
+    static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
+                            const void *identity, char *state) {                                   \
+        fold_runs((fold_kind){given, TW_SUM, sizeof(real)}, data, stride, count, bytes, identity,  \
+                  state);                                                                          \
+    }                                                                                              \
+    static const tw_fold_kernel name = {.dtype = (given), .op = TW_SUM, .runs = runs_##name}
+WIDENING_SUM(f16_sum, TW_F16);
+WIDENING_SUM(bf16_sum, TW_BF16);
+#define WIDENING_FOLDS &f16_sum, &bf16_sum,
+#else
+#define WIDENING_FOLDS
+#endif
+
 #define EXTREMES(type, dtype, least, greatest)                                                     \
     CONVERSION(type, dtype)                                                                        \
     FOLD(min_##type, type, dtype, TW_MIN, .bits = (int64_t)(greatest));                            \
@@ -122,6 +138,6 @@ FOLD(integer_prod, int64_t, TW_I64, TW_PROD, .bits = 1);
         &integer_prod
 #endif
 
-const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {&real_sum,     &real_squares, &real_prod,
-                                                     &real_min,     &real_max,     &real_logsumexp,
-                                                     INTEGER_FOLDS, NULL};
+const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {
+    &real_sum, &real_squares,   &real_prod,    &real_min,
+    &real_max, &real_logsumexp, INTEGER_FOLDS, WIDENING_FOLDS NULL};

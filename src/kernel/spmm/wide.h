@@ -16,6 +16,8 @@
 #ifdef TW_INT8_NAME
 #include "kernel/int8/words.h"
 #define multiply_add vec_dot
+#elif defined(TW_SIMD_BF16_H)
+#define multiply_add vec_dot_pairs
 #else
 #define multiply_add vec_fma
 #endif

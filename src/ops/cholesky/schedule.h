@@ -63,7 +63,8 @@ static inline int64_t tw_potrf_bytes(const tw_cholesky_schedule *s) {
 
 /* Whether so few right-hand sides are solved for as vectors (TRSV), and not as a slab's rows. */
 static inline bool tw_solves_vectors(const tw_cholesky_schedule *s, int64_t nrhs) {
-    return s->problem.result != TW_INVERSE && nrhs <= tw_min(s->lanes / 2, s->slabs);
+    const int64_t most = tw_max(tw_min(s->lanes / 2, s->slabs), tw_min(s->lanes, s->slabs / 4));
+    return s->problem.result != TW_INVERSE && nrhs <= most;
 }
 
 /* A group's slabs of right-hand sides, and one slab of L or of the mean. */

@@ -75,10 +75,11 @@ static double packed_cycles(const tw_gemm_schedule *s) {
     const tw_gemm_config *c = &s->config;
     const double *core = s->schedule.target.core, lanes = (double)s->lanes;
     const double down = vectors_in(s, c->mc), across = vectors_in(s, c->nc);
-    const double k = vectors_in(s, s->problem.k) * lanes, passes = ceil(k / (double)c->kc);
+    const int64_t steps = tw_ceil_div(s->problem.k, s->terms);
+    const double k = vectors_in(s, steps) * lanes,
+                 passes = (double)tw_ceil_div(s->problem.k, c->kc);
     const double accumulators = across * (double)tw_round_up(c->mc, s->kernels->slab_columns);
-    return (accumulators * ((double)s->problem.k + 4 * passes) +
-            2 * CALL * passes * (down + across)) *
+    return (accumulators * ((double)steps + 4 * passes) + 2 * CALL * passes * (down + across)) *
                core[TW_FMA] +
            down * k * (move_cycles(s, TW_GEMM_A, TW_BY_COLUMNS) + 1) +
            across * k * (move_cycles(s, TW_GEMM_B, TW_BY_ROWS) + 1) +

@@ -62,7 +62,8 @@ static int32_t layout_of(const tw_gemm_call *call, int operand) {
     const int32_t native = TW_NATIVE | (columns < 2 || x->column == size ? TW_BY_ROWS : 0) |
                            (rows < 2 || x->row == size ? TW_BY_COLUMNS : 0) |
                            (stride == size ? TW_INTERLEAVED : 0);
-    return (x->dtype == p->dtype ? native : 0) | (p->items > 1 && !stride ? TW_BROADCAST : 0);
+    return (x->dtype == p->dtype ? native : 0) | (x->dtype == TW_BF16 ? TW_IN_BF16 : 0) |
+           (p->items > 1 && !stride ? TW_BROADCAST : 0);
 }
 
 static tw_status make_call(const tw_tensor *a, const tw_tensor *b, const tw_tensor *c,

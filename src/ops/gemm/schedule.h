@@ -13,7 +13,8 @@ enum {
     TW_BY_ROWS = 2,     /* that, and each row is contiguous */
     TW_BY_COLUMNS = 4,  /* that, and each column is */
     TW_INTERLEAVED = 8, /* that, and the batch's inner loop is */
-    TW_BROADCAST = 16   /* along that loop */
+    TW_BROADCAST = 16,  /* along that loop */
+    TW_IN_BF16 = 32
 };
 
 /* It has no padding, so that it can be part of a key. */
@@ -45,6 +46,9 @@ typedef struct {
     tw_gemm_problem problem; /* transposed, if the config says so */
     tw_gemm_config config;
     const tw_dense_kernels *kernels;
+    /* What packs and multiplies A and B in slabs, and how many of their terms are in a lane. */
+    const tw_dense_kernels *factors;
+    int64_t terms;
     int64_t lanes, vector_bytes;
     int64_t row_blocks, column_blocks, grain;
 } tw_gemm_schedule;

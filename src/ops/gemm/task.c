@@ -29,11 +29,15 @@ static tw_compact_group compact_group(const tw_gemm_schedule *s, char *scratch) 
                               scratch};
 }
 
-/* A slab of B's columns has kc vectors. If C is packed, it follows in the same slab. */
+static int64_t kc_vectors(const tw_gemm_schedule *s) {
+    return tw_round_up(tw_ceil_div(s->config.kc, s->terms), s->lanes);
+}
+
+/* A slab of B's columns. If C is packed, it follows in the same slab. */
 static int64_t slab_bytes(const tw_gemm_schedule *s) {
     const int64_t of_c =
         s->config.strategy == TW_GEMM_PACKED ? tw_round_up(s->config.mc, s->lanes) : 0;
-    return (tw_round_up(s->config.kc, s->lanes) + of_c) * s->vector_bytes;
+    return (kc_vectors(s) + of_c) * s->vector_bytes;
 }
 
 int64_t tw_gemm_scratch_bytes(const tw_gemm_schedule *s) {
@@ -95,7 +99,7 @@ static tw_lanes columns_of(const work *w, int operand, char *first, int64_t i) {
 static void pack_b(const work *w, char *first, int64_t depth) {
     for (int64_t i = 0; i * w->s->lanes < w->piece.n; i++) {
         const tw_lanes from = columns_of(w, TW_GEMM_B, first, i);
-        w->s->kernels->pack_slab(&from, depth, w->scratch + i * slab_bytes(w->s));
+        w->s->factors->pack_slab(&from, depth, w->scratch + i * slab_bytes(w->s));
     }
 }
 
@@ -138,7 +142,7 @@ static void run_packed(work *w) {
     const tw_gemm_args *p = &w->piece;
     const tw_gemm_operand *a = &p->x[TW_GEMM_A], *b = &p->x[TW_GEMM_B];
     const tw_slabs slabs = {w->scratch, tw_ceil_div(p->n, s->lanes), slab_bytes(s), 0};
-    const int64_t c_column = tw_round_up(s->config.kc, s->lanes), c_at = c_column * s->vector_bytes;
+    const int64_t c_column = kc_vectors(s), c_at = c_column * s->vector_bytes;
     char *buffer = slabs.first + slabs.count * slabs.pitch;
     for (int64_t i = 0; i < slabs.count; i++)
         memset(slabs.first + i * slabs.pitch + c_at, 0, (size_t)(slabs.pitch - c_at));
@@ -152,8 +156,9 @@ static void run_packed(work *w) {
                                    a->row,
                                    a->column,
                                    s->lanes * a->row};
-            s->kernels->pack_slab(&from, depth, buffer);
-            s->kernels->gemm_slabs(&slabs, c_column + row, from.count, 0, depth, buffer);
+            s->factors->pack_slab(&from, depth, buffer);
+            s->factors->gemm_slabs(&slabs, c_column + row, from.count, 0,
+                                   tw_ceil_div(depth, s->terms), buffer);
         }
     }
     for (int64_t i = 0; i < slabs.count; i++) {

@@ -252,6 +252,10 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
         kernel->runs(data, apart, count, bytes, f->identity, to);
         return;
     }
+    if (f->widening && f->widening->dtype == dtype && stride == 2 && bytes >= TW_LEAST_LEAF_BYTES) {
+        f->widening->runs(data, apart, count, bytes, f->identity, to);
+        return;
+    }
     const int64_t most = tw_min(TW_LEAF_ROWS * f->tree.plane, MOST_WHOLE_RUN_BYTES) / bytes;
     for (int64_t first = 0; first < count; first += most) {
         const int64_t some = tw_min(most, count - first),

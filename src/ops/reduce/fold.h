@@ -106,6 +106,7 @@ typedef struct {
     tw_tree tree; /* the outermost, and empty */
     int64_t size; /* of an accumulator */
     char *identity, *spare;
+    const tw_fold_kernel *widening; /* NULL, or one whose `runs` reads 16-bit terms in place */
 } tw_fold_stack;
 
 /* The states that these terms stack up, and the accumulators that a state needs at least. */

@@ -61,16 +61,16 @@ static void price_sources(const builder *b, tw_reduce_task *t, bool update) {
     const tw_reduce_problem *p = problem_of(b, t->region);
     const double columns = (double)t->columns, size = (double)tw_dtype_size(p->input);
     const double footprint = (double)p->terms * (double)p->outputs * size / (double)b->tiles;
+    /* A core widens narrow terms first, and then has that many more vectors. */
+    const bool widens =
+        tw_has_caches(b->target) && tw_dtype_size(p->working) > tw_dtype_size(p->input);
     for (int64_t i = 0; i < t->sources; i++) {
         const tw_folding *f = &tw_source_at(b->job, t->first_source + i)->folding;
         const int64_t rows = tw_rows_before(f, t->end_unit) - tw_rows_before(f, t->first_unit);
         const double fold = (double)f->fold, bytes = (double)rows * columns * size;
-        const tw_reduce_work leaves = {tw_local_op(p),
-                                       p->input,
-                                       update && i == 0,
-                                       columns * fold,
-                                       ceil((double)rows / fold),
-                                       0};
+        const tw_reduce_work leaves = {
+            tw_local_op(p), widens ? p->working : p->input, update && i == 0,
+            columns * fold, ceil((double)rows / fold),      0};
         const tw_reduce_work halving = {tw_combine_op(p), p->working, false, columns, fold, 0};
         t->task.cycles.compute += price(b, leaves).compute +
                                   (f->fold > 1 ? price(b, halving).compute : 0) +
@@ -171,16 +171,26 @@ static int64_t units_a_task(int64_t units, int64_t cuts, int64_t tiles) {
     return size;
 }
 
+/* The fewest columns that a task takes. A kernel sums a vector's worth of whole runs at a time, so
+ * those are kept together if the rows are enough to share out. */
+static int64_t grain_for(const builder *b, const tw_reduce_problem *problem, const tw_folding *f,
+                         int64_t tiles) {
+    const bool cached = tw_has_caches(b->target);
+    const int64_t least =
+        (cached ? CACHED_RUN_BYTES : b->target->vector_bytes * b->target->workers) /
+        (int64_t)tw_dtype_size(problem->input);
+    if (f->by_runs && cached && tw_units(f) >= 2 * tiles)
+        return tw_round_up(tw_ceil_div(least, f->run), f->fold);
+    return f->fold > 1 ? f->period : least;
+}
+
 /* The region takes the tiles from `start` to `start + share`, which may be fractions. */
 static tw_status add_unplaced(builder *b, int64_t index, double start, double share) {
     const tw_region *region = tw_region_at(b->job, index);
     const tw_reduce_problem *problem = problem_of(b, index);
     const tw_folding *f = &tw_source_at(b->job, region->first_source)->folding;
     const int64_t tiles = tw_max(llround(share), 1), units = tw_max(tw_units(f), 1);
-    const int64_t least_bytes =
-        tw_has_caches(b->target) ? CACHED_RUN_BYTES : b->target->vector_bytes * b->target->workers;
-    const int64_t grain =
-        f->fold > 1 ? f->period : least_bytes / (int64_t)tw_dtype_size(problem->input);
+    const int64_t grain = grain_for(b, problem, f, tiles);
     const int64_t grains = tw_ceil_div(region->columns, grain);
     const int64_t cuts = tiles == 1 || grains >= MOST_TASKS_A_TILE * tiles ? tiles : grains;
     /* Rounded partials would make the bits depend on the number of threads. */

@@ -135,6 +135,8 @@ void tw_run_reduce_task(tw_tile *tile, int64_t number) {
     const tw_reduce_task *task = (const tw_reduce_task *)s->tasks.items + number;
     const context c = context_of(s, task);
     tw_fold_stack stack = tw_take_fold_stack(tile, c.kernel, c.width, c.height);
+    if (c.kernel->dtype == TW_F32 && tw_is_float(c.problem->input) && !tw_is_real(c.problem->input))
+        stack.widening = tw_find_fold_kernel(s->isa, c.problem->input, c.kernel->op);
     const int64_t first = task->first_column, end = first + task->columns, length = c.last->length;
     const bool interleaved = task->columns > length && c.last[-1].stride < c.last->stride;
     const int64_t turn = interleaved ? c.segment : length;

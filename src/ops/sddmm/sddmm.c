@@ -47,6 +47,7 @@ static tw_status check_shapes(const tw_sparse *a, const tw_tensor *x, const tw_t
         .input = x->dtype,
         .output = dtype ? dtype : x->dtype,
         .side = TW_LEFT,
+        .bf16 = x->dtype == TW_BF16,
         .b_order = tw_order_of(call->product.b_row, call->product.b_column, x->dtype),
         .c_order = tw_order_of(call->x_row, call->x_column, x->dtype)};
     p->problem.partials = tw_working_type(&p->problem);

@@ -72,8 +72,8 @@ static tw_status generate_trial(generator random, int64_t number, trial *t) {
     const int64_t n = graph ? graph_widths[number / 4 % 4] : widths[number % TW_COUNT_OF(widths)];
     const tw_dtype dtype = n == 32 ? TW_F64 : TW_F32;
     const tw_order order = !graph && n == 128 ? TW_BY_COLUMNS : TW_BY_ROWS;
-    t->problem =
-        (tw_product_problem){m, k, n, 1, dtype, dtype, dtype, TW_LEFT, order, order, TW_NO_INT8};
+    t->problem = (tw_product_problem){m,     k,       n,     1,     dtype,      dtype,
+                                      dtype, TW_LEFT, order, order, TW_NO_INT8, false};
     t->pattern = generate(random, m, k, length,
                           graph && number % 3 ? (int64_t)between(random, length, 3e3) : k);
     return t->pattern ? TW_OK : TW_ERROR_MEMORY;

@@ -146,8 +146,8 @@ tw_status tw_convolve(const tw_plan *plan, const tw_layer_options *o, const tw_t
     }
     tw_product_problem problem;
     tw_spmm_call call;
-    TW_TRY(tw_check_spmm_shapes(planned->m, planned->k, TW_LEFT, (tw_int8_use)planned->int8, &b, &c,
-                                &problem, &call));
+    TW_TRY(tw_check_spmm_shapes(planned->m, planned->k, TW_LEFT, planned->int8, &b, &c, &problem,
+                                &call));
     call.product.patches = gathers ? &patches : NULL;
     TW_TRY(tw_bind_spmm(&problem, &e, &call));
     return tw_run_spmm(plan, &call, run);

@@ -32,7 +32,8 @@ static tw_status key_for(const tw_sparse *w, const tw_layer_options *o, tw_produ
     /* A B that lies by columns is always packed, so the plan takes any layout, and patches. */
     *key = (tw_product_key){
         .problem = {tw_sparse_rows(w), tw_sparse_columns(w), tw_planned_width(o->width), 1, dtype,
-                    dtype, working, TW_LEFT, TW_BY_COLUMNS, TW_BY_ROWS, tw_int8_use_of(w, TW_LEFT)},
+                    dtype, working, TW_LEFT, TW_BY_COLUMNS, TW_BY_ROWS, tw_int8_use_of(w, TW_LEFT),
+                    dtype == TW_BF16 && !o->axes /* patches are packed in f32 */},
         .constraints = {.k_split = 1, .keep_order = true, .strips = TW_NO_STRIPS}};
     if (!o->width) {
         key->constraints.n_split = tw_ceil_div(tw_get_num_threads(), MOST_PARTS);
@@ -90,8 +91,8 @@ tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor 
         return tw_convolve(plan, &layer->options, x, y, epilogue, run);
     tw_product_problem problem;
     tw_spmm_call call;
-    TW_TRY(tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, (tw_int8_use)planned->int8, x, y,
-                                &problem, &call));
+    TW_TRY(tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, planned->int8, x, y, &problem,
+                                &call));
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
     return tw_run_spmm(plan, &call, run);
 }

@@ -18,6 +18,7 @@ tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const 
     tw_spmm_call call;
     TW_TRY(tw_check_spmm_shapes(tw_sparse_rows(a), tw_sparse_columns(a), side,
                                 tw_int8_use_of(a, side), b, c, &problem, &call));
+    problem.bf16 = tw_sparse_dtype(a) == TW_BF16 && b->dtype == TW_BF16;
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
     return problem.m && problem.n && problem.batch ? tw_multiply_as_earned(a, &problem, &call, run)
                                                    : TW_OK;
@@ -100,6 +101,7 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
     tw_spmm_call call;
     TW_TRY(tw_check_spmm_shapes(tw_sparse_rows(a), tw_sparse_columns(a), side,
                                 tw_int8_use_of(a, side), b, c, &problem, &call));
+    problem.bf16 = tw_sparse_dtype(a) == TW_BF16 && b->dtype == TW_BF16;
     tw_pattern *pattern = tw_pattern_for(a, side);
     if (!pattern)
         return tw_null_status();
@@ -124,7 +126,7 @@ tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor
     tw_product_problem problem;
     tw_spmm_call call;
     TW_TRY(tw_check_spmm_shapes(left ? planned->m : planned->k, left ? planned->k : planned->m,
-                                planned->side, (tw_int8_use)planned->int8, b, c, &problem, &call));
+                                planned->side, planned->int8, b, c, &problem, &call));
     if (problem.input != planned->input || problem.output != planned->output)
         return TW_FAIL(TW_ERROR_TYPE,
                        "the dense operands hold %s and %s, but the plan is for %s and %s",

@@ -1,5 +1,6 @@
 /* A group's rows padded to the union of their columns, with one 16-bit index a step: a GEMM
- * microkernel's packed A, less its empty columns. It suits blocks, and barely sparse matrices. */
+ * microkernel's packed A, less its empty columns. It suits blocks, and barely sparse matrices.
+ * In bf16 a step has two terms, which are an even column of the band and the next. */
 #include "sparse/formats/format.h"
 
 static bool applies(const tw_kernel *kernel, const tw_analysis *analysis, tw_isa isa,
@@ -24,18 +25,24 @@ static void estimate(const tw_part_estimate *part, tw_work *work) {
                              ? part->blocks * (rows - 1) / 2 / filled
                              : 0;
     work->steps = (double)tw_union_columns(reuse, rows) * share * (1 + spare);
+    /* Two columns share a step as often as a group has any one column, and always in blocks. */
+    const double fill = fmin(work->steps / fmax(ceil(work->rows / rows) * work->used, 1), 1);
+    if (part->config->kernel->terms > 1)
+        work->steps *= 1 - (part->analysis->side > 1 ? 1 : fill) / 2;
 }
 
 static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segment *rows,
                       void *to) {
-    (void)kernel;
+    const int terms = kernel->terms;
     tw_row_merge merge = tw_begin_merge(&g, rows);
     int64_t step = 0;
     for (int32_t least; (least = tw_least_rank(&g, &merge)) < INT32_MAX; step++) {
+        least -= (int32_t)(least - g.first_rank) & (terms - 1);
         ((uint16_t *)to)[step] = tw_index_of(&g, least);
-        for (int64_t r = 0; r < g.height; r++)
-            if (merge.next[r] == least)
-                tw_take_entry(&g, &merge, step, r);
+        for (int term = 0; term < terms; term++)
+            for (int64_t r = 0; r < g.height; r++)
+                if (merge.next[r] == least + term)
+                    tw_take_entry(&g, &merge, step * terms, r, r * terms + term);
     }
     return step;
 }

@@ -33,7 +33,7 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
         for (int r = 0; r < g.height; r++) {
             if (merge.next[r] != least)
                 continue;
-            tw_take_entry(&g, &merge, step, r);
+            tw_take_entry(&g, &merge, step, r, r);
             merge.next[r] -= rows[r].count ? r : 0;
             taken |= UINT32_C(1) << r;
         }

@@ -80,9 +80,9 @@ static inline int32_t tw_least_rank(const tw_group_encoder *g, const tw_row_merg
 }
 
 static inline void tw_take_entry(const tw_group_encoder *g, tw_row_merge *merge, int64_t step,
-                                 int64_t r) {
+                                 int64_t r, int64_t value) {
     tw_segment *row = &merge->rows[r];
-    tw_place_entry(g, row->begin++, step, r);
+    tw_place_entry(g, row->begin++, step, value);
     merge->next[r] = --row->count ? g->ranks[row->begin] : INT32_MAX;
 }
 

@@ -30,7 +30,7 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
         for (int64_t r = 0; r < g.height; r++) {
             offsets[r] = merge.next[r] < end ? (uint8_t)(merge.next[r] - start) : 0;
             if (merge.next[r] < end)
-                tw_take_entry(&g, &merge, step, r);
+                tw_take_entry(&g, &merge, step, r, r);
         }
     }
     return step;

@@ -36,7 +36,7 @@ static inline tw_kernel_query tw_kernels_for(const tw_target *target, const tw_p
                                              bool sampled) {
     if (p->int8)
         return (tw_kernel_query){target->features, TW_I8, TW_U8, false};
-    const bool bf16 = sampled && p->input == TW_BF16 && tw_working_type(p) == TW_F32;
+    const bool bf16 = p->bf16 && tw_working_type(p) == TW_F32;
     const tw_dtype dtype = bf16 ? TW_BF16 : tw_working_type(p);
     return (tw_kernel_query){target->features, dtype, dtype, sampled};
 }

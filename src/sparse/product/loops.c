@@ -130,8 +130,9 @@ static void pack_band(tw_loop *p, int64_t band) {
     p->reference = false;
     if (kernel->spmm && tw_format_of(kernel)->shares_fetches && p->layout->filled)
         for (int64_t strip = 0; strip * config->strip < p->panel.columns; strip++)
-            p->reference |= !kernel->set->all_finite(p->b.data + strip * p->b.strip_stride,
-                                                     count * config->strip);
+            p->reference |=
+                !kernel->set->all_finite(p->b.data + strip * p->b.strip_stride,
+                                         tw_round_up(count, kernel->terms) * config->strip);
 }
 
 void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at) {

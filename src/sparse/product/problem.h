@@ -28,7 +28,8 @@ typedef struct {
     tw_dtype partials; /* what passes between tiles */
     tw_side side;
     tw_order b_order, c_order; /* the latter is X's in SDDMM */
-    int64_t int8;              /* a tw_int8_use */
+    tw_int8_use int8;
+    int32_t bf16; /* whether kernels may take both factors in that type */
 } tw_product_problem;
 
 /* The kernels' type. */

@@ -290,7 +290,7 @@ static void try_kernels(search *s, bool split_rows) {
     for (s->kernel = 0; (kernel = tw_kernel_at(&query, s->kernel)); s->kernel++) {
         bool wanted =
             tw_is_eligible(model, s->given.constraints, kernel) &&
-            !(s->given.in_order && tw_format_of(kernel)->out_of_order) &&
+            !(s->given.in_order && (tw_format_of(kernel)->out_of_order || kernel->terms > 1)) &&
             (!s->planner->finding || strstr(s->planner->finding, tw_name_kernel(kernel).text));
         for (int64_t i = 0; i < s->given.excluded->count; i++)
             wanted &= excluded[i] != kernel;

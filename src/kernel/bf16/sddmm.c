@@ -1,12 +1,8 @@
-/* The kernels for bf16 operands on a CPU with AVX-512 BF16. They are the f32 bodies with a pair of
- * terms in each lane, so operands are never widened. Accumulators and results are f32. */
-#include "simd/bf16.h"
+/* SDDMM on bf16 operands. Neighbours along the depth are a lane's pair, so contiguous rows are read
+ * as they are. */
+#include "kernel/bf16/pairs.h"
 
 #include "kernel/sddmm/bodies.h"
-
-tw_pack_kernel TW_SYMBOL(tw_pack);
-tw_store_kernel TW_SYMBOL(tw_store);
-extern const tw_kernel_set tw_set_bf16_sddmm;
 
 /* B's rows are not contiguous. Its columns are paired up, and the pairs transposed as f32. */
 static void pack_columns(const tw_pack_args p) {
@@ -23,10 +19,8 @@ static void pack_columns(const tw_pack_args p) {
                 for (int64_t r = 0; r < height; r += LANES) {
                     const char *from = p.b + (p.rows[i] + r) * p.b_row + (j + l) * p.b_column;
                     const int some = (int)tw_min(LANES, height - r);
-                    staged[l / 2][r / LANES] = vec_pair_up(
-                        vec_load_bf16_strided(from, p.b_row, some),
-                        l + 1 < width ? vec_load_bf16_strided(from + p.b_column, p.b_row, some)
-                                      : vec_zero());
+                    staged[l / 2][r / LANES] =
+                        load_pairs(from, l + 1 < width ? from + p.b_column : NULL, p.b_row, some);
                 }
             vec packed[STAGED_ROWS + LANES];
             TW_SYMBOL(tw_pack)
@@ -56,15 +50,7 @@ static void pack_depth(const tw_pack_args *packing) {
     }
 }
 
-#define SDDMM(name, packed, height, ...)                                                           \
-    static const tw_kernel name = {.set = &tw_set_bf16_sddmm,                                      \
-                                   .features = TW_NEEDS_avx512bf16,                                \
-                                   .types = {TW_BF16, TW_BF16, TW_F32, TW_F32},                    \
-                                   .format = TW_FORMAT_##packed,                                   \
-                                   .run = 1,                                                       \
-                                   .terms = 1,                                                     \
-                                   .rows = (height),                                               \
-                                   __VA_ARGS__}
+#define SDDMM(...) BF16_KERNEL(tw_set_bf16_sddmm, 1, __VA_ARGS__)
 ROWS(SDDMM, direct_1);
 TILES(SDDMM, dense, MOST_TILE_VECTORS);
 TILES(SDDMM, blocks_8, 2);
