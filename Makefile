@@ -107,7 +107,7 @@ test-races:
 fuzz:
 	@scripts/setup build test clang
 	@$(call compile,build/fuzz,$(portable_clang) $(call instrumented,$(if $(FUZZ),,-O0) -fsanitize=fuzzer-no-link $(sanitizers)),tilewise_cli tilewise_fuzz)
-	echo mtx smtx npy target findings partition arrays blocks edges | tr ' ' '\n' | \
+	echo mtx smtx npy target findings partition arrays blocks edges layers stacks | tr ' ' '\n' | \
 		xargs -P $(JOBS) -I {} scripts/fuzz {} $(or $(FUZZ),-seed=1 -runs=2000)
 
 # The portable kernels are linked but not run, so they need not be optimised.

@@ -4,18 +4,6 @@
 
 enum { LONGEST = 4096 };
 
-static int64_t next_byte(input *in) {
-    return in->count ? (in->count--, *in->bytes++) : 0;
-}
-
-/* Mostly small, sometimes negative, and sometimes near a power of two of any size. */
-static int64_t next_number(input *in) {
-    const int64_t byte = next_byte(in);
-    if (byte < 0xf0)
-        return byte % 24 - (byte > 0xe0 ? 12 : 0);
-    return (int64_t)((UINT64_C(1) << next_byte(in) % 64) - 8 + (uint64_t)byte % 16);
-}
-
 static bool is_short(int64_t length) {
     return -LONGEST <= length && length <= LONGEST;
 }

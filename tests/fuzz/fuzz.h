@@ -24,7 +24,14 @@ typedef struct {
 } input;
 
 void fuzz_matrix(input in), fuzz_target(input in), fuzz_findings(input in),
-    fuzz_partition(input in), fuzz_arrays(input in), fuzz_blocks(input in), fuzz_edges(input in);
+    fuzz_partition(input in), fuzz_arrays(input in), fuzz_blocks(input in), fuzz_edges(input in),
+    fuzz_layers(input in), fuzz_stacks(input in);
+
+/* 0 once the input has run out. */
+int64_t next_byte(input *in);
+
+/* Mostly small, sometimes negative, and sometimes near a power of two of any size. */
+int64_t next_number(input *in);
 
 /* Whether a call succeeded. A failure must have a message. */
 bool accepted(tw_status status);

@@ -6,7 +6,8 @@ static const struct {
     void (*run)(input in);
 } targets[] = {{"mtx", fuzz_matrix},    {"smtx", fuzz_matrix},       {"npy", fuzz_matrix},
                {"target", fuzz_target}, {"findings", fuzz_findings}, {"partition", fuzz_partition},
-               {"arrays", fuzz_arrays}, {"blocks", fuzz_blocks},     {"edges", fuzz_edges}};
+               {"arrays", fuzz_arrays}, {"blocks", fuzz_blocks},     {"edges", fuzz_edges},
+               {"layers", fuzz_layers}, {"stacks", fuzz_stacks}};
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     const char *wanted = getenv("TILEWISE_FUZZ");
@@ -15,6 +16,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
         REQUIRE(++i < sizeof targets / sizeof *targets);
     targets[i].run((input){bytes, count});
     return 0;
+}
+
+int64_t next_byte(input *in) {
+    return in->count ? (in->count--, *in->bytes++) : 0;
+}
+
+int64_t next_number(input *in) {
+    const int64_t byte = next_byte(in);
+    if (byte < 0xf0)
+        return byte % 24 - (byte > 0xe0 ? 12 : 0);
+    return (int64_t)((UINT64_C(1) << next_byte(in) % 64) - 8 + (uint64_t)byte % 16);
 }
 
 bool accepted(tw_status status) {
