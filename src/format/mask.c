@@ -72,13 +72,52 @@ static tw_status walk(const tw_blocks *b, const tw_pattern *mask, tw_csr *csr, i
     return TW_OK;
 }
 
+/* The next true column of a row, or its end. A long mask is mostly runs of zeros. */
+static int64_t next_true(const char *row, int64_t stride, int64_t column, int64_t columns) {
+    for (uint64_t eight; stride == 1 && column + 8 <= columns; column += 8)
+        if (*(uint64_t *)memcpy(&eight, row + column, sizeof eight))
+            break;
+    while (column < columns && !row[column * stride])
+        column++;
+    return column;
+}
+
+/* Of a checked mask of rank 2. After NULL, return tw_null_status(). */
+static tw_pattern *pattern_of(const tw_tensor *mask) {
+    const char *data = mask->data;
+    const int64_t *shape = mask->shape, *strides = mask->strides;
+    tw_pattern *pattern = tw_pattern_create(shape[0], shape[1], 0);
+    tw_array indices = {0};
+    for (int64_t row = 0; pattern && shape[1] && row < shape[0]; row++) {
+        for (int64_t column = 0; (column = next_true(data + row * strides[0], strides[1], column,
+                                                     shape[1])) < shape[1];) {
+            int32_t *index = tw_poll_at(indices.count) == TW_OK
+                                 ? tw_array_extend(&indices, 1, sizeof *index)
+                                 : NULL;
+            if (!index) {
+                free(indices.items);
+                tw_release(pattern);
+                return NULL;
+            }
+            *index = (int32_t)column++;
+        }
+        pattern->pointers[row + 1] = indices.count;
+    }
+    if (indices.count) {
+        free(pattern->indices);
+        pattern->indices = indices.items;
+        pattern->entries = indices.count;
+    }
+    return pattern;
+}
+
 tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out) {
     TW_REQUIRE(blocks);
     TW_REQUIRE(out);
     tw_blocks b = TW_BLOCKS_INIT;
     TW_TRY(tw_take_options(&b, blocks, "blocks"));
     TW_TRY(check_blocks(&b));
-    tw_pattern *mask = tw_pattern_of_mask(b.mask, b.mask->data);
+    tw_pattern *mask = pattern_of(b.mask);
     tw_status status = mask ? check_values(&b, mask->entries) : tw_null_status();
     tw_sparse *a = NULL;
     int64_t entries = 0;
@@ -114,41 +153,4 @@ tw_status tw_check_mask(const tw_tensor *mask, const char *name, int64_t rows, i
                        name, tw_show_shape(mask->rank, mask->shape).text, rows, columns, block_rows,
                        block_columns, tw_show_shape(2, grid).text);
     return TW_OK;
-}
-
-/* The next true column of a row, or its end. A long mask is mostly runs of zeros. */
-static int64_t next_true(const char *row, int64_t stride, int64_t column, int64_t columns) {
-    for (uint64_t eight; stride == 1 && column + 8 <= columns; column += 8)
-        if (*(uint64_t *)memcpy(&eight, row + column, sizeof eight))
-            break;
-    while (column < columns && !row[column * stride])
-        column++;
-    return column;
-}
-
-tw_pattern *tw_pattern_of_mask(const tw_tensor *mask, const char *data) {
-    const int64_t *shape = mask->shape + mask->rank - 2, *strides = mask->strides + mask->rank - 2;
-    tw_pattern *pattern = tw_pattern_create(shape[0], shape[1], 0);
-    tw_array indices = {0};
-    for (int64_t row = 0; pattern && shape[1] && row < shape[0]; row++) {
-        for (int64_t column = 0; (column = next_true(data + row * strides[0], strides[1], column,
-                                                     shape[1])) < shape[1];) {
-            int32_t *index = tw_poll_at(indices.count) == TW_OK
-                                 ? tw_array_extend(&indices, 1, sizeof *index)
-                                 : NULL;
-            if (!index) {
-                free(indices.items);
-                tw_release(pattern);
-                return NULL;
-            }
-            *index = (int32_t)column++;
-        }
-        pattern->pointers[row + 1] = indices.count;
-    }
-    if (indices.count) {
-        free(pattern->indices);
-        pattern->indices = indices.items;
-        pattern->entries = indices.count;
-    }
-    return pattern;
 }

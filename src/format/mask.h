@@ -7,8 +7,4 @@
 tw_status tw_check_mask(const tw_tensor *mask, const char *name, int64_t rows, int64_t columns,
                         int64_t block_rows, int64_t block_columns);
 
-/* The pattern of a checked mask's matrix that starts at `data`. After NULL, return
- * tw_null_status(). */
-tw_pattern *tw_pattern_of_mask(const tw_tensor *mask, const char *data);
-
 #endif
