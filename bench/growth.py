@@ -83,6 +83,50 @@ def factoring(count: int) -> Job:
     return lambda: tw.cholesky(a)
 
 
+def borrowing(entries: int) -> Job:
+    a = graph(entries).to_scipy("coo")
+    b = np.ones((a.shape[1], 16), "f4")
+    return lambda: tw.matmul(a, b)
+
+
+def quantizing(entries: int) -> Job:
+    shape = max(entries // 100, 1), 1000
+    w = tw.SparseMatrix(rng.random(shape, "f4") < 0.1, dtype="f4")
+    x = np.ones((128, shape[1]), "f4")
+    return lambda: x @ w.quantize().T
+
+
+def convolving(pixels: int) -> Job:
+    import torch
+
+    from tilewise.torch import SparseConv
+
+    dense = torch.nn.Conv2d(64, 64, 3, padding=1).requires_grad_(False)
+    dense.weight *= torch.rand_like(dense.weight) < 0.1
+    layer, x = SparseConv(dense), torch.ones(1, 64, *[round(pixels**0.5)] * 2)
+    return lambda: layer(x)
+
+
+def aggregating(edges: int) -> Job:
+    x, ends = np.ones((edges // DEGREE, 64), "f4"), np.stack(arrays(edges)[2:4])
+    return lambda: tw.aggregate(x, ends, "max")
+
+
+def attending_on_edges(edges: int) -> Job:
+    x, ends = np.ones((edges // DEGREE, 4, 16), "f4"), np.stack(arrays(edges)[2:4])
+    return lambda: tw.graph_attention(x, x, x, ends, "dot")
+
+
+def multiplying_stacks(count: int) -> Job:
+    a = np.ones((count, 6, 6), "f4")
+    return lambda: tw.matmul(a, a)
+
+
+def evaluating_densities(count: int) -> Job:
+    covariances, x = np.tile(np.eye(8), (16, 1, 1)), np.ones((count, 1, 8))
+    return lambda: tw.gaussian_logpdf(x, None, covariances)
+
+
 WORK: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "read a Matrix Market file": (reading, 10**6, "entries"),
     "build a matrix from unsorted triples": (building, 10**6, "entries"),
@@ -95,6 +139,13 @@ WORK: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "logsumexp of 1000 columns": (reducing, 20_000, "rows"),
     "reduce_many, outputs interleaved": (reducing_many, 2000, "reductions"),
     "Cholesky factors of order 16": (factoring, 30_000, "matrices"),
+    "multiply SciPy's COO in place, n = 16": (borrowing, 10**6, "entries"),
+    "quantize, and multiply 128 tokens": (quantizing, 300_000, "entries"),
+    "a 3 x 3 convolution of 64 channels": (convolving, 50_000, "pixels"),
+    "max over an edge list, n = 64": (aggregating, 10**6, "edges"),
+    "attention over an edge list": (attending_on_edges, 10**6, "edges"),
+    "dense products of order 6": (multiplying_stacks, 200_000, "matrices"),
+    "densities under 16 Gaussians": (evaluating_densities, 50_000, "points"),
 }
 
 
@@ -124,7 +175,9 @@ def main() -> None:
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
-        print(json.dumps(measure(WORK[args.one[0]][0](int(args.one[1])))))
+        prepare, usual, _ = WORK[args.one[0]]
+        prepare(usual // 1000)()  # the library's own start is no part of the job
+        print(json.dumps(measure(prepare(int(args.one[1])))))
         return
     rows = [("work", "size", "time", "added memory", "time at 10x", "memory at 10x")]
     for name, (_, usual, unit) in WORK.items():
