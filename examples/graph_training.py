@@ -11,13 +11,10 @@ from pathlib import Path
 
 import torch
 
-# PyTorch Geometric 2.8.1 calls this as it is imported, and PyTorch 2.16 has dropped it.
-if not hasattr(torch.jit, "script"):
-    torch.jit.script = lambda function: function
-
-from torch_geometric.nn.models import GAT, GCN, GraphSAGE
-
 import tilewise.pyg
+
+# isort: split
+from torch_geometric.nn.models import GAT, GCN, GraphSAGE
 
 CLASSES, WIDTH = 16, 64
 MODELS = {

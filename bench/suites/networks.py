@@ -49,12 +49,11 @@ def edges(source: Source) -> Iterator[Case]:
 
 def training_step(name: str, a: sp.csr_array, kind: str) -> Case:
     """GCN's normalisation is cached for the peer on CSR. GAT gains nothing from CSR."""
-    if not hasattr(torch.jit, "script"):  # PyTorch Geometric still calls it as it is imported
-        torch.jit.script = lambda function: function
+    from tilewise.pyg import accelerate
+
+    # isort: split
     from torch_geometric.nn import models
     from torch_geometric.utils import to_torch_csr_tensor
-
-    from tilewise.pyg import accelerate
 
     family, options = {
         "GCN": (models.GCN, {}),

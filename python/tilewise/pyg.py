@@ -11,11 +11,15 @@ that is no tensor. It passes that on untouched, and the kernels do the rest.
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 import torch
-import torch_geometric
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+
+# PyTorch Geometric 2.8.1 scripts two classes as it is imported, and PyTorch 2.16 no longer can.
+with mock.patch.object(torch.jit, "script", getattr(torch.jit, "script", lambda x: x), create=True):
+    import torch_geometric
 from torch_geometric import nn as layers
 from torch_geometric.utils import add_self_loops, remove_self_loops
 

@@ -20,7 +20,7 @@ def test_links_lead_somewhere_and_python_examples_run(page, folder):
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / link).exists()
     for example in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(example, names)
+        exec(example, {} if page.name == "README.md" else names)  # its jobs stand alone
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -97,7 +97,7 @@ def test_the_wheel_runs_in_a_clean_environment(folder):
     assert printed == f"{packages}/tilewise/__init__.py [6.]\n"
 
     (packages / "others.pth").write_text(str(Path(np.__file__).parents[1]))  # for PyTorch
-    code = """import sys, torch
+    code = """import sys, torch, tilewise.pyg
 norm = torch.compile(torch.nn.LayerNorm(2, eps=0).requires_grad_(False), backend="tilewise")
 print(norm(torch.tensor([1.0, 5.0])).tolist(), sys.modules["tilewise"].__file__)"""
     printed = run("clean/bin/python", "-I", "-c", code).stdout
