@@ -1,12 +1,13 @@
 /* Block-sparse attention: out = softmax(scale * Q K^T + bias, where the layout allows) V, for each
- * item of the leading axes. The forward pass is one stage, and the backward pass two. A *unit* is
- * one tile of queries, or of keys, of one item, and a task is a run of units. */
+ * item of the leading axes. The forward pass is one stage, and the backward pass mostly two. A
+ * *unit* is one tile of queries, or of keys, of one item, and a task is a run of units. */
 #ifndef TW_OPS_ATTENTION_ATTENTION_H
 #define TW_OPS_ATTENTION_ATTENTION_H
 
 #include "kernel/kernel.h"
 #include "ops/attention/tiling.h"
 #include "plan/schedule.h"
+#include "plan/tile.h"
 
 typedef struct {
     const tw_tensor *q, *k, *v;
@@ -58,10 +59,22 @@ extern const tw_operation tw_attention_operation;
 tw_status tw_schedule_attention(tw_attention_call *call, const tw_tensor *layout,
                                 const tw_attention_options *options, tw_attention_schedule **out);
 
+/* Whether few.c takes a backward pass, in one stage whose units are items. */
+static inline bool tw_has_few_queries(const tw_attention_problem *p, const tw_kernel_set *set) {
+    enum { MOST_SCORES = 1 << 15 };
+    return p->backward && !p->causal && !p->biased && p->depth && p->value_depth && p->queries &&
+           p->queries <= tw_min(p->block_rows, tw_lanes_of(set) / 2) && p->keys &&
+           p->keys <= MOST_SCORES / p->queries;
+}
+
+static inline int tw_attention_stages(const tw_attention_problem *p, const tw_kernel_set *set) {
+    return 1 + (p->backward && !tw_has_few_queries(p, set));
+}
+
 /* The lanes that a tile of `count` rows is computed in. 1: a query at a time is faster. */
 static inline int64_t tw_lanes_for(const tw_attention_problem *p, const tw_kernel_set *set,
                                    int64_t count) {
-    return !p->backward && count <= tw_max(tw_lanes_of(set) / 5, 1)
+    return (p->backward ? tw_has_few_queries(p, set) : count <= tw_max(tw_lanes_of(set) / 5, 1))
                ? 1
                : tw_round_up(count, tw_lanes_of(set));
 }
@@ -71,5 +84,8 @@ const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_ti
 int64_t tw_attention_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set,
                                    int64_t width);
 void tw_run_attention_task(tw_tile *tile, int64_t task);
+
+int64_t tw_few_queries_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set);
+void tw_run_few_queries(const tw_tile *tile, int64_t item, const tw_tile_start *start);
 
 #endif

@@ -128,7 +128,7 @@ static tw_status propose(tw_planner *planner, int64_t width) {
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
     double cycles = 1, held = 0;
-    for (int stage = 0; stage <= p->backward; stage++) {
+    for (int stage = 0; stage < tw_attention_stages(p, kernels_for(planner)); stage++) {
         tw_tiling tiling;
         const tw_status status = tile_layout(planner, stage, width, &tiling);
         const tw_task all = status == TW_OK ? price_all(planner, &tiling) : (tw_task){0};
@@ -187,7 +187,7 @@ static tw_status build(tw_planner *planner, const tw_candidate *candidate, tw_sc
     s->schedule.at_half_peak = !tw_prices_instructions(target);
     s->schedule.shared_bytes =
         p->backward * p->items * p->queries * TW_STATISTICS * tw_real_bytes(s->set);
-    for (int stage = 0; stage <= p->backward; stage++) {
+    for (int stage = 0; stage < tw_attention_stages(p, s->set); stage++) {
         TW_TRY(tile_layout(planner, stage, ((const config *)candidate)->width, &s->tilings[stage]));
         TW_TRY(tw_add_stage(*out, names[p->backward + stage]));
         TW_TRY(add_tasks(planner, s, &s->tilings[stage]));

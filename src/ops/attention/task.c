@@ -73,7 +73,8 @@ static int64_t take_scratch(context *c, int64_t width, char *scratch) {
 
 int64_t tw_attention_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set,
                                    int64_t width) {
-    return take_scratch(&(context){.p = p, .set = set}, width, NULL);
+    return tw_max(take_scratch(&(context){.p = p, .set = set}, width, NULL),
+                  tw_has_few_queries(p, set) ? tw_few_queries_scratch_bytes(p, set) : 0);
 }
 
 /* Some rows of x, at the sweep's columns, as rows of its width. */
@@ -262,7 +263,8 @@ void tw_run_attention_task(tw_tile *tile, int64_t task) {
     const int64_t width = tiling->width, tiles = tw_ceil_div(tiling->rows, width);
     context c = {p, s->set, tiling, (tw_pass_kind)(p->backward + tile->stage),
                  .tile = {.depth = p->depth, .value_depth = p->value_depth, .scale = p->scale}};
-    tw_note_scratch(tile, take_scratch(&c, width, tile->scratch));
+    take_scratch(&c, width, tile->scratch);
+    tw_note_scratch(tile, tile->schedule->scratch_bytes);
     for (int64_t done = -1, unit;
          (unit = s->units[task].first + (done = tw_next_unit(tile, done))) < s->units[task].end;) {
         const int64_t item = unit / tiles;
@@ -272,7 +274,10 @@ void tw_run_attention_task(tw_tile *tile, int64_t task) {
         c.start = tw_start_of_unit(p, tiling, unit);
         c.first = unit % tiles * width;
         const int64_t count = tw_min(width, tiling->rows - c.first);
-        run_unit(&c, count);
+        if (tw_has_few_queries(p, s->set))
+            tw_run_few_queries(tile, item, c.start);
+        else
+            run_unit(&c, count);
         if (tile->audit && !tw_has_caches(&s->schedule.target)) {
             tw_note_held(tile, count * tw_attention_row_bytes(p));
             tw_note_exchange(tile, (c.start[1].columns_before - c.start->columns_before) *

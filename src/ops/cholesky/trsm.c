@@ -137,15 +137,31 @@ static void invert(const tw_cholesky_work *work, int64_t least, const tw_slabs *
     }
 }
 
+static void copy_vector(const tw_cholesky_problem *p, char *to, int64_t to_step, const char *from,
+                        int64_t from_step) {
+    const int64_t order = p->order;
+    if (p->dtype == TW_F32)
+        for (int64_t i = 0; i < order; i++)
+            memcpy(to + i * to_step, from + i * from_step, sizeof(float));
+    else
+        for (int64_t i = 0; i < order; i++)
+            memcpy(to + i * to_step, from + i * from_step, sizeof(double));
+}
+
 static void solve_vectors(const tw_cholesky_work *work, const tw_nest_group *group, char *x,
                           char *square) {
     const tw_cholesky_problem *p = &work->s->problem;
-    const int64_t pitch = work->s->slabs * work->s->vector_bytes;
+    const int64_t pitch = work->s->slabs * work->s->vector_bytes,
+                  size = (int64_t)tw_dtype_size(p->dtype);
     const tw_lanes b = rhs_source(work, TW_B, group, 0), to = rhs_source(work, TW_X, group, 0);
     const tw_lanes mean =
         work->call->operands[TW_MU].data ? rhs_source(work, TW_MU, group, 0) : (tw_lanes){0};
     memset(x, 0, (size_t)(group->count * pitch));
-    for (int64_t j = 0; j < group->count; j++)
+    const bool copies =
+        p->result == TW_SOLUTION && !mean.data && b.dtype == p->dtype && to.dtype == p->dtype;
+    for (int64_t j = 0; copies && j < group->count; j++)
+        copy_vector(p, x + j * pitch, size, b.data + j * b.stride, b.step);
+    for (int64_t j = 0; !copies && j < group->count; j++)
         for (int64_t i = 0; i < p->order; i++)
             tw_set_real(x + j * pitch, p->dtype, i,
                         tw_get_real(b.data + j * b.stride + i * b.step, b.dtype, 0) -
@@ -155,8 +171,10 @@ static void solve_vectors(const tw_cholesky_work *work, const tw_nest_group *gro
     for (int direction = TW_FORWARD; direction <= TW_BACKWARD; direction++)
         if (p->directions & direction)
             tw_trsv(work, (tw_direction)direction, x, pitch, group->count, square);
+    for (int64_t j = 0; copies && j < group->count; j++)
+        copy_vector(p, to.data + j * to.stride, to.step, x + j * pitch, size);
     const double offset = offset_of(work);
-    for (int64_t j = 0; j < group->count; j++) {
+    for (int64_t j = 0; !copies && j < group->count; j++) {
         double sum = 0;
         for (int64_t i = 0; i < p->order; i++) {
             const double value = tw_get_real(x + j * pitch, p->dtype, i);
@@ -168,6 +186,16 @@ static void solve_vectors(const tw_cholesky_work *work, const tw_nest_group *gro
             tw_set_real(to.data + j * to.stride, to.dtype, 0,
                         p->result == TW_DENSITIES ? offset - sum / 2 : sum);
     }
+}
+
+/* Of a given L. Unlike the pivots' product, this is no dependency chain. */
+static bool is_singular(const tw_cholesky_work *work) {
+    const tw_strided l = work->call->operands[TW_A];
+    const char *first = l.data + work->item.at[TW_A];
+    bool singular = false;
+    for (int64_t i = 0, order = work->s->problem.order; i < order; i++)
+        singular |= tw_get_real(first + i * (l.row + l.column), l.dtype, 0) == 0;
+    return singular;
 }
 
 int64_t tw_trsm_group(const tw_cholesky_work *work, int64_t group, char *scratch) {
@@ -191,7 +219,8 @@ int64_t tw_trsm_group(const tw_cholesky_work *work, int64_t group, char *scratch
         unpack_rhs(work, &some, &rhs, scratch);
     }
     if (!work->packed && !call->unit && group == 0) {
-        const tw_pivots pivots = tw_read_pivots(work);
+        const bool reads = call->operands[TW_LOGDET].data || is_singular(work);
+        const tw_pivots pivots = reads ? tw_read_pivots(work) : TW_NO_PIVOTS;
         tw_record_pivots(call, &work->item, 0, &pivots);
     }
     return some.count;

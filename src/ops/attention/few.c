@@ -1,0 +1,156 @@
+/* The backward pass for a few queries that see the same keys. A tile would leave most of its lanes
+ * idle, and transpose every key and gradient. Here the scores are few enough to keep, so the pass
+ * is five thin GEMMs on rows as they lie, in the terms of kernel/attention/attention.h:
+ *
+ *     P = softmax(scale Q K^T),  dP = G V^T,  and then  scale dS K,  scale dS^T Q  and  P^T G
+ */
+#include <string.h>
+
+#include "ops/attention/attention.h"
+#include "tensor/tensor.h"
+
+enum { CHUNK = 64 }; /* keys */
+
+/* One item of an operand. */
+typedef struct {
+    char *data;
+    tw_dtype dtype;
+    int64_t row, column, depth;
+} matrix;
+
+typedef struct {
+    const tw_attention_problem *p;
+    const tw_kernel_set *set;
+    int64_t size, pitch, seen; /* bytes of a real and of a row of scores; the keys so far */
+    char *q, *g, *at_q, *weights, *products, *rows;
+} context;
+
+static matrix item_of(const tw_tensor *t, int64_t item) {
+    return (matrix){tw_item_at(t, item), t->dtype, t->strides[t->rank - 2], t->strides[t->rank - 1],
+                    t->shape[t->rank - 1]};
+}
+
+static int64_t row_bytes(const context *c, int64_t depth) {
+    return tw_round_up(depth, tw_lanes_of(c->set)) * c->size;
+}
+
+/* Gives the bytes that it takes. Without scratch it only counts. */
+static int64_t take_scratch(context *c, char *scratch) {
+    c->size = tw_real_bytes(c->set);
+    c->pitch = row_bytes(c, c->p->keys);
+    const int64_t row = row_bytes(c, tw_max(c->p->depth, c->p->value_depth)), n = c->p->queries;
+    char **const places[] = {&c->q, &c->g, &c->at_q, &c->weights, &c->products, &c->rows};
+    const int64_t bytes[] = {(n + 1) * row, (n + 1) * row, n * row,
+                             n * c->pitch,  n * c->pitch,  (CHUNK + 1) * row};
+    int64_t taken = 0;
+    for (int i = 0; i < TW_COUNT_OF(places); i++) {
+        *places[i] = scratch ? scratch + taken : NULL;
+        taken += tw_scratch_size(bytes[i] + TW_WINDOW_BYTES);
+    }
+    return taken;
+}
+
+int64_t tw_few_queries_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set) {
+    return take_scratch(&(context){.p = p, .set = set}, NULL);
+}
+
+static bool is_native(const context *c, matrix x) {
+    return x.dtype == c->set->dtype && x.column == c->size;
+}
+
+/* Some rows of x, where they lie or else packed into `buffer`. */
+static tw_gemm_operand read_rows(const context *c, matrix x, int64_t first, int64_t count,
+                                 char *buffer) {
+    char *data = x.data + first * x.row;
+    if (is_native(c, x))
+        return (tw_gemm_operand){data, x.row, c->size, 0};
+    int32_t listed[CHUNK];
+    for (int32_t i = 0; i < count; i++)
+        listed[i] = i;
+    const int64_t row = row_bytes(c, x.depth);
+    c->set->pack(&(tw_pack_args){data, x.dtype, x.row, x.column, count, listed, count, x.depth,
+                                 row / c->size, buffer, 0});
+    return (tw_gemm_operand){buffer, row, c->size, 0};
+}
+
+static void store_rows(const context *c, const char *from, matrix x, int64_t first, int64_t count) {
+    c->set->store(&(tw_store_args){from, row_bytes(c, x.depth), count, x.depth,
+                                   x.data + first * x.row, x.dtype, x.row, x.column, NULL});
+}
+
+/* scores = left rows^T, for the next `count` keys. */
+static void score(const context *c, tw_gemm_operand left, matrix x, int64_t first, int64_t count,
+                  char *scores) {
+    c->set->dense->gemm_dots(&(tw_gemm_args){{read_rows(c, x, first, count, c->rows),
+                                              {left.data, c->size, left.row, 0},
+                                              {scores + c->seen * c->size, c->size, c->pitch, 0}},
+                                             count,
+                                             c->p->queries,
+                                             x.depth,
+                                             1,
+                                             1,
+                                             0});
+}
+
+/* to = a b + beta to, for b's contiguous rows. */
+static void multiply(const context *c, tw_gemm_operand a, tw_gemm_operand b, tw_gemm_operand to,
+                     int64_t m, int64_t n, int64_t k, double beta) {
+    b.column = tw_isa_vector_bytes(c->set->isa);
+    c->set->dense->gemm_tiles(&(tw_gemm_args){{a, b, to}, m, n, k, 1, 1, beta});
+}
+
+/* Some rows of a gradient: scores^T right, or zeros if `terms` is 0. */
+static void write_rows(const context *c, char *scores, tw_gemm_operand right, int64_t terms,
+                       matrix x, int64_t first, int64_t count) {
+    const bool native = is_native(c, x);
+    multiply(c, (tw_gemm_operand){scores + c->seen * c->size, c->size, c->pitch, 0}, right,
+             native ? (tw_gemm_operand){x.data + first * x.row, x.row, c->size, 0}
+                    : (tw_gemm_operand){c->rows, row_bytes(c, x.depth), c->size, 0},
+             count, x.depth, terms, 0);
+    if (!native)
+        store_rows(c, c->rows, x, first, count);
+}
+
+void tw_run_few_queries(const tw_tile *tile, int64_t item, const tw_tile_start *start) {
+    const tw_attention_schedule *s = (const tw_attention_schedule *)tile->schedule;
+    const tw_attention_call *call = tile->call;
+    const tw_attention_problem *p = &s->problem;
+    const tw_column_span *spans = s->tilings[0].spans.items;
+    const int64_t n = p->queries, end = start[1].first_span;
+    context c = {.p = p, .set = s->set};
+    take_scratch(&c, tile->scratch);
+    const matrix k = item_of(call->k, item), v = item_of(call->v, item),
+                 at_k = item_of(call->at[1], item), at_v = item_of(call->at[2], item);
+    const tw_gemm_operand q = read_rows(&c, item_of(call->q, item), 0, n, c.q),
+                          g = read_rows(&c, item_of(call->out, item), 0, n, c.g),
+                          at_q = {c.at_q, row_bytes(&c, p->depth), c.size, 0};
+
+    for (int64_t i = start->first_span; i < end; i++)
+        for (int64_t key = spans[i].first, count; key < spans[i].end;
+             key += count, c.seen += count) {
+            count = tw_min(CHUNK, spans[i].end - key);
+            score(&c, q, k, key, count, c.weights);
+            score(&c, g, v, key, count, c.products);
+        }
+    for (int64_t i = 0; i < n; i++) {
+        char *weights = c.weights + i * c.pitch, *products = c.products + i * c.pitch;
+        s->set->attention->softmax(weights, c.seen, p->scale, weights);
+        s->set->attention->softmax_gradient(weights, products, c.seen, p->scale, products);
+    }
+
+    /* The keys between the spans have gradients of zero. */
+    memset(c.at_q, 0, (size_t)(n * at_q.row));
+    c.seen = 0;
+    for (int64_t i = start->first_span, key = 0, count; key < p->keys; key += count) {
+        i += i < end && key == spans[i].end;
+        const bool seen = i < end && key >= spans[i].first;
+        count = tw_min(CHUNK, (seen ? spans[i].end : i < end ? spans[i].first : p->keys) - key);
+        if (seen)
+            multiply(&c, (tw_gemm_operand){c.products + c.seen * c.size, c.pitch, c.size, 0},
+                     read_rows(&c, k, key, count, c.rows), at_q, n, p->depth, count, 1);
+        write_rows(&c, c.products, q, seen * n, at_k, key, count);
+        write_rows(&c, c.weights, g, seen * n, at_v, key, count);
+        c.seen += seen * count;
+    }
+    store_rows(&c, c.at_q, item_of(call->at[0], item), 0, n);
+}
