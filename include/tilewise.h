@@ -91,6 +91,8 @@ typedef struct {
 
 /* A view of a contiguous row-major array. */
 TW_API tw_tensor tw_tensor_view(const void *data, tw_dtype dtype, int rank, const int64_t *shape);
+
+/* A view of a contiguous row-major matrix. */
 TW_API tw_tensor tw_matrix_view(const void *data, tw_dtype dtype, int64_t rows, int64_t columns);
 
 /* The same memory with the axes reversed. */
@@ -160,6 +162,7 @@ typedef struct {
 #define TW_BLOCKS_INIT                                                                             \
     { sizeof(tw_blocks), 0, 0, 1, 1, NULL, NULL, TW_F32, TW_WHOLE }
 
+/* A matrix with an entry at every element of the blocks that `blocks->mask` names. */
 TW_API tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out);
 
 /* Other values, a rank-1 tensor in canonical order, on the same pattern. The two matrices share the
@@ -168,7 +171,8 @@ TW_API tw_status tw_sparse_from_mask(const tw_blocks *blocks, tw_sparse **out);
 TW_API tw_status tw_sparse_with_values(const tw_sparse *a, const tw_tensor *values,
                                        tw_sparse **out);
 
-/* The same matrix with its values rounded or widened to `dtype`; it shares the pattern likewise. */
+/* The matrix `a` with its values rounded or widened to `dtype`. The two share their pattern and all
+ * that was planned for it. */
 TW_API tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **out);
 
 /* The most entries in a row of a quantized matrix. */
@@ -186,16 +190,18 @@ TW_API tw_status tw_sparse_cast(const tw_sparse *a, tw_dtype dtype, tw_sparse **
  * refused if a row has more than 65793 entries, which might overflow it. */
 TW_API tw_status tw_sparse_quantize(const tw_sparse *a, tw_sparse **out);
 
-/* Likewise from given TW_I8 values, in canonical order, and a TW_F32 scale a row (NULL: ones). */
+/* A quantized matrix, as tw_sparse_quantize gives, on a's pattern: from TW_I8 values in canonical
+ * order, and a TW_F32 scale for each row (NULL: ones). */
 TW_API tw_status tw_sparse_with_quantized(const tw_sparse *a, const tw_tensor *values,
                                           const tw_tensor *scales, tw_sparse **out);
 
-/* Whether a's rows are quantized. If so it lends those arrays, which live as long as `a`. */
+/* Whether a's rows are quantized. If so it lends the int8 values and the rows' scales, which live
+ * as long as `a`. */
 TW_API int tw_sparse_quantized(const tw_sparse *a, const int8_t **values, const float **scales);
 
 /* Multiplies or divides each entry by its element of `factors`, which broadcasts to a's shape as in
  * NumPy: a scalar, [rows, 1] to scale rows, [columns] to scale columns. Absent entries stay absent.
- * The result is in `dtype` (0: a's), and shares the pattern likewise. */
+ * The result is in `dtype` (0: a's), and shares a's pattern and plans. */
 TW_API tw_status tw_sparse_scale(const tw_sparse *a, const tw_tensor *factors, int divide,
                                  tw_dtype dtype, tw_sparse **out);
 
@@ -207,6 +213,7 @@ TW_API tw_status tw_sparse_transpose(const tw_sparse *a, tw_sparse **out);
 
 TW_API void tw_sparse_free(tw_sparse *a);
 
+/* A matrix's shape, its number of stored entries, and its values' type. */
 TW_API int64_t tw_sparse_rows(const tw_sparse *a);
 TW_API int64_t tw_sparse_columns(const tw_sparse *a);
 TW_API int64_t tw_sparse_entries(const tw_sparse *a);
@@ -225,10 +232,11 @@ TW_API tw_status tw_sparse_count_blocks(const tw_sparse *a, int64_t block_rows,
  * must fit the matrix. BSR blocks are completed with zeros. */
 TW_API tw_status tw_sparse_to_arrays(const tw_sparse *a, const tw_sparse_arrays *arrays);
 
-/* Writes every element of a rank-2 tensor of the matrix's shape and type. */
+/* Writes the matrix, zeros included, to a rank-2 tensor of its shape and type. */
 TW_API tw_status tw_sparse_to_dense(const tw_sparse *a, const tw_tensor *dense);
 
-/* Writes only the entries. Memory from calloc then stays unmapped where there are none. */
+/* Writes the entries to a rank-2 tensor of the matrix's shape and type, and leaves its other
+ * elements alone. Memory from calloc then stays unmapped where there are no entries. */
 TW_API tw_status tw_sparse_scatter(const tw_sparse *a, const tw_tensor *dense);
 
 /* ---- Files ----------------------------------------------------------------------------------- */
@@ -237,7 +245,7 @@ TW_API tw_status tw_sparse_scatter(const tw_sparse *a, const tw_tensor *dense);
  * nothing in the file vouches for. */
 #define TW_MAX_EMPTY_ROWS (1 << 26)
 
-/* Likewise, the zeros that are filled in when a sparse file is read as a tensor. */
+/* The most zeros that are filled in when a sparse file is read as a tensor. */
 #define TW_MAX_FILLED_ZEROS (1 << 28)
 
 /* One of `parts` runs into which an axis of a file is cut: that from length * part / parts. Only
@@ -274,7 +282,8 @@ TW_API tw_status tw_tensor_read(const char *path, const tw_read_options *options
 TW_API tw_status tw_sparse_write(const char *path, const tw_sparse *a);
 TW_API tw_status tw_tensor_write(const char *path, const tw_tensor *tensor);
 
-/* Replaces a file by some text, such as a description, or by any bytes, in the same way. */
+/* These write any bytes, or some text such as a description. A regular file appears whole or not at
+ * all, as with tw_sparse_write. */
 TW_API tw_status tw_bytes_write(const char *path, const void *bytes, size_t count);
 TW_API tw_status tw_text_write(const char *path, const char *text);
 
@@ -290,6 +299,8 @@ TW_API tw_status tw_check_destination(const char *path, int *is_stream);
  * default: TILEWISE_NUM_THREADS, else OpenMP's count (OMP_NUM_THREADS, omp_set_num_threads), else
  * the processors that affinity and the cgroup's quota allow. A forked child runs on one thread. */
 TW_API tw_status tw_set_num_threads(int threads);
+
+/* How many threads run plans now. */
 TW_API int tw_get_num_threads(void);
 
 /* A set of tiles, each a core with private memory, that plans are made for. */
@@ -413,8 +424,9 @@ typedef struct {
 #define TW_PARTITION_OPTIONS_INIT                                                                  \
     { sizeof(tw_partition_options), TW_ROW_STRIPS, 1, 0.05, 0, NULL }
 
-/* A partition is a rank-1 tensor of integers: each strip's part. Release `out` with tw_tensor_free.
- */
+/* Shares a's strips out over `parts`, so that few crossing strips are needed by several. A
+ * partition is a rank-1 tensor of integers: each strip's part. Release `out` with
+ * tw_tensor_free. */
 TW_API tw_status tw_partition(const tw_sparse *a, int64_t parts,
                               const tw_partition_options *options, tw_tensor *out);
 
@@ -422,6 +434,8 @@ typedef struct {
     int64_t parts, cut;
     double imbalance;
 } tw_partition_score;
+
+/* A partition's connectivity cut, and the share by which its heaviest part passes the mean. */
 TW_API tw_status tw_score_partition(const tw_sparse *a, const tw_tensor *partition,
                                     const tw_partition_options *options, tw_partition_score *out);
 
@@ -485,8 +499,9 @@ typedef struct {
 TW_API tw_status tw_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, const tw_tensor *c,
                            const tw_epilogue *epilogue, const tw_run_options *run);
 
-/* The same on the caller's arrays, which are read in place (BSR is copied). Indices may be unsorted
- * or repeated. They are checked before C is written. Nothing is planned, and nothing is kept. */
+/* tw_matmul on the caller's arrays, which are read in place (BSR is copied). Indices may be
+ * unsorted or repeated. They are checked before C is written. Nothing is planned, and nothing is
+ * kept. */
 TW_API tw_status tw_matmul_arrays(const tw_sparse_arrays *a, tw_side side, const tw_tensor *b,
                                   const tw_tensor *c, const tw_epilogue *epilogue,
                                   const tw_run_options *run);
@@ -568,14 +583,16 @@ typedef struct {
 #define TW_LAYER_OPTIONS_INIT                                                                      \
     { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0 }
 
-/* One plan for inputs of every size, in w's type. It takes about 6.5 bytes for an f32 entry, and
- * tw_layer_weight gives w back, so the caller need not keep that. A quantized w comes back without
- * its zeros. */
+/* Plans a linear layer or a convolution with the weight `w`, for inputs of every size in w's type.
+ * The plan takes about 6.5 bytes for an f32 entry, and the caller need not keep w. */
 TW_API tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_plan **out);
+
+/* The weight that a layer's plan holds. A quantized one comes back without its zeros. */
 TW_API tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out);
 
-/* x has any strides. In a convolution's y, residual and gate, one stride must lead through an
- * image's pixels, as with channels first or last. No copy of x's patches is made. */
+/* Applies a layer's plan to x, and writes y. x has any strides. In a convolution's y, residual and
+ * gate, one stride must lead through an image's pixels, as with channels first or last. No copy of
+ * x's patches is made. */
 TW_API tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
                               const tw_epilogue *epilogue, const tw_run_options *run);
 
@@ -597,14 +614,18 @@ TW_API tw_status tw_fold_batch_norm(const tw_tensor *mean, const tw_tensor *vari
 TW_API tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
                           tw_dtype dtype, double scale, const tw_run_options *run, tw_sparse **out);
 
-/* A pattern for each item of X's and Y's first axis. `out` receives `count` matrices, or none. */
+/* tw_sddmm with a pattern for each item of X's and Y's first axis. `out` receives `count` matrices,
+ * or none. */
 TW_API tw_status tw_sddmm_each(const tw_sparse *const *a, int64_t count, const tw_tensor *x,
                                const tw_tensor *y, tw_dtype dtype, double scale,
                                const tw_run_options *run, tw_sparse **out);
 
-/* The options are those of sparse x dense, with the depth, X's columns, for n. */
+/* Plans tw_sddmm for operands of these types, shapes and strides. In the options the depth, X's
+ * columns, stands for the free dimension. */
 TW_API tw_status tw_plan_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y,
                                tw_dtype dtype, const tw_matmul_options *options, tw_plan **out);
+
+/* scale * X Y at the planned pattern's entries, for operands of the planned type and shapes. */
 TW_API tw_status tw_run_sddmm(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
                               double scale, const tw_run_options *run, tw_sparse **out);
 
@@ -651,11 +672,13 @@ TW_API tw_status tw_attention_gradient(const tw_tensor *q, const tw_tensor *k, c
                                        const tw_tensor *at_v, const tw_attention_options *options,
                                        const tw_run_options *run);
 
-/* A plan saves reading the layout at each call. Of the others only the types
- * and shapes count. */
+/* Plans tw_attention, which saves reading the layout at each call. Of q, k, v and `result` only the
+ * types and shapes count. */
 TW_API tw_status tw_plan_attention(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                                    const tw_tensor *layout, const tw_tensor *result,
                                    const tw_attention_options *options, tw_plan **out);
+
+/* Attends with a plan's layout and options, on operands of the planned types and shapes. */
 TW_API tw_status tw_run_attention(const tw_plan *plan, const tw_tensor *q, const tw_tensor *k,
                                   const tw_tensor *v, const tw_tensor *out,
                                   const tw_run_options *run);
@@ -734,7 +757,7 @@ typedef struct {
 #define TW_REDUCE_OPTIONS_INIT                                                                     \
     { sizeof(tw_reduce_options), NULL, -1, (tw_ending)0 }
 
-/* Of each x and out only the type, shape and strides count. */
+/* Plans tw_reduce. Of each x and out only the type, shape and strides count. */
 TW_API tw_status tw_plan_reduce(const tw_reduction *reductions, int64_t count,
                                 const tw_reduce_options *options, tw_plan **out);
 
@@ -768,7 +791,7 @@ typedef struct {
 #define TW_GRAPH_OPTIONS_INIT                                                                      \
     { sizeof(tw_graph_options), 0, 0, 0, 0, 0 }
 
-/* From integers of [2, edges] in any order: the sources, and then the targets. */
+/* A graph from integers of [2, edges] in any order: the sources, and then the targets. */
 TW_API tw_status tw_graph_from_edges(const tw_tensor *edges, const tw_graph_options *options,
                                      const tw_run_options *run, tw_graph **out);
 
@@ -804,16 +827,17 @@ typedef struct {
 #define TW_AGGREGATION_INIT                                                                        \
     { sizeof(tw_aggregation), TW_SUM, NULL, NULL, 1, 0 }
 
-/* `out` is [targets, ...]. */
+/* Aggregates over each target's edges, as tw_aggregation describes. `out` is [targets, ...]. */
 TW_API tw_status tw_aggregate(const tw_graph *graph, const tw_aggregation *aggregation,
                               const tw_tensor *out, const tw_run_options *run);
 
-/* The same over a list that is used once. Nothing is kept. */
+/* tw_aggregate over a list of [2, edges], the sources and then the targets, that is used once.
+ * Nothing is kept. */
 TW_API tw_status tw_aggregate_edges(const tw_tensor *edges, const tw_aggregation *aggregation,
                                     const tw_tensor *out, const tw_run_options *run);
 
-/* From the gradient at the result to those at x and the weights; either may be NULL, and the second
- * must be with `normalize`. That at x of a sum or mean does not need x. As in PyTorch's
+/* From the gradient at tw_aggregate's result to those at x and the weights; either may be NULL, and
+ * the second must be with `normalize`. That at x of a sum or mean does not need x. As in PyTorch's
  * scatter_reduce, the terms that tie for a minimum or a maximum share its gradient evenly, and one
  * of zero counts one term more. */
 TW_API tw_status tw_aggregate_gradient(const tw_graph *graph, const tw_aggregation *aggregation,
@@ -852,8 +876,8 @@ TW_API tw_status tw_graph_attention(const tw_graph *graph, const tw_graph_operan
                                     const tw_tensor *out, const tw_graph_attention_options *options,
                                     const tw_run_options *run);
 
-/* From the gradient at the result to `at`, which has a tensor for each operand. It allocates two
- * numbers for each edge and head. */
+/* From the gradient at tw_graph_attention's result to `at`, which has a tensor for each operand. It
+ * allocates two numbers for each edge and head. */
 TW_API tw_status tw_graph_attention_gradient(const tw_graph *graph,
                                              const tw_graph_operands *operands,
                                              const tw_tensor *at_out, const tw_graph_operands *at,
@@ -878,9 +902,11 @@ typedef struct {
 #define TW_GEMM_OPTIONS_INIT                                                                       \
     { sizeof(tw_gemm_options), NULL, NULL, 0 }
 
-/* The tensors need no data. A run has the planned types, shapes and strides. */
+/* Plans tw_gemm for tensors of these types, shapes and strides. They need no data. */
 TW_API tw_status tw_plan_gemm(const tw_tensor *a, const tw_tensor *b, const tw_tensor *c,
                               const tw_gemm_options *options, tw_plan **out);
+
+/* C = alpha A B + beta C, for tensors of the planned types, shapes and strides. */
 TW_API tw_status tw_run_gemm(const tw_plan *plan, const tw_tensor *a, const tw_tensor *b,
                              const tw_tensor *c, double alpha, double beta,
                              const tw_run_options *run);
@@ -909,6 +935,7 @@ typedef struct {
 #define TW_FACTORING_INIT                                                                          \
     { sizeof(tw_factoring), TW_LOWER, NULL, NULL, NULL, NULL, NULL, NULL }
 
+/* Factors a stack of positive definite matrices, and writes the outputs that `factoring` names. */
 TW_API tw_status tw_cholesky(const tw_factoring *factoring, const tw_run_options *run);
 
 /* A matrix in each lane of a vector, a whole matrix for each tile, or blocks dealt over tiles. */
@@ -928,10 +955,12 @@ typedef struct {
 #define TW_CHOLESKY_OPTIONS_INIT                                                                   \
     { sizeof(tw_cholesky_options), NULL, 0, (tw_strategy)0, 0 }
 
-/* Of the tensors only the types and shapes count. A run has the planned types, order and number of
- * matrices, and the planned number of right-hand sides or none. */
+/* Plans tw_cholesky. Of the tensors only the types and shapes count. */
 TW_API tw_status tw_plan_cholesky(const tw_factoring *factoring, const tw_cholesky_options *options,
                                   tw_plan **out);
+
+/* Runs a plan on a factoring with the planned types, order and number of matrices, and the planned
+ * number of right-hand sides or none. */
 TW_API tw_status tw_run_cholesky(const tw_plan *plan, const tw_factoring *factoring,
                                  const tw_run_options *run);
 
@@ -948,16 +977,20 @@ typedef struct {
 #define TW_SOLVE_OPTIONS_INIT                                                                      \
     { sizeof(tw_solve_options), TW_LEFT, 0, 0 }
 
-/* These read one triangle of `l`, and take `b` and `x` as a factoring does. A zero on the diagonal
- * gives TW_ERROR_PIVOT, after `x` is written. */
+/* Solves T X = B or X T = B, where T is one triangle of each matrix of `l`, or its transpose. `b`
+ * and `x` are as in tw_factoring. A zero on the diagonal gives TW_ERROR_PIVOT, after `x` is
+ * written. */
 TW_API tw_status tw_solve_triangular(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
                                      const tw_tensor *x, const tw_solve_options *options,
                                      const tw_run_options *run);
 
-/* A X = B, and the logarithm of A's determinant, from A's factor. The latter reads only
- * the diagonal, on the calling thread and without scratch. */
+/* Solves A X = B from A's Cholesky factor, of which `triangle` is read. `b` and `x` are as in
+ * tw_factoring. A zero on the diagonal gives TW_ERROR_PIVOT, after `x` is written. */
 TW_API tw_status tw_cho_solve(const tw_tensor *l, tw_triangle triangle, const tw_tensor *b,
                               const tw_tensor *x, const tw_run_options *run);
+
+/* The logarithm of each A's determinant, [...], from its Cholesky factor. It reads only the
+ * diagonal, on the calling thread and without scratch. */
 TW_API tw_status tw_cho_logdet(const tw_tensor *l, const tw_tensor *logdet,
                                const tw_run_options *run);
 
