@@ -45,7 +45,7 @@ def on_host(matrices: Named, target: str | Path) -> Iterator[tuple[float, float,
 def host_table(matrices: Named, folder: Path, seconds: float) -> str:
     tw.calibrate(folder / "fitted.json", seconds=seconds)
     rows = [("costs", "median prediction error", "choice over best timed", "median planning")]
-    for name, target in ("typical", "host"), ("calibrated", folder / "fitted.json"):
+    for name, target in ("default", "host"), ("calibrated", folder / "fitted.json"):
         errors, regrets, plannings = zip(*on_host(matrices, target), strict=True)
         error, planning = statistics.median(errors), statistics.median(plannings)
         regret = statistics.geometric_mean(regrets)
@@ -74,6 +74,7 @@ def efficiency_table(kinds: dict[str, Named], folder: Path) -> str:
     for tiles in 1, 64:
         levels = [{"bytes": size, "rate": rate} for size, rate in memory]
         cpu = tw.describe_target() | {"name": "server", "tiles": tiles, "memory": levels}
+        del cpu["core"]
         (folder / f"{tiles}.json").write_text(json.dumps(cpu))
     rows = [("matrices", "n", "median efficiency", "least", "most", "median cores used")]
     for kind, matrices in kinds.items():

@@ -18,13 +18,16 @@
 /* Eight accumulators cover the latency of two FMA pipes. The wider the strip, the fewer loads go to
  * values, and the narrower, the more of its rows fit in L1. The more rows, the fewer loads go to
  * indices. A stream of the sparse format is a paired one without shared steps. */
-enum { FOUR_ROWS_VECTORS = VECTOR_REGISTERS < 32 ? 3 : 4 };
 WIDE(sparse_1, sparse, "sparse", 1, 8, 0);
 WIDE(sparse_2_wide, paired, "sparse", 2, VECTOR_REGISTERS < 32 ? 6 : 8, 0);
 NARROWED(sparse_2, sparse_2_wide, paired, "sparse", 2, 4, 0);
-WIDE(paired_4, paired, "paired", 4, FOUR_ROWS_VECTORS, 0);
-NARROWED(sparse_4_wide, paired_4, sparse, "sparse", 4, FOUR_ROWS_VECTORS, 0);
+#if VECTOR_REGISTERS >= 32
+WIDE(paired_4, paired, "paired", 4, 4, 0);
+NARROWED(sparse_4_wide, paired_4, sparse, "sparse", 4, 4, 0);
 NARROWED(sparse_4, paired_4, sparse, "sparse", 4, 2, 0);
+#else
+WIDE(sparse_4, sparse, "sparse", 4, 2, 0);
+#endif
 WIDE(sparse_8, sparse, "sparse", 8, 1, 0);
 WIDE(direct_1, direct, "direct", 1, VECTOR_REGISTERS / 2, 0);
 
@@ -74,17 +77,20 @@ WINDOW(window_2, 2);
 WINDOW(window_4, 4);
 #endif
 
-const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1,      &sparse_2, &sparse_2_wide, &sparse_4,
-                                               &sparse_4_wide, &paired_4, &sparse_8,      &direct_1,
-                                               &dense_6,       &tall,     &blocks_4,
+const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1,      &sparse_2,
+                                               &sparse_2_wide, &sparse_4,
+                                               &sparse_8,      &direct_1,
+                                               &dense_6,       &tall,
+                                               &blocks_4,
 #if VECTOR_REGISTERS >= 32
-                                               &blocks_8,
+                                               &blocks_8,      &sparse_4_wide,
+                                               &paired_4,
 #endif
 #ifdef VECTOR_HAS_PICK
                                                &window_2,      &window_4,
 #endif
 #if VECTOR_BYTES <= 32
-                                               &pieces_1, &sliced,
+                                               &pieces_1,      &sliced,
 #if LANES > 2
                                                &pieces_2,
 #endif

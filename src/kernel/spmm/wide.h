@@ -24,8 +24,8 @@
 
 enum { WIDE_MOST_ROWS = 8 };
 
-/* Prefetch distances, in C and in A's indices. */
-enum { WIDE_ROWS_AHEAD = 4, WIDE_BYTES_AHEAD = 1024 };
+/* Prefetch distances in C and in A's indices, and how early indices are loaded. */
+enum { WIDE_ROWS_AHEAD = 4, WIDE_BYTES_AHEAD = 1024, WIDE_WORDS_AHEAD = 3 };
 
 #define WIDE_INDEX_BYTES(format, rows)                                                             \
     ((format) == TW_FORMAT_direct     ? 4                                                          \
@@ -76,13 +76,13 @@ TW_INLINE void wide_start(const char *first, int64_t from_row, wide_shape shape,
 /* Where a body stands in its stream, and what its steps need. Instructions limit these kernels as
  * much as loads do, so one count, of the bytes of indices read, finds both indices and values.
  *
- * Indices are loaded a *word* of up to eight bytes at a time, two words before their use. A core
+ * Indices are loaded a *word* of up to eight bytes at a time, some words before their use. A core
  * issues its oldest loads first, so an index that is loaded in its own step waits behind the
  * previous step's vectors, and the load ports then idle until it arrives. */
 typedef struct {
     const char *b, *indices, *values;
     size_t read;
-    uint64_t word, ahead[2];
+    uint64_t word, ahead[WIDE_WORDS_AHEAD];
     int64_t b_row;
     int last_lanes;
     bool prefetch;
@@ -106,16 +106,19 @@ TW_INLINE uint64_t wide_load_word(const wide_cursor *at, wide_shape shape, size_
     return word;
 }
 
-/* A step's i-th index. They are taken in order, and each word's first one moves the queue on. */
+/* A step's i-th index. They are taken in order, and each word's first one moves the queue on. The
+ * direct format waits for B, not for its indices, and its rows are too short for a queue. */
 TW_INLINE size_t wide_index(wide_cursor *at, wide_shape shape, size_t i) {
-    const size_t bytes = shape.format == TW_FORMAT_direct     ? 4
-                         : shape.format == TW_FORMAT_gathered ? 1
-                                                              : 2;
+    if (shape.format == TW_FORMAT_direct)
+        return wide_load_word(at, shape, 0);
+    const size_t bytes = shape.format == TW_FORMAT_gathered ? 1 : 2;
     const size_t in_a_word = wide_word_bytes(shape) / bytes, place = i % in_a_word;
     if (place == 0) {
         at->word = at->ahead[0];
-        at->ahead[0] = at->ahead[1];
-        at->ahead[1] = wide_load_word(at, shape, i / in_a_word + 2);
+        TW_UNROLLED_FOR (w, WIDE_WORDS_AHEAD - 1)
+            at->ahead[w] = at->ahead[w + 1];
+        at->ahead[WIDE_WORDS_AHEAD - 1] =
+            wide_load_word(at, shape, i / in_a_word + WIDE_WORDS_AHEAD);
     }
     const size_t below = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? in_a_word - 1 - place : place;
     size_t index = at->word >> 8 * bytes * below;
@@ -217,25 +220,26 @@ TW_INLINE int64_t wide_mapped(const wide_strip *s, int64_t row) {
     return s->row_map ? s->row_map[row] : row;
 }
 
-/* Stores a tile that has an epilogue, or spare rows. */
+TW_INLINE void wide_finish_row(const wide_strip *s, int64_t row, int vectors, const vec *sums) {
+    row = wide_mapped(s, row);
+    char *to = s->to + row * s->to_row;
+    if (!s->has_epilogue) {
+        for (int v = 0; v < vectors; v++)
+            vec_store(to + v * VECTOR_BYTES, vec_keep(sums[v]));
+        return;
+    }
+    const vec bias = bias_of_row(&s->epilogue, row);
+    for (int v = 1; v < vectors; v++, to += VECTOR_BYTES)
+        apply_epilogue(&s->epilogue, *sums++, bias, to, REAL_BYTES, LANES);
+    apply_epilogue(&s->epilogue, *sums, bias, to, REAL_BYTES, s->last_lanes);
+}
+
+/* Stores a tile that has an epilogue, or spare rows. No store can change a copy of the strip. */
 __attribute__((noinline)) static void wide_finish(const wide_strip *s, const uint16_t *rows,
                                                   int count, int vectors) {
-    const vec *tile = s->tile;
-    const real_epilogue epilogue = s->epilogue;
-    const int last_lanes = s->last_lanes;
-    for (int r = 0; r < count && rows[r] != TW_NO_ROW; r++) {
-        const int64_t row = wide_mapped(s, rows[r]);
-        char *to = s->to + row * s->to_row;
-        if (!s->has_epilogue) {
-            for (int v = 0; v < vectors; v++)
-                vec_store(to + v * VECTOR_BYTES, vec_keep(*tile++));
-            continue;
-        }
-        const vec bias = bias_of_row(&epilogue, row);
-        for (int v = 1; v < vectors; v++, to += VECTOR_BYTES)
-            apply_epilogue(&epilogue, *tile++, bias, to, REAL_BYTES, LANES);
-        apply_epilogue(&epilogue, *tile++, bias, to, REAL_BYTES, last_lanes);
-    }
+    const wide_strip own = *s;
+    for (int r = 0; r < count && rows[r] != TW_NO_ROW; r++)
+        wide_finish_row(&own, rows[r], vectors, own.tile + (ptrdiff_t)r * vectors);
 }
 
 TW_INLINE void wide_store(char *first, int64_t to_row, const int64_t *row_map, wide_shape shape,
@@ -256,6 +260,13 @@ TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *r
         if (s->rescale.rows && rows[r] != TW_NO_ROW)
             rescale_row(&s->rescale, wide_mapped(s, rows[r]), shape.vectors, accumulators[r]);
 #endif
+    if (shape.vectors == 1) { /* too little to be worth a call */
+        const wide_strip own = *s;
+        TW_UNROLLED_FOR (r, shape.rows)
+            if (r == 0 || rows[r] != TW_NO_ROW)
+                wide_finish_row(&own, rows[r], 1, accumulators[r]);
+        return;
+    }
     if (!s->has_epilogue && rows[shape.rows - 1] != TW_NO_ROW) {
         wide_store(s->to, s->to_row, s->row_map, shape, rows, accumulators);
         return;
@@ -297,7 +308,7 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
                       .b_row = own.b_row,
                       .last_lanes = own.last_lanes,
                       .prefetch = own.prefetch_stream};
-    TW_UNROLLED_FOR (i, 2)
+    TW_UNROLLED_FOR (i, WIDE_WORDS_AHEAD)
         at.ahead[i] = wide_load_word(&at, shape, (size_t)i);
     const uint16_t *rows = own.stream.rows;
     for (int64_t group = 0; group < groups; group++, rows += shape.rows) {
@@ -311,7 +322,7 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
         wide_start(own.from, own.from_row, shape, rows, accumulators);
         wide_steps(&at, shape, own.stream.steps[group],
                    own.stream.shared ? own.stream.shared[group] : 0, own.prefetch, accumulators);
-        if (TW_HOT(group < bare))
+        if (shape.rows == 1 || shape.vectors == 1 ? group < bare : TW_HOT(group < bare))
             wide_store(own.to, own.to_row, NULL, shape, rows, accumulators);
         else
             wide_end(s, shape, rows, accumulators);
