@@ -22,6 +22,7 @@ from ._linalg import (
     solve_triangular,
 )
 from ._multihead import SparseMultiheadAttention
+from ._prune import prune
 from ._reduce import reduce
 from ._sparsify import densify, sparsify
 from ._tensor import SparseTensor, matmul, sddmm, softmax
@@ -46,6 +47,7 @@ __all__ = [
     "logdet",
     "mahalanobis_squared",
     "matmul",
+    "prune",
     "reduce",
     "save",
     "sddmm",

@@ -283,7 +283,7 @@ def _report(verdicts: list[_Verdict], verbose: bool) -> None:
     )
 
 
-def _judge(
+def judge(
     tied: Tied, tokens: int, trainable: bool, int8: bool, min_gain: float
 ) -> tuple[SparseMatrix | None, tuple[str, ...]]:
     """The matrix, if the layers are to be replaced, and the verdict's last fields."""
@@ -353,7 +353,7 @@ def sparsify(
     with opened(model) as root:
         verdicts = list(_quantize_sparse_layers(root[0])) if int8 else []
         for tied in candidates(root[0]):
-            matrix, verdict = _judge(tied, width, trainable, int8, min_gain)
+            matrix, verdict = judge(tied, width, trainable, int8, min_gain)
             if matrix is not None:
                 stand_ins |= stand_ins_for(tied, matrix, trainable)
             weight = parameter_of(tied.first, "weight")[0]
