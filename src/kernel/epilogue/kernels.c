@@ -4,6 +4,7 @@
 #include "kernel/epilogue/activation.h"
 #include "kernel/epilogue/apply.h"
 #include "kernel/pack/convert.h"
+#include "kernel/pack/prefetch.h"
 
 /* A transposed store writes more streams at once than hardware prefetchers follow. */
 enum { STORE_BYTES_AHEAD = 128 };
@@ -101,17 +102,39 @@ TW_INLINE void store_full(const full_store *p, vec sum, vec scale, vec bias, int
     store_elements(c, REAL_DTYPE, stride, count, x);
 }
 
+TW_INLINE void prefetch_full_row(const full_store *p, int64_t row) {
+    if (row >= p->s.rows || p->s.c_column != REAL_BYTES)
+        return;
+    prefetch_reals(p->s.c + row * p->s.c_row, p->s.columns);
+    if (p->residual.data && p->residual.column == REAL_BYTES)
+        prefetch_reals(p->residual.data + row * p->residual.row, p->s.columns);
+}
+
 TW_INLINE void store_full_rows(const full_store p) {
+    for (int64_t row = 0; row < ROWS_AHEAD; row++)
+        prefetch_full_row(&p, row);
     for (int64_t row = 0; row < p.s.rows; row++) {
         const char *sums = p.s.accumulators + row * p.s.accumulator_row;
         const vec bias = bias_of_row(&p.f, row);
         const vec scale =
             vec_splat(p.f.alpha * (p.scale.data ? real_load(p.scale.data + row * p.scale.row) : 1));
+        prefetch_full_row(&p, row + ROWS_AHEAD);
         int64_t j = 0;
         for (; j + LANES <= p.s.columns; j += LANES)
             store_full(&p, vec_load(sums + j * REAL_BYTES), scale, bias, row, j, LANES);
         if (j < p.s.columns)
             store_full(&p, vec_load(sums + j * REAL_BYTES), scale, bias, row, j, p.s.columns - j);
+    }
+}
+
+/* The assignments that change nothing make constants, which halves the usual loop. */
+TW_INLINE void store_usual_rows(full_store p) {
+    if (p.s.c_column == REAL_BYTES && p.f.beta == 0 && !p.gate.data &&
+        (!p.residual.data || p.residual.column == REAL_BYTES)) {
+        p.s.c_column = p.residual.column = REAL_BYTES, p.f.beta = 0, p.gate.data = NULL;
+        store_full_rows(p);
+    } else {
+        store_full_rows(p);
     }
 }
 
@@ -151,7 +174,7 @@ static void store_through_full(const tw_store_args *s) {
         if (p.down)
             store_full_transposed(p);
         else
-            store_full_rows(p);
+            store_usual_rows(p);
     }
 }
 

@@ -6,12 +6,15 @@
 #include "base/sizes.h"
 #include "kernel/pack/convert.h"
 #include "kernel/pack/patches.h"
+#include "kernel/pack/prefetch.h"
 
 /* One strip of a tw_pack_args: `columns` is at most `strip`. */
 TW_INLINE void pack_rows(const tw_pack_args p, int64_t b_column) {
     for (int64_t i = 0; i < p.count; i++) {
         const char *from = p.b + p.rows[i] * p.b_row;
         char *to = p.to + i * p.strip * REAL_BYTES;
+        if (b_column == REAL_BYTES && i + ROWS_AHEAD < p.count)
+            prefetch_reals(p.b + p.rows[i + ROWS_AHEAD] * p.b_row, p.columns);
         int64_t j = 0;
         for (; j + LANES <= p.columns; j += LANES)
             vec_store(to + j * REAL_BYTES, vec_load_strided(from + j * b_column, b_column, LANES));
@@ -113,8 +116,9 @@ TW_INLINE void pack_strips(const tw_pack_args *packing, const tw_patches *patche
     for (int64_t left = packing->columns; left > 0; left -= p.strip, p.to += p.to_strip) {
         p.b = packing->b + (packing->columns - left) * p.b_column;
         p.columns = left < p.strip ? left : p.strip;
-        if (p.columns + LANES <= p.strip)
-            memset(p.to, 0, (size_t)(p.count * p.strip * REAL_BYTES));
+        for (int64_t j = tw_round_up(p.columns, LANES); j < p.strip; j += LANES)
+            for (int64_t i = 0; i < p.count; i++)
+                vec_store_up_to(p.to + (i * p.strip + j) * REAL_BYTES, p.strip - j, vec_zero());
         if (patches)
             pack_patches(p, patches, first_column + packing->columns - left);
         else if (p.count > 0)

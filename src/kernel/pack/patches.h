@@ -2,160 +2,242 @@
  * channel and tap and a column for each output pixel. It never exists whole: each band of a strip
  * is gathered from the image as it is needed.
  *
- * A vector of neighbouring output pixels reads a few runs of the image, one for each output row
- * that it touches, and just one where input and output rows are equally long. Each run is a whole
- * load, and masks then clear the lanes that fall in the padding. */
+ * A vector of neighbouring output pixels reads a few *runs* of the image, one for each output row
+ * that it touches, and just one where input and output rows are equally long. Each run is a masked
+ * load, which leaves zeros for the padding. A strip is taken in *spans* of a few vectors, whose
+ * masks fit in one word for each tap. A mask has a bit for each element that its loads pass over:
+ * two for a lane at a stride of two. */
 #ifndef TW_KERNEL_PACK_PATCHES_H
 #define TW_KERNEL_PACK_PATCHES_H
 
 #include "base/sizes.h"
 #include "kernel/pack/convert.h"
 #include "kernel/pack/pack.h"
+#include "kernel/pack/prefetch.h"
 
-enum { TAPS_AT_ONCE = 128, LAST_AXIS = TW_MAX_IMAGE_AXES - 1 };
+enum {
+    TAPS_AT_ONCE = 128,
+    SPAN_VECTORS = 4,
+    MOST_PREFETCHED = 2048 /* bytes */,
+    LAST_AXIS = TW_MAX_IMAGE_AXES - 1
+};
+_Static_assert(SPAN_VECTORS *LANES <= 64, "a span's mask is a uint64_t");
 
-/* Coordinates wrap round, so that one comparison tests both ends of an axis. */
-typedef TW_BY_TYPE(uint32_t, uint64_t) coordinate;
+/* Lanes in one output row. The first one's patch begins at the pixel `at`. */
+typedef struct {
+    int64_t at[TW_MAX_IMAGE_AXES];
+    int first, count;
+} span_row;
 
-/* A row of B: how far its element lies from a patch's first, in bytes and in pixels. */
+/* A run's vector lies `offset` from the tap's element of the image's first patch. */
 typedef struct {
     int64_t offset;
-    coordinate shift[TW_MAX_IMAGE_AXES];
-} tap;
+    uint64_t mask;
+} patch_run;
 
-/* A vector of B's columns: where their patches begin, and the runs that those form. */
 typedef struct {
-    vec_bits at[TW_MAX_IMAGE_AXES], in_run[LANES];
-    int64_t offset[LANES], run_start[LANES], least_start, most_start;
-    int runs;
-} patch_vector;
+    int apart;    /* the bits of a lane */
+    int64_t step; /* the bytes between neighbours in a run */
+    int vectors, row_count, most_runs;
+    int run_counts[SPAN_VECTORS];
+    span_row rows[SPAN_VECTORS * LANES];
+    patch_run runs[SPAN_VECTORS][LANES];
+    int64_t first_tap, tap_count;
+    patch_run taps[TAPS_AT_ONCE]; /* from the start of a channel; the lanes that are no padding */
+} patch_span;
 
-/* Splits a row-major index over `lengths`, and returns what is left over. */
-TW_INLINE int64_t split_index(int64_t index, const int64_t *lengths, int64_t *digits) {
-    for (int axis = LAST_AXIS; axis >= 0; index /= lengths[axis--])
-        digits[axis] = index % lengths[axis];
-    return index;
-}
-
-/* Moves to the next such index, and returns the carry. */
-TW_INLINE int next_index(const int64_t *lengths, int64_t *digits) {
+/* Splits a row-major index over `lengths`. */
+TW_INLINE void split_index(int64_t index, const int64_t *lengths, int64_t *digits) {
     TW_UNROLLED_FOR (i, TW_MAX_IMAGE_AXES) {
-        if (++digits[LAST_AXIS - i] < lengths[LAST_AXIS - i])
-            return 0;
+        digits[LAST_AXIS - i] = index ? index % lengths[LAST_AXIS - i] : 0;
+        index = index ? index / lengths[LAST_AXIS - i] : 0;
+    }
+}
+
+/* Adds `count` to such an index, which must not pass the end of its last axis. */
+TW_INLINE void advance_index(int64_t count, const int64_t *lengths, int64_t *digits) {
+    digits[LAST_AXIS] += count;
+    TW_UNROLLED_FOR (i, LAST_AXIS) {
+        if (digits[LAST_AXIS - i] < lengths[LAST_AXIS - i])
+            return;
         digits[LAST_AXIS - i] = 0;
+        digits[LAST_AXIS - i - 1]++;
     }
-    return 1;
 }
 
-static void find_taps(const tw_patches *g, const int32_t *rows, int64_t count, tap *taps) {
-    int64_t channel = 0, k[TW_MAX_IMAGE_AXES] = {0};
-    for (int64_t i = 0; i < count; i++) {
-        channel = i > 0 && rows[i] == rows[i - 1] + 1 ? channel + next_index(g->kernel, k)
-                                                      : split_index(rows[i], g->kernel, k);
-        int64_t offset = channel * g->channel_stride;
+TW_INLINE uint64_t mask_of(const patch_span *s, int first, int count) {
+    return count > 0 ? UINT64_MAX >> (64 - count * s->apart) << first * s->apart : 0;
+}
+
+static void add_runs(patch_span *s, const span_row *row, int64_t offset) {
+    const uint64_t elements = s->apart == 1 ? UINT64_MAX : UINT64_MAX / 3;
+    for (int v = row->first / LANES; v * LANES < row->first + row->count; v++) {
+        const patch_run run = {offset + (v * LANES - row->first) * s->step,
+                               mask_of(s, row->first, row->count) & mask_of(s, v * LANES, LANES) &
+                                   elements};
+        int *count = &s->run_counts[v];
+        if (*count && s->runs[v][*count - 1].offset == run.offset)
+            s->runs[v][*count - 1].mask |= run.mask;
+        else
+            s->runs[v][(*count)++] = run;
+        s->most_runs = (int)tw_max(s->most_runs, *count);
+    }
+}
+
+/* For `lanes` output pixels from `pixel` on, which moves past them. */
+static void find_runs(const tw_patches *g, int64_t *pixel, int lanes, patch_span *s) {
+    s->vectors = (lanes + LANES - 1) / LANES;
+    s->row_count = s->most_runs = 0;
+    memset(s->run_counts, 0, sizeof s->run_counts);
+    for (int first = 0; first < lanes;) {
+        span_row *row = &s->rows[s->row_count++];
+        row->first = first;
+        row->count = (int)tw_min(lanes - first, g->output[LAST_AXIS] - pixel[LAST_AXIS]);
+        int64_t offset = 0;
         TW_UNROLLED_FOR (axis, TW_MAX_IMAGE_AXES) {
-            const int64_t shift = k[axis] * g->dilation[axis] - g->padding[axis];
-            taps[i].shift[axis] = (coordinate)shift;
-            offset += shift * g->pixel_stride[axis];
+            row->at[axis] = pixel[axis] * g->stride[axis] - g->padding[axis];
+            offset += row->at[axis] * g->pixel_stride[axis];
         }
-        taps[i].offset = offset;
+        add_runs(s, row, offset);
+        advance_index(row->count, g->output, pixel);
+        first += row->count;
     }
+    for (int v = 0; v < s->vectors; v++)
+        for (int r = s->run_counts[v]; r < s->most_runs; r++)
+            s->runs[v][r] = (patch_run){s->runs[v][0].offset, 0};
 }
 
-/* `step` is the bytes between neighbours in a run. Lanes from `count` on lie outside the image. */
-static void find_patches(const tw_patches *g, int64_t first, int64_t count, int64_t step,
-                         patch_vector *v) {
-    int64_t pixel[TW_MAX_IMAGE_AXES];
-    split_index(first, g->output, pixel);
-    memset(v->at, 0, sizeof v->at);
-    v->runs = 0;
-    v->least_start = INT64_MAX;
-    v->most_start = INT64_MIN;
-    for (int l = 0; l < LANES; l++, next_index(g->output, pixel)) {
-        v->offset[l] = 0;
+/* The lanes whose patches, `shift` pixels along an axis, are inside the image on that axis. */
+TW_INLINE uint64_t inside_along(const tw_patches *g, const patch_span *s, int axis, int64_t shift) {
+    const int64_t stride = axis == LAST_AXIS ? g->stride[axis] : 0, side = g->input[axis];
+    uint64_t inside = 0;
+    for (const span_row *row = s->rows; row < s->rows + s->row_count; row++) {
+        const int64_t at = row->at[axis] + shift;
+        int begin = 0, end = stride || (at >= 0 && at < side) ? row->count : 0;
+        while (stride && begin < end && at + begin * stride < 0)
+            begin++;
+        while (stride && begin < end && at + (end - 1) * stride >= side)
+            end--;
+        inside |= mask_of(s, row->first + begin, end - begin);
+    }
+    return inside;
+}
+
+static void find_taps(const tw_patches *g, patch_span *s) {
+    int64_t k[TW_MAX_IMAGE_AXES], known[TW_MAX_IMAGE_AXES] = {-1, -1, -1};
+    uint64_t inside[TW_MAX_IMAGE_AXES] = {0};
+    split_index(s->first_tap, g->kernel, k);
+    for (int64_t t = 0; t < s->tap_count; t++, advance_index(1, g->kernel, k)) {
+        patch_run tap = {0, UINT64_MAX};
         TW_UNROLLED_FOR (axis, TW_MAX_IMAGE_AXES) {
-            const int64_t at = pixel[axis] * g->stride[axis];
-            v->at[axis][l] = (coordinate)(l < count ? at : 2 * TW_MAX_IMAGE_SIDE);
-            v->offset[l] += at * g->pixel_stride[axis];
+            if (known[axis] != k[axis])
+                inside[axis] = inside_along(g, s, axis, k[axis] * g->dilation[axis]);
+            known[axis] = k[axis];
+            tap.offset += k[axis] * g->dilation[axis] * g->pixel_stride[axis];
+            tap.mask &= inside[axis];
         }
-        const int64_t start = v->offset[l] - l * step;
-        if (l == 0 || (l < count && start != v->run_start[v->runs - 1])) {
-            v->in_run[v->runs] = (vec_bits){0};
-            v->run_start[v->runs++] = start;
-            v->least_start = tw_min(v->least_start, start);
-            v->most_start = tw_max(v->most_start, start);
-        }
-        v->in_run[v->runs - 1][l] = (coordinate)-1;
+        s->taps[t] = tap;
     }
 }
 
-TW_INLINE vec_bits load_run(const char *from, int64_t step) {
-    const vec_bits low = (vec_bits)vec_load(from);
-    if (step == REAL_BYTES)
-        return low;
-    const vec_bits high = (vec_bits)vec_load(from + VECTOR_BYTES);
+TW_INLINE vec load_runs(const char *image, patch_run tap, const patch_run *runs, int count, int v,
+                        int apart) {
+    vec_bits halves[2] = {0};
+    for (int r = 0; r < count; r++) {
+        const uint64_t mask = (tap.mask & runs[r].mask) >> v * LANES * apart;
+        TW_UNROLLED_FOR (h, apart)
+            halves[h] |=
+                (vec_bits)vec_load_masked(image + (tap.offset + runs[r].offset + h * VECTOR_BYTES),
+                                          (uint32_t)(mask >> h * LANES) & ((1U << LANES) - 1));
+    }
+    if (apart == 1)
+        return (vec)halves[0];
+    const vec_bits low = halves[0], high = halves[1];
     vec_bits even;
     TW_UNROLLED_FOR (l, LANES)
         even[l] = l < LANES / 2 ? low[2 * l % LANES] : high[2 * l % LANES];
-    return even;
+    return (vec)even;
 }
 
-static vec load_lanes(const tw_pack_args *p, const patch_vector *v, int64_t offset,
-                      vec_bits inside) {
-    vec x = vec_zero();
-    for (int l = 0; l < LANES; l++)
-        if (inside[l])
-            x[l] = (real)tw_get_real(p->b + (offset + v->offset[l]), p->dtype, 0);
-    return x;
-}
-
-/* With a `step` of 0, and at the ends of the image's memory, lanes are loaded one by one. */
-TW_INLINE void pack_patch_vector(const tw_pack_args *p, const tw_patches *g, const patch_vector *v,
-                                 const tap *taps, int64_t count, int64_t step, int runs, char *to) {
-    const char *image = p->b;
-    const int64_t least = -v->least_start, most = g->solid_bytes - LANES * step - v->most_start;
-    const int64_t to_row = p->strip * REAL_BYTES, first_start = v->run_start[0];
-    vec_bits at[TW_MAX_IMAGE_AXES], side[TW_MAX_IMAGE_AXES];
-    TW_UNROLLED_FOR (axis, TW_MAX_IMAGE_AXES) {
-        at[axis] = v->at[axis];
-        side[axis] = (vec_bits){0} + (coordinate)g->input[axis];
-    }
-    for (const tap *t = taps; t < taps + count; t++, to += to_row) {
-        const vec_bits inside =
-            (vec_bits)((at[0] + t->shift[0] < side[0]) & (at[1] + t->shift[1] < side[1]) &
-                       (at[2] + t->shift[2] < side[2]));
-        if (!step || t->offset < least || t->offset > most) {
-            vec_store(to, load_lanes(p, v, t->offset, inside));
-            continue;
+static void pack_lanes(const tw_pack_args *p, const patch_span *s, patch_run tap, char *to) {
+    for (int v = 0; v < s->vectors; v++) {
+        real x[LANES] = {0};
+        for (const patch_run *run = s->runs[v]; run < s->runs[v] + s->run_counts[v]; run++) {
+            for (uint64_t left = tap.mask & run->mask; left; left &= left - 1) {
+                const int l = __builtin_ctzll(left) % LANES;
+                x[l] =
+                    (real)tw_get_real(p->b + (tap.offset + run->offset + l * s->step), p->dtype, 0);
+            }
         }
-        vec_bits x = load_run(image + (t->offset + first_start), step);
-        for (int r = 1; r < runs; r++)
-            x = (x & ~v->in_run[r]) |
-                (load_run(image + (t->offset + v->run_start[r]), step) & v->in_run[r]);
-        vec_store(to, (vec)(x & inside));
+        vec_store_up_to(to + v * VECTOR_BYTES, p->columns - (int64_t)v * LANES, vec_load(x));
     }
 }
 
-/* One strip. Later vectors go first, as a store may run into the next row. */
+/* The rows of the span's taps, where `p.columns` are left of the strip. With `apart` 0, lanes are
+ * loaded one by one. */
+TW_INLINE void pack_span(const tw_pack_args *args, const tw_patches *g,
+                         const patch_span *restrict s, int apart, int runs) {
+    const tw_pack_args p = *args;
+    const int64_t taps = g->kernel[0] * g->kernel[1] * g->kernel[2], stride = g->channel_stride;
+    const int64_t first_tap = s->first_tap, tap_count = s->tap_count, vectors = s->vectors;
+    int64_t channel_row = p.rows[0] / taps * taps, channel_offset = p.rows[0] / taps * stride;
+    /* What the span reads of a channel is prefetched, unless that is spread over long rows. */
+    const int64_t first = s->taps[0].offset + s->runs[0][0].offset;
+    const int64_t reach = s->taps[tap_count - 1].offset - first + (apart + 1) * VECTOR_BYTES +
+                          s->runs[vectors - 1][s->run_counts[vectors - 1] - 1].offset;
+    const int64_t prefetched = apart && reach <= MOST_PREFETCHED ? reach / REAL_BYTES : 0;
+    char *restrict to = p.to;
+    for (const int32_t *row = p.rows; row < p.rows + p.count; row++, to += p.strip * REAL_BYTES) {
+        for (; *row - channel_row >= taps; channel_row += taps) {
+            channel_offset += stride;
+            prefetch_reals(p.b + (channel_offset + ROWS_AHEAD * stride + first), prefetched);
+        }
+        const int64_t t = *row - channel_row - first_tap;
+        if ((uint64_t)t >= (uint64_t)tap_count)
+            continue;
+        const patch_run tap = {channel_offset + s->taps[t].offset, s->taps[t].mask};
+        if (!apart)
+            pack_lanes(args, s, tap, to);
+        TW_UNROLLED_FOR (v, SPAN_VECTORS)
+            if (apart && v * apart < SPAN_VECTORS && v < vectors)
+                vec_store(to + v * VECTOR_BYTES, load_runs(p.b, tap, s->runs[v], runs, v, apart));
+    }
+}
+
+__attribute__((noinline)) static void pack_taps(const tw_pack_args *p, const tw_patches *g,
+                                                const patch_span *s, bool by_lanes) {
+    if (by_lanes)
+        pack_span(p, g, s, 0, 0);
+    else if (s->apart == 1 && s->most_runs == 1)
+        pack_span(p, g, s, 1, 1);
+    else if (s->apart == 1)
+        pack_span(p, g, s, 1, s->most_runs);
+    else if (s->most_runs == 1)
+        pack_span(p, g, s, 2, 1);
+    else
+        pack_span(p, g, s, 2, s->most_runs);
+}
+
+/* One strip. */
 static void pack_patches(const tw_pack_args p, const tw_patches *g, int64_t first_column) {
-    const int64_t step = g->stride[LAST_AXIS] * g->pixel_stride[LAST_AXIS];
-    const bool whole = p.dtype == REAL_DTYPE && g->solid_bytes;
-    for (int64_t i = 0; i < p.count; i += TAPS_AT_ONCE) {
-        const int64_t count = tw_min(TAPS_AT_ONCE, p.count - i);
-        tap taps[TAPS_AT_ONCE];
-        find_taps(g, p.rows + i, count, taps);
-        for (int64_t j = (p.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
-            char *to = p.to + (i * p.strip + j) * REAL_BYTES;
-            patch_vector v;
-            find_patches(g, first_column + j, p.columns - j, step, &v);
-            if (whole && step == REAL_BYTES && v.runs == 1)
-                pack_patch_vector(&p, g, &v, taps, count, REAL_BYTES, 1, to);
-            else if (whole && step == REAL_BYTES)
-                pack_patch_vector(&p, g, &v, taps, count, REAL_BYTES, v.runs, to);
-            else if (whole && step == 2 * REAL_BYTES)
-                pack_patch_vector(&p, g, &v, taps, count, 2 * REAL_BYTES, v.runs, to);
-            else
-                pack_patch_vector(&p, g, &v, taps, count, 0, 0, to);
+    const int64_t taps = g->kernel[0] * g->kernel[1] * g->kernel[2];
+    patch_span s; /* the arrays are written before they are read */
+    s.step = g->stride[LAST_AXIS] * g->pixel_stride[LAST_AXIS];
+    const bool by_lanes = p.dtype != REAL_DTYPE || p.strip % LANES ||
+                          (s.step != REAL_BYTES && s.step != 2 * REAL_BYTES);
+    s.apart = by_lanes || s.step == REAL_BYTES ? 1 : 2;
+    const int lanes = SPAN_VECTORS * LANES / s.apart;
+    int64_t pixel[TW_MAX_IMAGE_AXES];
+    split_index(first_column, g->output, pixel);
+    for (int64_t j = 0; j < p.columns && p.count; j += lanes) {
+        tw_pack_args span = p;
+        span.to += j * REAL_BYTES;
+        span.columns = p.strip - j;
+        find_runs(g, pixel, (int)tw_min(lanes, p.columns - j), &s);
+        for (s.first_tap = 0; s.first_tap < taps; s.first_tap += TAPS_AT_ONCE) {
+            s.tap_count = tw_min(TAPS_AT_ONCE, taps - s.first_tap);
+            find_taps(g, &s);
+            pack_taps(&span, g, &s, by_lanes);
         }
     }
 }
