@@ -12,7 +12,11 @@
  *         pack the band's rows of B, unless they are packed already or read in place
  *         sweep the block's entries in the band, adding to the block's accumulators
  *
- * The band of B is sized for one cache level and the accumulators for the next. */
+ * The band of B is sized for one cache level and the accumulators for the next.
+ *
+ * A plan for *any width* has one part, and its slices are only nominal. Each run lists the blocks
+ * of every panel and gives each tile an equal range of them, so tiles share the rows of a narrow B
+ * and the columns of a wide one. */
 #ifndef TW_SPARSE_CONFIG_H
 #define TW_SPARSE_CONFIG_H
 
@@ -32,10 +36,12 @@ enum { TW_GRAIN = 16 };
 typedef struct {
     const tw_kernel *kernel;
     bool packed, prefetch;
-    bool sorted;      /* whether a sweep's rows go by length, or keep their own order */
-    bool split_rows;  /* always, if k_split > 1 or with strips */
-    bool reordered;   /* light rows and columns are assigned last, or rows are clustered */
-    bool long_sums;   /* in int8: a row's sum may not fit in int32 */
+    bool sorted;     /* whether a sweep's rows go by length, or keep their own order */
+    bool split_rows; /* always, if k_split > 1 or with strips */
+    bool reordered;  /* light rows and columns are assigned last, or rows are clustered */
+    bool long_sums;  /* in int8: a row's sum may not fit in int32 */
+    bool any_width;
+    bool keeps_bands; /* a panel's bands are packed side by side, once for all its blocks */
     tw_strips strips; /* 0: none */
     int64_t passes, n_split, k_split, parts;
     int64_t bands, block_rows; /* of each part */
@@ -94,11 +100,15 @@ static inline int64_t tw_column_scale_bytes(const tw_config *config) {
     return config->kernel->int8 ? tw_round_up(8 * config->panel, TW_CACHE_LINE) : 0;
 }
 
+static inline int64_t tw_packed_band_bytes(const tw_config *config, int64_t band_rows) {
+    return config->panel / config->strip * tw_packed_strip_bytes(config, band_rows);
+}
+
 static inline int64_t tw_packed_bytes(const tw_config *config, int64_t band_rows) {
-    return config->packed
-               ? config->panel / config->strip * tw_packed_strip_bytes(config, band_rows) +
-                     tw_column_scale_bytes(config)
-               : 0;
+    return config->packed ? (config->keeps_bands ? config->bands : 1) *
+                                    tw_packed_band_bytes(config, band_rows) +
+                                tw_column_scale_bytes(config)
+                          : 0;
 }
 
 static inline int64_t tw_scratch_bytes(const tw_config *config, int64_t band_rows) {

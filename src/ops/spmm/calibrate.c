@@ -142,7 +142,7 @@ static tw_status run_trial(generator random, int64_t number, const tw_target *ho
                     .slack = SLACK,
                     .least_cycles = INFINITY};
     tw_status status = tw_propose_configs(
-        &p, &(tw_product_search){&model, &key.constraints, &(tw_array){0}, 0, false});
+        &p, &(tw_product_search){&model, &key.constraints, .excluded = &(tw_array){0}});
     if (status == TW_OK) {
         qsort(p.candidates.items, (size_t)p.candidates.count, sizeof(tw_product_candidate),
               by_cycles);

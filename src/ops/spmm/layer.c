@@ -3,7 +3,6 @@
 #include "ops/spmm/convolution.h"
 #include "ops/spmm/task.h"
 #include "plan/executor.h"
-#include "plan/load.h"
 #include "sparse/product/planner.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
@@ -19,26 +18,41 @@ static tw_status check_layer(const tw_plan *plan) {
     return plan->is_layer ? TW_OK : TW_FAIL(TW_ERROR_VALUE, "the plan is not from tw_plan_layer");
 }
 
-/* A sequence may be one token or thousands. A plan for one panel spreads the weight's rows over the
- * tiles, which suits them all. Every part packs the panel again, so beyond a few parts further
- * tiles take other panels. */
-enum { PANEL_BYTES = 256, MOST_PARTS = 8, TYPICAL_TOKENS = 128, TYPICAL_PIXELS = 28 * 28 };
+/* A sequence may be one token or thousands, so the plan is for any width. Its kernel and bands suit
+ * the width that is given, or else one panel. Frozen plans for a few tokens all sum in order, so
+ * one may take another's place and give the same bits, except in bf16. */
+enum { PANEL_BYTES = 256, FEW_TOKENS = 32, TYPICAL_TOKENS = 128, TYPICAL_PIXELS = 28 * 28 };
+
+/* Blocks are what threads share, so there are a few for each, but long enough to be worth a sweep.
+ */
+static int64_t block_rows_for(int64_t rows, int64_t threads) {
+    enum { FEWEST_ROWS = 64, MOST_ROWS = 256 };
+    const int64_t blocks = tw_round_up(tw_ceil_div(tw_max(rows, 1), MOST_ROWS), threads);
+    return tw_max(tw_round_up(tw_ceil_div(rows, blocks), TW_GRAIN), FEWEST_ROWS);
+}
 
 static tw_status key_for(const tw_sparse *w, const tw_layer_options *o, tw_product_key *key) {
     const tw_dtype dtype = tw_sparse_dtype(w), working = dtype == TW_F64 ? TW_F64 : TW_F32;
     TW_TRY(tw_check_convolution(o, tw_sparse_columns(w)));
     if (o->width < 0 || o->width > TW_MAX_PLANNED_WIDTH)
         return TW_FAIL(TW_ERROR_VALUE, "width is %" PRId64 ", outside 0 to 2^40", o->width);
-    /* A B that lies by columns is always packed, so the plan takes any layout, and patches. */
-    *key = (tw_product_key){
-        .problem = {tw_sparse_rows(w), tw_sparse_columns(w), tw_planned_width(o->width), 1, dtype,
-                    dtype, working, TW_LEFT, TW_BY_COLUMNS, TW_BY_ROWS, tw_int8_use_of(w, TW_LEFT),
-                    dtype == TW_BF16 && !o->axes /* patches are packed in f32 */},
-        .constraints = {.k_split = 1, .keep_order = true, .strips = TW_NO_STRIPS}};
-    if (!o->width) {
-        key->constraints.n_split = tw_ceil_div(tw_get_num_threads(), MOST_PARTS);
-        key->problem.n = key->constraints.n_split * PANEL_BYTES / (int64_t)tw_dtype_size(working);
-    }
+    /* A B that lies by columns is always packed, so the plan takes any layout, and patches. Each
+     * thread is priced on an item of its own. */
+    const int64_t rows = tw_sparse_rows(w), threads = tw_get_num_threads();
+    const int64_t n =
+        o->width ? tw_planned_width(o->width) : PANEL_BYTES / (int64_t)tw_dtype_size(working);
+    *key =
+        (tw_product_key){.problem = {rows, tw_sparse_columns(w), n, threads, dtype, dtype, working,
+                                     TW_LEFT, TW_BY_COLUMNS, TW_BY_ROWS, tw_int8_use_of(w, TW_LEFT),
+                                     dtype == TW_BF16 && !o->axes /* patches are packed in f32 */},
+                         .constraints = {.n_split = threads,
+                                         .k_split = 1,
+                                         .block_rows = block_rows_for(rows, threads),
+                                         .keep_order = true,
+                                         .strips = TW_NO_STRIPS},
+                         .limits = TW_ANY_WIDTH};
+    if (o->width && o->width <= FEW_TOKENS && !o->trains)
+        key->limits |= TW_SUMS_IN_ORDER;
     return TW_OK;
 }
 
@@ -76,6 +90,21 @@ tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_
     return layer ? TW_OK : TW_ERROR_MEMORY;
 }
 
+/* On one thread, for so many columns. */
+static double cycles_for(const tw_schedule *schedule, int64_t columns) {
+    const tw_product_schedule *s = tw_as_product(schedule);
+    const int64_t unit = s->layout.config.kernel->unit;
+    return tw_total(tw_task_at(schedule, 0)->cycles) * (double)tw_ceil_div(columns, unit) /
+           (double)tw_ceil_div(s->key.problem.n, unit);
+}
+
+static int64_t team_for(const tw_schedule *schedule, int64_t columns) {
+    const tw_layout *layout = &tw_as_product(schedule)->layout;
+    return tw_tiles_worth(&schedule->target, cycles_for(schedule, columns),
+                          tw_ceil_div(columns, layout->config.panel) *
+                              layout->parts[1].first_block);
+}
+
 tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor *y,
                        const tw_epilogue *epilogue, const tw_run_options *run) {
     TW_TRY(check_layer(plan));
@@ -87,6 +116,12 @@ tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor 
         return TW_FAIL(TW_ERROR_TYPE, "x and y hold %s and %s, but the layer holds %s",
                        tw_dtype_name(x->dtype), tw_dtype_name(y->dtype),
                        tw_dtype_name(layer->dtype));
+    tw_run_options options = TW_RUN_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&options, run, "run"));
+    const int team = (int)team_for(plan->schedule, tw_tensor_elements(y) / tw_max(planned->m, 1));
+    if (team < (options.threads ? options.threads : tw_get_num_threads()))
+        options.threads = team;
+    run = &options;
     if (layer->options.axes)
         return tw_convolve(plan, &layer->options, x, y, epilogue, run);
     tw_product_problem problem;
@@ -199,6 +234,10 @@ tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out) {
  * packing of an entry that has changed. */
 enum { CALL_CYCLES = 20000, PACKED_ENTRY_CYCLES = 6 };
 
+static double on_team(const tw_target *target, double cycles, int64_t team) {
+    return cycles / (double)team + (team > 1 ? target->barrier_cycles : 0);
+}
+
 /* A good dense product runs near the FMA units' peak, once it has its weights. In bf16 it may use
  * dot-product instructions, which do twice the work. */
 static double dense_cycles(const tw_target *target, const tw_product_problem *p) {
@@ -209,8 +248,7 @@ static double dense_cycles(const tw_target *target, const tw_product_problem *p)
                            tw_isa_vector_bytes(target->isa);
     const double cycles = vectors * target->core[TW_FMA] / share_of_peak +
                           bytes / tw_level_for(target, bytes / (double)target->tiles)->rate;
-    const int64_t tiles = tw_tiles_worth(target, cycles, p->m);
-    return cycles / (double)tiles + (tiles > 1 ? target->barrier_cycles : 0);
+    return on_team(target, cycles, tw_tiles_worth(target, cycles, p->m));
 }
 
 tw_status tw_predict_layer(const tw_sparse *w, const tw_layer_options *options, double *gain) {
@@ -227,8 +265,10 @@ tw_status tw_predict_layer(const tw_sparse *w, const tw_layer_options *options, 
     tw_schedule *s;
     TW_TRY(tw_schedule_unshared(&tw_spmm_product, pattern, &key, &s));
     const double packing = o.trains ? (double)pattern->entries * PACKED_ENTRY_CYCLES : 0;
+    const double cycles =
+        on_team(&s->target, cycles_for(s, key.problem.n), team_for(s, key.problem.n));
     *gain = (dense_cycles(&s->target, &key.problem) + CALL_CYCLES) /
-            (tw_total(tw_schedule_load(s).cycles) + packing + (1 + 3 * o.trains) * CALL_CYCLES);
+            (cycles + packing + (1 + 3 * o.trains) * CALL_CYCLES);
     tw_release(s);
     return TW_OK;
 }

@@ -60,6 +60,18 @@ tw_loop tw_begin_task(tw_tile *tile, int64_t task) {
                                              : config->strip * call->b_column}};
 }
 
+static void enter_panel(tw_loop *p) {
+    const tw_product_call *call = p->call;
+    p->b.columns = p->panel.columns;
+    /* An empty B may be NULL, which takes no offset. */
+    p->b_origin = call->b->data
+                      ? (const char *)call->b->data + tw_panel_offset(p, call->b, call->b_column)
+                      : p->tile->scratch;
+    p->b.data = p->layout->config.packed ? p->tile->scratch : p->b_origin;
+    p->packed_band = -1;
+    p->stream_bytes = 0;
+}
+
 bool tw_next_panel(tw_loop *p) {
     const tw_config *config = &p->layout->config;
     const tw_product_call *call = p->call;
@@ -74,21 +86,41 @@ bool tw_next_panel(tw_loop *p) {
     if (at >= panel->end)
         return false;
     panel->offset = at - panel->begin;
-    p->b.columns = panel->columns =
-        tw_min(config->panel, tw_min(call->n - panel->column, panel->end - at));
-    /* An empty B may be NULL, which takes no offset. */
-    p->b_origin = call->b->data
-                      ? (const char *)call->b->data + tw_panel_offset(p, call->b, call->b_column)
-                      : p->tile->scratch;
-    p->b.data = config->packed ? p->tile->scratch : p->b_origin;
-    p->packed_band = -1;
-    p->stream_bytes = 0;
+    panel->columns = tw_min(config->panel, tw_min(call->n - panel->column, panel->end - at));
+    enter_panel(p);
     return true;
+}
+
+/* An item's panels are cut evenly, as a last one of a single vector would cost half a whole one. */
+static void take_share(tw_loop *p, int64_t blocks,
+                       void (*take)(tw_loop *p, const tw_block *block)) {
+    const tw_config *config = &p->layout->config;
+    const int64_t n = p->call->n, panels = tw_ceil_div(n, config->panel);
+    const int64_t grain = config->panel == config->strip ? config->kernel->unit : config->strip;
+    const int64_t units = p->call->batch * panels * blocks;
+    const int64_t first = tw_share(units, config->n_split, p->slice),
+                  count = tw_share(units, config->n_split, p->slice + 1) - first;
+    for (int64_t done = -1, entered = -1; (done = tw_next_unit(p->tile, done)) < count;) {
+        const int64_t panel = (first + done) / blocks;
+        if (panel != entered) {
+            p->panel = (tw_panel){.item = panel / panels,
+                                  .column = tw_cut(n, grain, panels, panel % panels)};
+            p->panel.columns = tw_cut(n, grain, panels, panel % panels + 1) - p->panel.column;
+            p->columns += p->panel.columns;
+            enter_panel(p);
+            entered = panel;
+        }
+        take(p, tw_block_at(p->layout, (first + done) % blocks));
+    }
 }
 
 /* The unit of work stealing is a block of a panel. */
 void tw_for_each_block(tw_loop *p, void (*take)(tw_loop *p, const tw_block *block)) {
     const int64_t blocks = p->part[1].first_block - p->part->first_block;
+    if (p->layout->config.any_width) {
+        take_share(p, blocks, take);
+        return;
+    }
     int64_t unit = tw_next_unit(p->tile, -1);
     for (int64_t first_unit = 0; tw_next_panel(p); first_unit += blocks) {
         for (; unit < first_unit + blocks; unit = tw_next_unit(p->tile, unit))
@@ -117,32 +149,43 @@ void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t 
         config->kernel->set->pack(&packing);
 }
 
+static char *place_of_band(const tw_loop *p, int64_t band) {
+    const tw_config *config = &p->layout->config;
+    return p->tile->scratch +
+           (config->keeps_bands ? band * tw_packed_band_bytes(config, p->layout->widest_band) : 0);
+}
+
+/* Where bands are kept, one that needs the reference kernel sends the whole panel there. */
 static void pack_band(tw_loop *p, int64_t band) {
     const tw_config *config = &p->layout->config;
     const tw_kernel *kernel = config->kernel;
     const tw_dtype dtype = p->call->b->dtype;
     const int64_t begin = tw_band_begin(p->part->used, config->bands, band);
     const int64_t count = tw_band_begin(p->part->used, config->bands, band + 1) - begin;
-    tw_pack_rows(p, tw_columns_of(p->layout, p->part) + begin, count, 0, p->panel.columns,
-                 p->tile->scratch);
+    char *to = place_of_band(p, band);
+    tw_pack_rows(p, tw_columns_of(p->layout, p->part) + begin, count, 0, p->panel.columns, to);
     tw_note_exchange(p->tile, count * p->panel.columns * (int64_t)tw_dtype_size(dtype));
     p->packed_band = band;
-    p->reference = false;
+    p->reference &= config->keeps_bands && band > 0;
     if (kernel->spmm && tw_format_of(kernel)->shares_fetches && p->layout->filled)
         for (int64_t strip = 0; strip * config->strip < p->panel.columns; strip++)
-            p->reference |=
-                !kernel->set->all_finite(p->b.data + strip * p->b.strip_stride,
-                                         tw_round_up(count, kernel->terms) * config->strip);
+            p->reference |= !kernel->set->all_finite(
+                to + strip * p->b.strip_stride, tw_round_up(count, kernel->terms) * config->strip);
 }
 
 void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at) {
     const tw_kernel *kernel = p->layout->config.kernel;
-    if (kernel->int8)
+    if (kernel->int8) {
         p->b.data =
             p->tile->scratch +
             tw_band_begin(p->part->used, p->layout->config.bands, at->band) * p->b.row_stride;
-    else if (p->layout->config.packed && at->band != p->packed_band)
+    } else if (p->layout->config.keeps_bands) {
+        while (p->packed_band < at->band)
+            pack_band(p, p->packed_band + 1);
+        p->b.data = place_of_band(p, at->band);
+    } else if (p->layout->config.packed && at->band != p->packed_band) {
         pack_band(p, at->band);
+    }
     if (p->tile->audit)
         p->stream_bytes += (at[1].first_group - at->first_group) * tw_group_bytes(kernel) +
                            (at[1].first_step - at->first_step) * tw_step_bytes(kernel);

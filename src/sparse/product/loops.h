@@ -24,7 +24,7 @@ typedef struct {
     const char *b_origin; /* the caller's B, at the panel's first column */
     tw_b_panel b;         /* the band at hand, as the microkernel reads it */
     char *accumulators;   /* the scratch after the packed band */
-    int64_t packed_band;  /* -1: none */
+    int64_t packed_band;  /* the latest; -1: none */
     bool reference;       /* whether the band at hand needs the reference kernel */
     int64_t columns;      /* of the panels so far */
     int64_t stream_bytes; /* read for this panel */

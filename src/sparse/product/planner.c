@@ -111,7 +111,8 @@ static tw_status propose(tw_planner *p, view of, tw_strips strips) {
     const context *c = p->request->context;
     const tw_product_model model = model_of(p, of);
     return tw_propose_configs(p, &(tw_product_search){&model, constraints_of(p), &c->excluded,
-                                                      strips, c->key->limits & TW_SUMS_IN_ORDER});
+                                                      strips, c->key->limits & TW_SUMS_IN_ORDER,
+                                                      c->key->limits & TW_ANY_WIDTH});
 }
 
 static tw_status build_config(const tw_planner *p, view of, const tw_config *config,
@@ -307,8 +308,9 @@ static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw
 
 tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
                               const tw_product_key *key, tw_schedule **out) {
-    return schedule((context){product, .key = key}, pattern,
-                    (tw_request){.findings = TW_USE_FINDINGS, .uncached = key->limits}, out);
+    return schedule(
+        (context){product, .key = key}, pattern,
+        (tw_request){.findings = TW_USE_FINDINGS, .uncached = key->limits & ~TW_ANY_WIDTH}, out);
 }
 
 tw_status tw_schedule_unshared(const tw_product *product, tw_pattern *pattern,

@@ -6,8 +6,9 @@
 #include "sparse/product/cost.h"
 
 /* Limits on the search. The first keeps the unpacked kernels' bits: each element of C is one chain
- * of FMAs, in the order of A's columns. The second rules out clustering the rows. */
-enum { TW_SUMS_IN_ORDER = 1, TW_ROWS_IN_ORDER = 2 };
+ * of FMAs, in the order of A's columns. The second rules out clustering the rows. The third asks
+ * for a plan for any width: see config.h. */
+enum { TW_SUMS_IN_ORDER = 1, TW_ROWS_IN_ORDER = 2, TW_ANY_WIDTH = 4 };
 
 /* With the pattern and the target, all that shapes a schedule. It has no padding. */
 typedef struct {

@@ -114,6 +114,10 @@ static bool try_blocks(search *s, tw_config config) {
     if (config.bands == 1 && config.sorted)
         rows = tw_min(rows, (int64_t)LOCAL_BLOCK_GROUPS * config.kernel->rows);
     config.block_rows = fixed ? fixed : tw_round_up(tw_max(tw_min(rows, m), 1), TW_GRAIN);
+    config.keeps_bands = config.any_width && config.bands > 1 && config.block_rows < m &&
+                         !config.kernel->int8 &&
+                         s->problem->k * config.panel * tw_element_bytes(&config) <=
+                             2 * tw_blocking_bytes(s->target);
     if (!consider(s, config))
         return false;
     for (int i = 0; i < BLOCK_HALVINGS && config.bands > 1 && s->cached && !fixed; i++) {
@@ -252,6 +256,7 @@ static void try_splits(search *s, const tw_kernel *kernel, bool split_rows) {
     tw_config config = {.kernel = kernel,
                         .split_rows = split_rows,
                         .long_sums = s->problem->int8 == TW_INT8_LONG,
+                        .any_width = s->given.any_width,
                         .strips = s->given.strips,
                         .passes = tw_max(s->given.constraints->passes, 1)};
     for (int64_t tiles = s->target->tiles; tiles > 0; tiles /= 2) {

@@ -25,6 +25,7 @@ typedef struct {
     const tw_array *excluded; /* of kernels */
     tw_strips strips;         /* 0: ranges of whole rows, and split-K */
     bool in_order;            /* see TW_SUMS_IN_ORDER */
+    bool any_width;
 } tw_product_search;
 
 tw_status tw_propose_configs(tw_planner *p, const tw_product_search *search);

@@ -58,7 +58,8 @@ tw_work tw_estimate_work(const tw_analysis *analysis, const tw_config *config, t
     tw_format_of(kernel)->estimate(&(tw_part_estimate){analysis, config, entries, segments, blocks},
                                    &work);
     if (config->packed)
-        work.packed_rows = work.used * (config->bands > 1 && !kernel->int8 ? blocks : 1);
+        work.packed_rows =
+            work.used * (config->bands > 1 && !kernel->int8 && !config->keeps_bands ? blocks : 1);
     return work;
 }
 
@@ -74,7 +75,7 @@ tw_work tw_count_work(const tw_layout *layout, int64_t index) {
         if (sweep == first || sweep->band != sweep[-1].band)
             packed_rows += tw_band_begin(part->used, config->bands, sweep->band + 1) -
                            tw_band_begin(part->used, config->bands, sweep->band);
-    if (config->kernel->int8)
+    if (config->kernel->int8 || config->keeps_bands)
         packed_rows = part->used;
     for (int64_t group = first->first_group; layout->shared.count && group < last->first_group;
          group++)
