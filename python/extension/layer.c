@@ -2,53 +2,63 @@
  * and PyTorch's tensors are viewed without an array in between. */
 #include "bridge.h"
 
-static PyObject *tensor_types; /* from PyTorch's types to the library's */
-static PyObject *names[4];
-enum { DTYPE, SHAPE, STRIDE, DATA_PTR };
+/* DLPack's DLTensor, and its table of functions for a type of tensor, in version 1. */
+typedef struct {
+    char *data;
+    int32_t device_type, device, rank;
+    uint8_t kind, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t offset;
+} dlpack_tensor;
 
-static PyObject *know_tensor_types(PyObject *Py_UNUSED(module), PyObject *types) {
-    static const char *const texts[] = {"dtype", "shape", "stride", "data_ptr"};
-    for (int i = DTYPE; i <= DATA_PTR; i++)
-        if (!(names[i] = PyUnicode_InternFromString(texts[i])))
-            return NULL;
-    tensor_types = Py_NewRef(types);
+typedef struct {
+    uint32_t major, minor;
+    void *earlier, *allocate, *to_managed, *from_managed;
+    int (*view)(void *tensor, dlpack_tensor *out);
+} dlpack_functions;
+
+enum { DLPACK_CPU = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
+
+static const dlpack_functions *dlpack;
+
+static PyObject *know_tensors(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const dlpack_functions *given = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    while (given && given->major != 1)
+        given = given->earlier;
+    if (!given || !given->view)
+        return PyErr_Format(PyExc_ImportError, "this PyTorch does not offer DLPack's version 1");
+    dlpack = given;
     Py_RETURN_NONE;
 }
 
-static bool fill_view(PyObject *const *parts, tw_tensor *view) {
-    PyObject *code = PyDict_GetItem(tensor_types, parts[DTYPE]);
-    const Py_ssize_t rank = PyTuple_Size(parts[SHAPE]);
-    if (!code || rank > TW_MAX_RANK) {
-        PyErr_Format(PyExc_TypeError, "a layer takes no tensor of %R with shape %R", parts[DTYPE],
-                     parts[SHAPE]);
-        return false;
-    }
-    view->dtype = (tw_dtype)PyLong_AsLong(code);
-    view->rank = (int)rank;
-    view->data = PyLong_AsVoidPtr(parts[DATA_PTR]);
-    bool empty = false;
-    for (int axis = 0; axis < rank; axis++) {
-        view->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(parts[SHAPE], axis));
-        empty |= view->shape[axis] == 0;
-        view->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(parts[STRIDE], axis)) *
-                              (int64_t)tw_dtype_size(view->dtype);
-    }
-    if (!view->data && !empty && !PyErr_Occurred())
-        PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
-    return !PyErr_Occurred();
+static tw_dtype type_of(const dlpack_tensor *x) {
+    if (x->kind == DLPACK_FLOAT)
+        return x->bits == 32 ? TW_F32 : x->bits == 64 ? TW_F64 : TW_F16;
+    return x->kind == DLPACK_BFLOAT ? TW_BF16 : x->kind == DLPACK_BOOL ? TW_BOOL : (tw_dtype)0;
 }
 
-/* The caller has made sure that it is a plain, strided tensor on the CPU. */
+/* The caller has made sure that it is a plain, strided tensor. */
 static bool view_tensor(PyObject *tensor, bool Py_UNUSED(writable), tw_tensor *view) {
-    PyObject *parts[4] = {0};
-    bool found = true;
-    for (int i = DTYPE; found && i <= DATA_PTR; i++)
-        found = (parts[i] = i < STRIDE ? PyObject_GetAttr(tensor, names[i])
-                                       : PyObject_CallMethodObjArgs(tensor, names[i], NULL));
-    found = found && fill_view(parts, view);
-    for (int i = DTYPE; i <= DATA_PTR; i++)
-        Py_XDECREF(parts[i]);
-    return found;
+    dlpack_tensor x;
+    if (dlpack->view(tensor, &x))
+        return false;
+    if (!(view->dtype = type_of(&x)) || x.rank > TW_MAX_RANK || x.device_type != DLPACK_CPU) {
+        PyErr_Format(PyExc_TypeError, "a layer takes floats on the CPU, with at most %d axes",
+                     TW_MAX_RANK);
+        return false;
+    }
+    view->rank = x.rank;
+    view->data = x.data ? x.data + x.offset : NULL;
+    bool empty = false;
+    for (int axis = 0; axis < x.rank; axis++) {
+        view->shape[axis] = x.shape[axis];
+        empty |= x.shape[axis] == 0;
+        view->strides[axis] = x.strides[axis] * (x.bits / 8);
+    }
+    if (!x.data && !empty)
+        PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
+    return x.data || empty;
 }
 
 static PyObject *refuse_arguments(void) {
@@ -77,6 +87,28 @@ static PyObject *normalize(PyObject *Py_UNUSED(module), PyObject *const *args, P
         return refuse_arguments();
     tw_status status;
     WITHOUT_GIL(status, tw_normalize(&x, &y, &e.norm, NULL));
+    return give_none(status);
+}
+
+/* A mask of booleans is the layout, and any other a bias. */
+static PyObject *attend(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { Q, K, V, OUT, MASK, CAUSAL, SCALE, ARGUMENTS };
+    tw_tensor x[CAUSAL];
+    if (count != ARGUMENTS)
+        return refuse_arguments();
+    const bool masked = args[MASK] != Py_None;
+    for (int i = Q; i < MASK + masked; i++)
+        if (!view_tensor(args[i], i == OUT, &x[i]))
+            return NULL;
+    const tw_tensor *layout = masked && x[MASK].dtype == TW_BOOL ? &x[MASK] : NULL;
+    tw_attention_options options = TW_ATTENTION_OPTIONS_INIT;
+    options.bias = masked && !layout ? &x[MASK] : NULL;
+    options.causal = PyObject_IsTrue(args[CAUSAL]);
+    options.scale = args[SCALE] == Py_None ? options.scale : PyFloat_AsDouble(args[SCALE]);
+    if (PyErr_Occurred())
+        return NULL;
+    tw_status status;
+    WITHOUT_GIL(status, tw_attention(&x[Q], &x[K], &x[V], layout, &x[OUT], &options, NULL));
     return give_none(status);
 }
 
@@ -139,7 +171,8 @@ static PyObject *layer_weight(PyObject *Py_UNUSED(module), PyObject *capsule) {
 }
 
 PyMethodDef layer_methods[] = {
-    {"know_tensor_types", know_tensor_types, METH_O, NULL},
+    {"know_tensors", know_tensors, METH_O, NULL},
+    {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, NULL},
     {"run_layer", (PyCFunction)(void (*)(void))run_layer, METH_FASTCALL, NULL},
     {"normalize", (PyCFunction)(void (*)(void))normalize, METH_FASTCALL, NULL},
     {"fold_batch_norm", (PyCFunction)(void (*)(void))fold_batch_norm, METH_FASTCALL, NULL},

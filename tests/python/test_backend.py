@@ -97,6 +97,7 @@ def attends(m, x):
     return (
         attend(q, k, v, hidden, scale=0.3),
         attend(q, k, v, x[:, None, :1, :6]),
+        attend(q, k, v, x.view(3, 4, 6, 6) > 0.5),
         attend(q, k[:, :2, :4], v[:, :2, :4], is_causal=True, enable_gqa=True),
         attend(q[:, :, :1], k[:, :1], v[:, :1], hidden[:1]),
     )

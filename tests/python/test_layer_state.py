@@ -294,3 +294,51 @@ def test_replaced_layers_are_freed_at_once():
         assert matrix() is None
     finally:
         gc.enable()
+
+
+def copy_each(to, source):
+    for own, other in zip(to.parameters(), source.parameters(), strict=True):
+        own.data.copy_(other.data)
+
+
+def copy_as_a_vector(to, source):
+    nn.utils.vector_to_parameters(
+        nn.utils.parameters_to_vector(source.parameters()), to.parameters()
+    )
+
+
+@pytest.mark.parametrize("transfer", [copy_each, copy_as_a_vector])
+@pytest.mark.parametrize("source_trains", [False, True])
+@pytest.mark.parametrize("trains", [False, True])
+def test_parameters_alone_are_copied_only_within_a_pattern(trains, source_trains, transfer):
+    weight, x = torch.randn(6, 6).triu(), torch.randn(6)
+    source = SparseLinear(weight, trainable=source_trains)
+    source(x)
+    source.values.data.mul_(2)
+    alike, other = (SparseLinear(w + w.sign(), trainable=trains) for w in (weight, weight.T))
+    transfer(alike, source)
+    torch.testing.assert_close(alike(x), 2 * weight @ x)
+    with pytest.raises(RuntimeError, match="another pattern"):
+        transfer(other, source)
+        other(x)
+    other.load_state_dict(source.state_dict())
+    torch.testing.assert_close(other(x), 2 * weight @ x)
+
+
+@pytest.mark.parametrize("backend", [None, "tilewise", "aot_eager"])
+def test_a_write_to_the_copy_of_a_pruned_layer_that_stays_dense_is_refused(backend):
+    model, x = (
+        nn.Sequential(prune.l1_unstructured(nn.Linear(8, 8), "weight", 0.5)),
+        torch.randn(3, 8),
+    )
+    twt.sparsify(model, min_gain=100)
+    assert type(model[0]) is nn.Linear
+    run = torch.compile(model, backend=backend, fullgraph=True) if backend else model
+    state = model.state_dict()
+    torch.testing.assert_close(run(x), x @ state["0.weight"].T + state["0.bias"])
+    state["0.weight"].mul_(2)
+    with pytest.raises(RuntimeError, match="written in place"):
+        run(x)
+    model.load_state_dict(state)
+    torch.testing.assert_close(run(x), x @ state["0.weight"].T + state["0.bias"])
+    assert type(twt.sparsify(model, min_gain=0)[0]) is SparseLinear

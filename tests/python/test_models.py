@@ -203,6 +203,27 @@ def test_frozen_layers_hold_a_fifth_of_their_dense_bytes_whatever_they_have_seen
     assert torch.equal(model[1].weight, dense[1].weight)
 
 
+def test_a_plan_for_a_few_tokens_gives_way_to_one_with_the_same_bits():
+    dense, x = prune(nn.Linear(300, 200), 0.8), torch.randn(197, 300)
+    layer = twt.SparseLinear(dense)
+    first, narrow = layer(x[:5]), layer._weight._plans[()]
+    assert_close(layer(x), dense(x))
+    assert layer._weight._plans[()] is not narrow and torch.equal(layer(x[:5]), first)
+
+
+@pytest.mark.parametrize("sparsity", [0, 0.9])
+def test_threads_share_any_width_of_a_large_layer(sparsity):
+    dense, x = prune(nn.Linear(700, 600), sparsity), torch.randn(330, 700)
+    try:
+        for threads in 1, 2, 5:
+            tw.set_num_threads(threads)
+            layer = twt.SparseLinear(dense)
+            for tokens in 330, 1, 65, 197:
+                assert_close(layer(x[:tokens]), dense(x[:tokens]))
+    finally:
+        tw.set_num_threads(0)
+
+
 def test_an_exported_program_loads_in_another_process(tmp_path):
     dense = prune(nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(2), nn.Linear(16, 5)))
     model, x = sparse_copy(dense), torch.randn(2, 3, 6, 6)

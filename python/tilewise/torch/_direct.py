@@ -15,14 +15,7 @@ from ._operator import define
 from ._patterns import Pattern, join
 from ._weight import Weight, check_owner
 
-_core.know_tensor_types(
-    {
-        torch.float32: _core.F32,
-        torch.float64: _core.F64,
-        torch.float16: _core.F16,
-        torch.bfloat16: _core.BF16,
-    }
-)
+_core.know_tensors(Tensor.__dlpack_c_exchange_api__)
 _AFTER_BIAS = Epilogue()[3:]
 _latest: weakref.WeakKeyDictionary[Any, tuple[Any, "_core.Plan"]] = weakref.WeakKeyDictionary()
 

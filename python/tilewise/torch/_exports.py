@@ -55,6 +55,6 @@ class Exports:
                 self._compare(*copy)
         if self.counter._version != self._version:
             raise RuntimeError(
-                "a sparse layer's weight in state_dict() is a copy, and was written in place: give "
+                "a pruned layer's weight in state_dict() is a copy, and was written in place: give "
                 "it to load_state_dict to change the layer, or clone() it before writing"
             )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 Geometry = tuple[int, ...]
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_VECTOR = 16  # tokens
+VECTOR = 16  # tokens
 _PANEL = 64  # pixels. A plan for fewer would suit no larger image
 
 
@@ -49,7 +49,7 @@ def output_shape(shape: Sequence[Any], rows: int, geometry: Sequence[int]) -> tu
 def new_output(x: Tensor, rows: int, geometry: Sequence[int]) -> Tensor:
     """As in PyTorch, images with their channels last stay so."""
     if not geometry:
-        return x.new_empty((*x.shape[:-1], rows))
+        return x.new_empty(*x.shape[:-1], rows)
     last = x.stride(1) == 1 and x.shape[1] > 1 and not x.is_contiguous()
     layout = _CHANNELS_LAST.get(x.ndim) if last else None
     shape = output_shape(x.shape, rows, geometry)
@@ -58,8 +58,10 @@ def new_output(x: Tensor, rows: int, geometry: Sequence[int]) -> Tensor:
 
 def width_of(y: Tensor, geometry: Geometry) -> int:
     """What to plan for, from the first result. Images seldom change their size. Sequences do, and
-    get a plan for any length, unless the first is so short that it fills only one vector."""
+    get a plan for any length, unless the first is so short that it fills only one vector. In
+    bfloat16 no wider plan could follow that one with the same bits."""
     if not geometry:
-        return _VECTOR if 0 < math.prod(y.shape[:-1]) <= _VECTOR else 0
+        few = 0 < math.prod(y.shape[:-1]) <= VECTOR
+        return VECTOR if few and y.dtype is not torch.bfloat16 else 0
     pixels = math.prod(y.shape[2:])
     return pixels if pixels > _PANEL else 0

@@ -1,6 +1,7 @@
 """What every layer with a sparse weight does: multiply, convert, copy, save and load."""
 
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -63,6 +64,7 @@ class SparseLayer(nn.Module):
         if as_flag(trainable, "trainable"):
             self._attach(Weight(bare(matrix)))
             self.values = nn.Parameter(values_of(matrix))
+            self._weight.vouch_for(self.values)
         else:
             self._attach(Weight(matrix))
             self.values = Frozen.of_weight(self._weight)
@@ -96,6 +98,8 @@ class SparseLayer(nn.Module):
 
     def _attach(self, weight: Weight) -> None:
         self._weight = weight
+        if weight.layer() is None:
+            weight.layer = weakref.ref(self)
         self.register_buffer("fingerprint", weight.fingerprint, persistent=False)
 
     def tie_to(self, other: "SparseLayer") -> None:
@@ -241,6 +245,7 @@ class SparseLayer(nn.Module):
         if weight is None:
             weight = Weight(validated(pattern))
             weight.own(pattern.indices)
+            weight.vouch_for(values)
             if packed and values.is_cpu:
                 freeze(values, weight)
                 if quantized:
@@ -270,7 +275,7 @@ class SparseLayer(nn.Module):
         state[prefix + "weight"] = dense = self.dense_weight()
         super()._save_to_state_dict(state, prefix, keep_vars)
         _masks.take(state, prefix + "values")
-        _masks.fold_on_saving(self, state, prefix, metadata)
+        _masks.fold_on_saving(self, state, prefix, metadata, self._weight.watched)
         metadata["sparse"] = True
         if dense.is_cpu:
             with torch.inference_mode(False):
@@ -322,6 +327,7 @@ class SparseLayer(nn.Module):
             weight.replace(bare(matrix))
             _resize(values, matrix.nnz)
             state[prefix + "values"] = values_of(matrix)
+            weight.vouch_for(state[prefix + "values"].to(values.dtype))
         elif matrix.indices.ctypes.data != planned(weight.pattern).indices.ctypes.data:
             raise ValueError("its values are pruned or derived, so its pattern cannot change")
         elif mask is not None:

@@ -5,6 +5,7 @@ sparsified model's state_dict has their product under `name`. The positions of z
 a pattern keeps are in the state_dict's metadata, where other loaders do not look.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,9 +13,15 @@ from torch import Tensor, nn
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ._exports import Exports
+from ._operator import define
 
 State = dict[str, Any]
 DERIVING_HOOKS = BasePruningMethod, WeightNorm, SpectralNorm
+
+_exports = WeakIdKeyDictionary()  # of the pruned parameters of layers that stay dense
 
 
 def parameter_of(layer: nn.Module, name: str) -> tuple[Any, Tensor | None]:
@@ -71,12 +78,24 @@ def mask_for(tensor: Tensor, metadata: State, name: str, own: Tensor | None) -> 
     return mask
 
 
-def fold_on_saving(layer: nn.Module, state: State, prefix: str, metadata: State) -> None:
+def fold_on_saving(
+    layer: nn.Module,
+    state: State,
+    prefix: str,
+    metadata: State,
+    watched: Callable[[Tensor], Tensor] | None = None,
+) -> None:
+    """The products are copies, which are watched for writes."""
     for name in pruned_names(layer):
         tensor, mask = (state.get(prefix + name + end) for end in ("_orig", "_mask"))
         if tensor is None or isinstance(tensor, nn.Parameter):  # keep_vars wants the variables
             continue
-        fold(state, prefix + name)
+        _check(parameter := parameter_of(layer, name)[0])
+        with torch.inference_mode(False):
+            fold(state, prefix + name)
+            if tensor.is_cpu and state[prefix + name].is_contiguous():
+                watch = watched or _exports.setdefault(parameter, Exports()).watched
+                state[prefix + name] = watch(state[prefix + name])
         if not tensor.is_meta:
             note_zeros(metadata, name, ((tensor == 0) & (mask != 0)).flatten().nonzero()[:, 0])
 
@@ -88,10 +107,34 @@ def unfold_on_loading(
         if (key := prefix + name) in state:
             tensor, own = state.pop(key), parameter_of(layer, name)[1]
             assert own is not None
+            _exports.pop(parameter_of(layer, name)[0], None)
             mask = mask_for(
                 tensor, metadata, name, own != 0 if own.device == tensor.device else None
             )
             state[key + "_orig"], state[key + "_mask"] = tensor, mask.to(tensor.dtype)
+
+
+def _check(parameter: Tensor) -> None:
+    if exports := _exports.get(parameter):
+        exports.check()
+
+
+def _unwritten(parameter: Tensor) -> Tensor:
+    _check(parameter)
+    return torch.ones((), dtype=torch.bool, device="cpu")
+
+
+_traced_unwritten = define(_unwritten, lambda parameter: parameter.new_empty((), dtype=torch.bool))
+
+
+def check_copies(layer: nn.Module, *_: Any) -> None:
+    """Before each pass. In a compiled graph, the assertion keeps the check from being dropped."""
+    for name in pruned_names(layer):
+        parameter = parameter_of(layer, name)[0]
+        if not torch.compiler.is_compiling():
+            _check(parameter)
+        elif parameter.is_cpu and not torch.compiler.is_exporting():
+            torch._assert_async(_traced_unwritten(parameter), "")
 
 
 def has_checkpoint_hooks(layer: nn.Module) -> bool:
@@ -102,7 +145,8 @@ def has_checkpoint_hooks(layer: nn.Module) -> bool:
 
 
 def fold_in_checkpoints(layer: nn.Module) -> None:
-    """For a pruned layer that stays dense. Its pickle names the two hooks, so they cannot move."""
+    """For a pruned layer that stays dense. Its pickle names the hooks, so they cannot move."""
     if pruned_names(layer) and fold_on_saving not in layer._state_dict_hooks.values():
         layer.register_state_dict_post_hook(fold_on_saving)
         layer.register_load_state_dict_pre_hook(unfold_on_loading)
+        layer.register_forward_pre_hook(check_copies)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.utils import prune
 from torch.overrides import TorchFunctionMode
 
-from ._masks import masked, parameter_of
+from ._masks import check_copies, masked, parameter_of
 from ._operator import check_floats
 
 HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
@@ -25,7 +25,7 @@ def has_hooks(layer: nn.Module) -> bool:
     """Other than pruning's."""
     hooks = [hook for kind in HOOKS for hook in getattr(layer, kind).values()]
     return "forward" in vars(layer) or not all(
-        isinstance(hook, prune.BasePruningMethod) for hook in hooks
+        isinstance(hook, prune.BasePruningMethod) or hook is check_copies for hook in hooks
     )
 
 

@@ -18,7 +18,14 @@ from .._sparse import SparseMatrix
 from . import _int8
 from ._layer import SparseLayer
 from ._layers import kind_for
-from ._masks import DERIVING_HOOKS, fold_in_checkpoints, has_checkpoint_hooks, parameter_of, present
+from ._masks import (
+    DERIVING_HOOKS,
+    check_copies,
+    fold_in_checkpoints,
+    has_checkpoint_hooks,
+    parameter_of,
+    present,
+)
 from ._multihead import SparseMultiheadAttention
 from ._operator import check_floats
 from ._probe import HOOKS, has_hooks
@@ -289,6 +296,7 @@ def judge(
     """The matrix, if the layers are to be replaced, and the verdict's last fields."""
     if tied.obstacle:
         return None, (f"left: {tied.obstacle}",)
+    check_copies(tied.first)
     weight, mask = tied.weight
     if int8 and not _int8.can_take(weight):
         return None, (_NOT_QUANTIZED,)

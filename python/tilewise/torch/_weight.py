@@ -8,6 +8,7 @@ ordinary parameter, which `join` compares with the packed ones at each pass.
 
 import functools
 import itertools
+import math
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -22,8 +23,9 @@ from .. import _core
 from .._dense import view_tensor
 from .._sparse import SparseMatrix, wrap
 from ._exports import Exports
-from ._geometry import Geometry, width_of
+from ._geometry import VECTOR, Geometry, width_of
 from ._int8 import as_floats, without_zeros
+from ._origins import Origin, head_of
 from ._patterns import Pattern, bare, lend
 from ._virtual import Virtual
 
@@ -94,6 +96,8 @@ class Weight:
         self._pinned = self._changes = False
         self._number = -1
         self._widths: dict[Geometry, int] = {}
+        self._outgrown_at = math.inf  # elements of a result
+        self.layer: Callable[[], nn.Module | None] = lambda: None
         self._hold(matrix)
         self._checked = self.fingerprint._version
 
@@ -104,7 +108,10 @@ class Weight:
 
     @staticmethod
     def named_by(key: Tensor) -> "Weight":
-        if (weight := _named.get(int(key))) is None:
+        """The key itself knows its weight. A compiler may pass a copy, which has only a number."""
+        own = vars(key).get("weight")
+        weight: Weight | None = own() if own else _named.get(int(key))
+        if weight is None or (own and weight.key is not key):
             raise RuntimeError("a frozen layer's values have changed since this graph was made")
         return weight
 
@@ -113,6 +120,9 @@ class Weight:
         self._indices: Callable[[], Tensor | None] = lambda: None
         values = self._lend(matrix).values
         self.shape, self.entries, self.dtype = matrix.shape, matrix.nnz, values.dtype
+        present = functools.partial(Weight._present, weakref.ref(self), self._checksum)
+        self._origin = Origin((*self.shape, self.entries), self._checksum, present)
+        self.vouch_for(values)
         self._recover: Callable[[], SparseMatrix] | None = None
         self._plans: dict[Geometry, tuple[int, _core.Plan]] = {}  # with their threads
         self._stack: tuple[list[int], Weight] | None = None
@@ -120,6 +130,7 @@ class Weight:
         self._number = next(_numbers)
         _named[self._number] = self
         self.key = torch.tensor(self._number, device="cpu")
+        vars(self.key)["weight"] = weakref.ref(self)
         self.quantized = matrix.quantized is not None
         if self.quantized:
             self._pack((), 0)
@@ -167,12 +178,18 @@ class Weight:
             self._unpacked = None
 
     def plan_for(self, geometry: Geometry, y: Tensor) -> "_core.Plan":
-        """The one plan for every size. It changes only with the number of threads."""
+        """The one plan for every size. It changes with the number of threads, and once if it was
+        made for one vector of tokens and many more come. That for two gives the same bits."""
         torch.get_num_threads()  # passes torch.set_num_threads on to OpenMP in a new thread
-        self.check()
+        self._check_copies()
         threads, plan = self._plans.get(geometry) or (0, None)
+        if y.numel() > self._outgrown_at:
+            plan, self._widths[()], self._outgrown_at = None, 2 * VECTOR, math.inf
         if plan is None or threads != _core.get_num_threads():
-            plan = self._pack(geometry, self._widths.setdefault(geometry, width_of(y, geometry)))
+            width = self._widths.setdefault(geometry, width_of(y, geometry))
+            if width == VECTOR and not (self._changes or self.quantized):
+                self._outgrown_at = 2 * VECTOR * self.shape[0]
+            plan = self._pack(geometry, width)
         if self._unpacked is not None:
             self.release()
         return plan
@@ -211,8 +228,8 @@ class Weight:
     def replace(self, matrix: SparseMatrix) -> None:
         """By one of any pattern."""
         matrix = without_zeros(matrix)
-        self._hold(matrix)
         self._checksum = _fingerprint_of(matrix)
+        self._hold(matrix)
         self.fingerprint.copy_(self._checksum)
         self._checked = self.fingerprint._version
         self._exports.forget()
@@ -223,10 +240,12 @@ class Weight:
         return values
 
     def write(self, elements: Tensor) -> None:
+        self._origin.check(elements)
         if self._thawed is None:
             # Values that change between passes may do so again, and the pattern saves planning.
             self._changes |= bool(self._plans) and elements.dtype == self.dtype
             self._pinned |= self._changes
+            self._outgrown_at = math.inf if self._changes else self._outgrown_at
             self._hold(self.matrix.with_values(view_tensor(elements.contiguous())))
         else:
             self._thawed.copy_(elements)
@@ -235,13 +254,37 @@ class Weight:
         """Moves the values to PyTorch's memory. Earlier views of them follow."""
         self._thawed = self.read()
         self._hold(bare(self.matrix))
+        self.vouch_for(self._thawed)
         return self._thawed
 
     def watched(self, dense: Tensor) -> Tensor:
         """For a state_dict, whose tensors PyTorch lets users write through: `check` sees it."""
         return self._exports.watched(dense)
 
+    def vouch_for(self, values: Tensor | None) -> None:
+        """They came with the pattern."""
+        self._origin.head = head_of(values)
+
+    def _parameter(self) -> Tensor | None:
+        layer = self.layer()
+        return None if layer is None else layer._parameters.get("values")
+
+    @staticmethod
+    def _present(reference: "weakref.ref[Weight]", checksum: Tensor, head: bytes) -> Tensor | None:
+        if (weight := reference()) is None or weight._checksum is not checksum:
+            return None
+        if type(values := weight._parameter()) is Frozen:
+            return weight.read() if weight._origin.head == head else None
+        return values if head_of(values) == head else None
+
     def check(self) -> None:
+        self._check_copies()
+        values = self._parameter()
+        if type(values) is Frozen and values._source is not self:  # put there by functional_call
+            self.check_fingerprint(values._source._checksum)
+        self._origin.check(values)
+
+    def _check_copies(self) -> None:
         self._exports.check()
         if (version := self.fingerprint._version) != self._checked:
             self.check_fingerprint(self.fingerprint)
@@ -352,6 +395,7 @@ class Frozen(Virtual):
 
 def freeze(parameter: nn.Parameter, weight: Weight) -> None:
     """Moves a new parameter's values into the weight."""
+    weight.vouch_for(parameter)
     weight.write(parameter)
     _swap(parameter, Frozen.of_weight(weight))
 

@@ -188,7 +188,7 @@ def _replace_attention(node: fx.Node) -> None:
 
 
 def _pool_channels_last(node: fx.Node) -> None:
-    """PyTorch vectorises max pooling only with the channels last. A dense convolution before it, as
+    """PyTorch vectorises max pooling only with the channels last. A convolution before it, as
     in a network's stem, gives them so at no cost."""
     if not (
         node.args and is_plain(node, *_REALS) and lies_in_order(node, range(value_of(node).ndim))
@@ -201,9 +201,12 @@ def _pool_channels_last(node: fx.Node) -> None:
     if value_of(first).ndim != 4:
         return
     reader, graph = source if stem else node, node.graph
-    with graph.inserting_before(reader):
-        last = {"memory_format": torch.channels_last}
-        reader.update_arg(0, graph.call_method("clone", reader.args[:1], last))
+    if isinstance(first.target, Product) and first.target.geometry and len(first.users) == 1:
+        first.target.order = 0, 2, 3, 1
+    else:
+        with graph.inserting_before(reader):
+            last = {"memory_format": torch.channels_last}
+            reader.update_arg(0, graph.call_method("clone", reader.args[:1], last))
     with graph.inserting_after(node):
         back = graph.call_method("clone", (node,), {"memory_format": torch.contiguous_format})
     node.replace_all_uses_with(back, lambda user: user is not back)

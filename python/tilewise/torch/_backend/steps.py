@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ... import _core
-from ..._dense import view_tensor
 from ..._epilogue import NO_NORM, Epilogue
 from .._geometry import Geometry, output_shape
 from .._weight import Weight
@@ -179,18 +178,13 @@ class Attention(Step):
         operands, given = [q, k, v, y], None
         if mask is not None:
             given = mask if mask.ndim == 4 else mask[(None,) * (4 - mask.ndim)]
+            if given.dtype is torch.bool and given.shape[1] > 1 and given.stride(1):
+                given = q.new_zeros(()).where(given, -math.inf)  # a layout for each head is slower
         if shared != heads:  # groups of query heads share their keys and values
             split = shared, heads // shared
             k, v = (x.unsqueeze(2).expand(batch, *split, keys, -1) for x in (k, v))
             operands = [q.unflatten(1, split), k, v, y.unflatten(1, split)]
             if given is not None:
                 given = given.unflatten(1, split if given.shape[1] > 1 else (1, 1))
-        options = 0, 0, causal, math.nan if scale is None else scale
-        if given is None:
-            by: Any = None, options
-        elif given.dtype is torch.bool:
-            by = view_tensor(given), options
-        else:
-            by = None, options, view_tensor(given)
-        _core.attention(by, *map(view_tensor, operands))
+        _core.attend(*operands, given, causal, scale)
         return y
