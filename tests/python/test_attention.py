@@ -157,15 +157,17 @@ def test_masked_rows_take_no_part_in_gradients(rng):
 
 @pytest.mark.parametrize("queries", [1, 3, 8])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
-def test_gradients_of_few_queries_skip_hidden_keys(rng, queries, dtype):
+def test_few_queries_skip_hidden_keys(rng, queries, dtype):
     shapes = (queries, 37), (150, 37), (150, 20), (queries, 20)
     q, k, v, gradient = (torch.from_numpy(rng.standard_normal((4, *s))).to(dtype) for s in shapes)
     seen = torch.from_numpy(rng.random((4, 1, 150)) < np.reshape([0, 0.4, 0.99, 1], (4, 1, 1)))
     exact = [x.double().clone().requires_grad_() for x in (q, k, v)]
-    expected = torch.autograd.grad(dense(*exact, seen, 0), exact, gradient.double())
+    out = dense(*exact, seen, 0)
+    expected = *torch.autograd.grad(out, exact, gradient.double()), out.detach()
     k[~seen[:, 0]], v[~seen[:, 0]] = torch.nan, torch.inf
     for values in v, v.mT.contiguous().mT:
         results = tw.attention_gradient(q, k, values, seen, gradient, block_size=(queries, 1))
+        results += (tw.attention(q, k, values, seen, block_size=(queries, 1)),)
         for ours, theirs in zip(results, expected, strict=True):
             torch.testing.assert_close(ours, theirs.to(dtype))
 

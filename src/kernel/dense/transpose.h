@@ -41,9 +41,15 @@ TW_INLINE bool is_packed(const tw_lanes *lanes) {
 }
 
 TW_INLINE vec load_any(const char *p, tw_dtype dtype, int64_t stride, int64_t count) {
+    vec x = vec_zero();
+    /* With a constant count the lanes are filled in a register, and not through memory. */
+    if (dtype == REAL_DTYPE && stride != REAL_BYTES && count >= LANES) {
+        TW_UNROLLED_FOR (i, LANES)
+            x[i] = real_load(p + i * stride);
+        return x;
+    }
     if (dtype == REAL_DTYPE)
         return vec_load_strided(p, stride, count);
-    vec x = vec_zero();
     widen_to_reals(p, dtype, stride, count, (char *)&x);
     return x;
 }

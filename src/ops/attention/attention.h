@@ -59,10 +59,10 @@ extern const tw_operation tw_attention_operation;
 tw_status tw_schedule_attention(tw_attention_call *call, const tw_tensor *layout,
                                 const tw_attention_options *options, tw_attention_schedule **out);
 
-/* Whether few.c takes a backward pass, in one stage whose units are items. */
+/* Whether few.c takes the pass, in one stage whose units are items. */
 static inline bool tw_has_few_queries(const tw_attention_problem *p, const tw_kernel_set *set) {
     enum { MOST_SCORES = 1 << 15 };
-    return p->backward && !p->causal && !p->biased && p->depth && p->value_depth && p->queries &&
+    return !p->causal && !p->biased && p->depth && p->value_depth && p->queries &&
            p->queries <= tw_min(p->block_rows, tw_lanes_of(set) / 2) && p->keys &&
            p->keys <= MOST_SCORES / p->queries;
 }
@@ -74,7 +74,7 @@ static inline int tw_attention_stages(const tw_attention_problem *p, const tw_ke
 /* The lanes that a tile of `count` rows is computed in. 1: a query at a time is faster. */
 static inline int64_t tw_lanes_for(const tw_attention_problem *p, const tw_kernel_set *set,
                                    int64_t count) {
-    return (p->backward ? tw_has_few_queries(p, set) : count <= tw_max(tw_lanes_of(set) / 5, 1))
+    return tw_has_few_queries(p, set) || (!p->backward && count <= tw_max(tw_lanes_of(set) / 5, 1))
                ? 1
                : tw_round_up(count, tw_lanes_of(set));
 }
