@@ -237,6 +237,13 @@ torch.testing.assert_close(torch.export.load("program.pt2").module()(x), expecte
     run_python(code, cwd=tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_export_names_the_way_out():
+    layer = twt.SparseLinear(prune(nn.Linear(8, 8)))
+    with pytest.raises(RuntimeError, match="densify"):
+        torch.onnx.export(layer, (torch.ones(2, 8),), io.BytesIO(), dynamo=False)
+
+
 def test_the_example_compares_a_saved_model(tmp_path):
     build("resnet").save_pretrained(tmp_path)
     printed = run(sys.executable, ROOT / "examples/model.py", tmp_path, "--seconds=0").stdout

@@ -22,7 +22,7 @@ _latest: weakref.WeakKeyDictionary[Any, tuple[Any, "_core.Plan"]] = weakref.Weak
 
 def apply(weight: Weight, geometry: Geometry, x: Tensor, bias: Tensor | None) -> Tensor:
     """A frozen weight's layer, on plain tensors and outside autograd."""
-    y = new_output(x, weight.shape[0], geometry)
+    y = new_output(x, weight.rows, geometry)
     _core.run_layer(weight.plan_for(geometry, y), x, y, (1.0, 0.0, bias, *_AFTER_BIAS))
     return y
 

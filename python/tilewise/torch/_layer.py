@@ -60,7 +60,7 @@ class SparseLayer(nn.Module):
         super().__init__()
         if bias is not None and bias.shape != matrix.shape[:1]:
             raise ValueError(f"bias has shape {tuple(bias.shape)}, but the weight {matrix.shape}")
-        self._shape = shape
+        self._shape, self._geometry = shape, ()
         if as_flag(trainable, "trainable"):
             self._attach(Weight(bare(matrix)))
             self.values = nn.Parameter(values_of(matrix))
@@ -159,27 +159,33 @@ class SparseLayer(nn.Module):
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
         parameters = self._parameters  # quicker than Module.__getattr__
-        fingerprint = self._buffers["fingerprint"]
-        if not torch.compiler.is_compiling() and fingerprint is not self._weight.fingerprint:
-            self._weight.check_fingerprint(fingerprint)  # functional_call has put another there
+        if not torch.compiler.is_compiling():
+            fingerprint = self._buffers["fingerprint"]
+            if fingerprint is not self._weight.fingerprint:  # functional_call has put another there
+                self._weight.check_fingerprint(fingerprint)
         if "values" in parameters and "bias" in parameters:
             return parameters["values"], parameters["bias"]
         return self.values, self.bias
 
     def _infer(self, x: Tensor, values: Tensor, bias: Tensor | None) -> Tensor | None:
-        """By a frozen weight's plan. None if the call needs more, or is to be refused."""
-        weight = self._weight
-        if type(values) is not Frozen or values._source is not weight:
+        """By a frozen weight's plan. None if the call needs more, or is to be refused.
+
+        All that a trace reads becomes a guard, which is checked at every pass. So it takes the
+        values' own weight, pattern and all, and does not compare that with the layer's.
+        """
+        if type(values) is not Frozen:
             return None
+        weight = values._source
         if is_plain_inference(x, bias):
             fits = x.dtype is weight.dtype and (bias is None or bias.dtype is weight.dtype)
+            fits = fits and weight is self._weight
             return _direct.apply(weight, self._geometry, x, bias) if fits else None
         if not torch.compiler.is_dynamo_compiling() or torch.is_autocast_enabled("cpu"):
             return None
         needed = x.requires_grad or (bias is not None and bias.requires_grad)
         if not _compiles_by_key(weight.key, needed and torch.is_grad_enabled()):
             return None
-        y: Tensor = _direct.frozen(weight.key, x, bias, weight.shape[0], self._geometry)
+        y: Tensor = _direct.frozen(weight.key, x, bias, weight.rows, self._geometry)
         return y
 
     def _differentiable(

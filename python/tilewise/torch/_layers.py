@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .._sparse import SparseMatrix
 from . import _direct
-from ._geometry import Geometry, geometry_of, paddings_of
+from ._geometry import geometry_of, paddings_of
 from ._layer import SparseLayer
 from ._operator import check_floats
 from ._probe import operands_of
@@ -135,7 +135,7 @@ class SparseConv(SparseLayer):
         self.out_channels, self.in_channels = shape[:2]
         for name in "kernel_size", "stride", "padding", "dilation", "groups", "padding_mode":
             setattr(self, name, getattr(convolution, name))
-        self._geometry: Geometry = geometry_of(convolution)
+        self._geometry = geometry_of(convolution)
 
     @classmethod
     def replaces(cls, layer: nn.Module) -> bool:

@@ -9,6 +9,7 @@ ordinary parameter, which `join` compares with the packed ones at each pass.
 import functools
 import itertools
 import math
+import sys
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -120,6 +121,7 @@ class Weight:
         self._indices: Callable[[], Tensor | None] = lambda: None
         values = self._lend(matrix).values
         self.shape, self.entries, self.dtype = matrix.shape, matrix.nnz, values.dtype
+        self.rows = self.shape[0]
         present = functools.partial(Weight._present, weakref.ref(self), self._checksum)
         self._origin = Origin((*self.shape, self.entries), self._checksum, present)
         self.vouch_for(values)
@@ -170,6 +172,8 @@ class Weight:
 
     def pin(self) -> None:
         """For gradients and tracers, whose operators take the matrix's tensors."""
+        if (onnx := sys.modules.get("torch.onnx")) and onnx.is_in_onnx_export():
+            raise RuntimeError("ONNX has no sparse layers: export tilewise.torch.densify(model)")
         self._pinned = True
         self._unpack()
 
@@ -188,7 +192,7 @@ class Weight:
         if plan is None or threads != _core.get_num_threads():
             width = self._widths.setdefault(geometry, width_of(y, geometry))
             if width == VECTOR and not (self._changes or self.quantized):
-                self._outgrown_at = 2 * VECTOR * self.shape[0]
+                self._outgrown_at = 2 * VECTOR * self.rows
             plan = self._pack(geometry, width)
         if self._unpacked is not None:
             self.release()
