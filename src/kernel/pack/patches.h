@@ -40,6 +40,7 @@ typedef struct {
     int64_t step; /* the bytes between neighbours in a run */
     int vectors, row_count, most_runs;
     int run_counts[SPAN_VECTORS];
+    int64_t least_offset, most_offset; /* of the runs */
     span_row rows[SPAN_VECTORS * LANES];
     patch_run runs[SPAN_VECTORS][LANES];
     int64_t first_tap, tap_count;
@@ -80,6 +81,8 @@ static void add_runs(patch_span *s, const span_row *row, int64_t offset) {
             s->runs[v][*count - 1].mask |= run.mask;
         else
             s->runs[v][(*count)++] = run;
+        s->least_offset = tw_min(s->least_offset, run.offset);
+        s->most_offset = tw_max(s->most_offset, run.offset);
         s->most_runs = (int)tw_max(s->most_runs, *count);
     }
 }
@@ -88,6 +91,8 @@ static void add_runs(patch_span *s, const span_row *row, int64_t offset) {
 static void find_runs(const tw_patches *g, int64_t *pixel, int lanes, patch_span *s) {
     s->vectors = (lanes + LANES - 1) / LANES;
     s->row_count = s->most_runs = 0;
+    s->least_offset = INT64_MAX;
+    s->most_offset = INT64_MIN;
     memset(s->run_counts, 0, sizeof s->run_counts);
     for (int first = 0; first < lanes;) {
         span_row *row = &s->rows[s->row_count++];
@@ -182,9 +187,9 @@ TW_INLINE void pack_span(const tw_pack_args *args, const tw_patches *g,
     const int64_t first_tap = s->first_tap, tap_count = s->tap_count, vectors = s->vectors;
     int64_t channel_row = p.rows[0] / taps * taps, channel_offset = p.rows[0] / taps * stride;
     /* What the span reads of a channel is prefetched, unless that is spread over long rows. */
-    const int64_t first = s->taps[0].offset + s->runs[0][0].offset;
-    const int64_t reach = s->taps[tap_count - 1].offset - first + (apart + 1) * VECTOR_BYTES +
-                          s->runs[vectors - 1][s->run_counts[vectors - 1] - 1].offset;
+    const int64_t first = s->taps[0].offset + s->least_offset;
+    const int64_t reach =
+        s->taps[tap_count - 1].offset - first + (apart + 1) * VECTOR_BYTES + s->most_offset;
     const int64_t prefetched = apart && reach <= MOST_PREFETCHED ? reach / REAL_BYTES : 0;
     char *restrict to = p.to;
     for (const int32_t *row = p.rows; row < p.rows + p.count; row++, to += p.strip * REAL_BYTES) {

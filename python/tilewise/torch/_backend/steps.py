@@ -175,7 +175,7 @@ class Attention(Step):
     ) -> Any:
         (batch, heads, queries, _), (_, shared, keys, depth) = q.shape, v.shape
         y = self._output((batch, heads, queries, depth), q)
-        operands, given = [q, k, v, y], None
+        operands, given = (q, k, v, y), None
         if mask is not None:
             given = mask if mask.ndim == 4 else mask[(None,) * (4 - mask.ndim)]
             if given.dtype is torch.bool and given.shape[1] > 1 and given.stride(1):
@@ -183,7 +183,7 @@ class Attention(Step):
         if shared != heads:  # groups of query heads share their keys and values
             split = shared, heads // shared
             k, v = (x.unsqueeze(2).expand(batch, *split, keys, -1) for x in (k, v))
-            operands = [q.unflatten(1, split), k, v, y.unflatten(1, split)]
+            operands = q.unflatten(1, split), k, v, y.unflatten(1, split)
             if given is not None:
                 given = given.unflatten(1, split if given.shape[1] > 1 else (1, 1))
         _core.attend(*operands, given, causal, scale)
