@@ -32,6 +32,9 @@ TW_INLINE void load_tile(const tw_store_args *s, int64_t row, int64_t column, in
     }
 }
 
+/* A few columns are written so many rows at a time, while their next rows are prefetched. */
+enum { RUN_ROWS = 8 * LANES };
+
 /* Stores columns `first` to `end` of a tile. */
 TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_t row,
                           int64_t column, int64_t height, int first, int64_t end) {
@@ -40,7 +43,7 @@ TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_
     char *c = s->c + row * REAL_BYTES + column * s->c_column;
     TW_UNROLLED_FOR (l, LANES)
         if (l >= first && l < end)
-            __builtin_prefetch(c + l * s->c_column + STORE_BYTES_AHEAD);
+            __builtin_prefetch(c + l * s->c_column + RUN_ROWS * REAL_BYTES);
     if (!s->epilogue) {
         TW_UNROLLED_FOR (l, LANES)
             if (l >= first && l < end)
@@ -57,7 +60,7 @@ TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_
 /* C's columns are contiguous, as in the layout of torch.nn.Linear. They are often whole pages
  * apart, and then share the sets of L1, so no more of them are written at once than it has ways. */
 TW_INLINE void store_transposed(const tw_store_args s, const real_epilogue f) {
-    enum { STREAMS = LANES < 8 ? LANES : 8, RUN_ROWS = 8 * LANES };
+    enum { STREAMS = LANES < 8 ? LANES : 8 };
     for (int64_t column = 0; column < s.columns; column += LANES) {
         const int64_t width = s.columns - column,
                       whole = width < LANES ? 0 : s.rows / LANES * LANES;
