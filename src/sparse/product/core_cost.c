@@ -17,6 +17,7 @@ typedef struct {
     double band, block;         /* rows of B, as wide as accumulators, and of those */
     double fetches;             /* of rows of B, for each strip */
     double stream, footprint;   /* bytes of A, and of all that the task touches */
+    double sharers;             /* the parts that use a row of B, which a shared cache holds once */
     double far;                 /* the cycles of a byte that is used once */
 } task;
 
@@ -93,13 +94,17 @@ static double fetch_cycles(const task *t) {
         first_uses = (double)reuse->used / fmax((double)reuse->pattern->entries, 1);
     }
     for (int l = 1; l < target->levels; l++) {
-        const double rows = t->price[TW_USABLE] * (double)target->level[l - 1].bytes / width;
+        const double rows = t->price[TW_USABLE] * (double)target->level[l - 1].bytes / width *
+                            (l > 2 && !config->packed ? t->sharers : 1);
         if (t->band <= rows)
             break;
-        const double misses =
+        double misses =
             in_order
                 ? (l > 1 ? 1 : t->price[TW_READ_IN_ORDER])
                 : tw_expected_misses(reuse, rows * (double)(config->bands * tw_ranges_of(config)));
+        /* Sorting rows by length parts neighbours, and loses about half of the nearest reuse. */
+        if (l == 1 && !in_order && config->sorted && config->packed)
+            misses += fmax(1 - rows / t->band - misses, 0) / 2;
         const bool starts_runs = !in_order && (l > 1 || !config->packed);
         const double bytes = tw_format_of(config->kernel)->strips_at_once ? TW_CACHE_LINE
                              : in_order                                   ? t->strip
@@ -236,7 +241,11 @@ tw_breakdown tw_core_cost(const tw_product_model *model, const tw_product_task *
     const double rows = work->rows + work->used * kernel->run;
     t.footprint = t.stream + rows * t.slice +
                   ((bands > 1 ? t.block : 0) + (config->packed ? t.band : 0)) * t.panel;
-    t.far = byte_cycles_among(&t, t.footprint, rows * (bytes_in_cache(&t, t.slice) - t.slice));
+    t.sharers = fmax(
+        work->used * (double)config->parts / fmax((double)model->analysis->entries.used, 1), 1);
+    const double copies = work->used * kernel->run * t.slice * (1 - 1 / t.sharers);
+    t.far = byte_cycles_among(&t, t.footprint - copies,
+                              copies + rows * (bytes_in_cache(&t, t.slice) - t.slice));
     return (tw_breakdown){.fetch_b = packing(&t),
                           .fetch_values = stream_traffic(&t),
                           .kernel = instructions + sweep_traffic(&t),
