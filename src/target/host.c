@@ -24,9 +24,11 @@ static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t by
  * twice the rate from L3, and a scalar load takes a port from its 64-byte ones. */
 static const struct {
     const char *vendor, *number;
+    double hertz;
     double rates[TW_MOST_LEVELS], core[TW_CORE_COSTS]; /* 0: typical */
 } families[] = {{"AuthenticAMD",
                  "26",
+                 3.4e9,
                  {0, 63, 24.5},
                  {[TW_FMA] = 0.45,
                   [TW_VECTOR_LOAD] = 0.55,
@@ -44,6 +46,7 @@ static void take_family(hwloc_obj_t package) {
     for (int f = 0; vendor && number && f < TW_COUNT_OF(families); f++) {
         if (strcmp(vendor, families[f].vendor) != 0 || strcmp(number, families[f].number) != 0)
             continue;
+        found.hertz = families[f].hertz;
         for (int l = 0; l < TW_MOST_LEVELS; l++)
             if (families[f].rates[l] > 0)
                 found.level[l].rate = families[f].rates[l];
@@ -130,6 +133,7 @@ tw_status tw_detect_host(tw_target *target) {
     *target = tw_cpu_target(isa);
     memcpy(target->name, "host", sizeof "host");
     memcpy(target->level, found.level, sizeof found.level);
+    target->hertz = found.hertz;
     memcpy(target->core, found.core, sizeof found.core);
     target->tiles = tw_get_num_threads();
     target->features = tw_usable_features(isa);
