@@ -217,6 +217,8 @@ static tw_status open_account(const request *r, const tw_key *key, const tw_sche
     opened->may_cluster = may_cluster && s && tw_as_product(s)->may_cluster;
     opened->price = planning_cycles(r);
     opened->settled = *own && (*own)->schedule ? 2 * (*own)->settled : SETTLED * opened->price;
+    /* What has paid for a plan counts towards clustering too. */
+    opened->spent = s ? (int64_t)opened->price : 0;
     tw_pattern *pattern = r->a->csr->pattern;
     tw_cache_add(&pattern->schedules, key, opened, s ? tw_schedule_bytes(s) : 0,
                  tw_cache_budget(pattern));
@@ -279,7 +281,7 @@ static tw_status charge(const request *r, const tw_key *key, int64_t cycles, acc
         return plan_in_order(r, key, r->problem, own);
     if (a->may_cluster &&
         pay(&a->spent,
-            fmax(price, tw_ordering_cycles(tw_pattern_by_rows(r->a, r->side == TW_RIGHT)))))
+            fmax(2 * price, tw_ordering_cycles(tw_pattern_by_rows(r->a, r->side == TW_RIGHT)))))
         return try_clusters(r, key, own);
     return TW_OK;
 }
