@@ -93,7 +93,7 @@ const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_
 tw_kernel_name tw_name_kernel(const tw_kernel *kernel) {
     tw_kernel_name name;
     snprintf(name.text, sizeof name.text, "%s-%dx%d-%s%s", kernel->family, kernel->rows,
-             kernel->window ? kernel->window : kernel->unit * kernel->units,
+             kernel->format == TW_FORMAT_window ? kernel->window : kernel->unit * kernel->units,
              kernel->int8 ? kernel->int8->name : tw_isa_name(kernel->set->isa),
              kernel->types.b == TW_BF16 ? "bf16" : "");
     return name;

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "partition/partitioner.h"
 #include "partition/strips.h"
+#include "sparse/formats/format.h"
 
 /* In balancing whole rows, what starting and storing one costs, counted in entries. */
 enum { ROW_WEIGHT = 3 };
@@ -15,32 +16,50 @@ enum { ROW_WEIGHT = 3 };
 enum { ONE_LIGHT_IN = 100 };
 
 /* The row nearest to an equal share of the weight. */
-static int64_t part_begin(const tw_analysis *analysis, int64_t parts, int64_t part) {
-    const tw_pattern *pattern = analysis->entries.pattern;
-    const int64_t low = tw_row_at_share(pattern, ROW_WEIGHT, parts, part);
+static int64_t part_begin(const tw_analysis *analysis, const tw_pattern *pattern, int64_t parts,
+                          int64_t part) {
+    const int64_t low = tw_row_at_share(pattern, 0, parts, part);
     const int64_t grain = tw_max(analysis->height, tw_grain_for(pattern->rows / 4, parts));
     return part == parts ? pattern->rows : tw_min(pattern->rows, (low + grain / 2) / grain * grain);
 }
 
-static tw_status partition_rows(const tw_analysis *analysis, int64_t parts,
+/* A pattern's pointers, with each row as long as its weight. NULL when memory runs out. */
+static int64_t *weigh_rows(const tw_reuse *reuse, const tw_kernel *kernel) {
+    const tw_pattern *pattern = reuse->pattern;
+    const tw_packed_format *format = tw_format_of(kernel);
+    const int64_t long_row = (int64_t)tw_mean_of_longest(reuse, 2 * kernel->rows);
+    int64_t *weights = tw_allocate_zeros(pattern->rows + 1, sizeof *weights);
+    for (int64_t row = 0; weights && row < pattern->rows; row++) {
+        const int64_t length = pattern->pointers[row + 1] - pattern->pointers[row];
+        weights[row + 1] =
+            weights[row] + (format->weigh ? format->weigh(length, long_row) : length + ROW_WEIGHT);
+    }
+    return weights;
+}
+
+static tw_status partition_rows(const tw_analysis *analysis, const tw_config *config,
                                 tw_partitioning *partitioning) {
     const tw_pattern *pattern = analysis->entries.pattern;
     const int64_t *pointers = pattern->pointers,
                   *blocks = tw_blocks_of(analysis)->pattern->pointers;
     partitioning->pieces = tw_allocate(pattern->rows, sizeof *partitioning->pieces);
-    if (!partitioning->pieces)
+    int64_t *weights = partitioning->pieces ? weigh_rows(&analysis->entries, config->kernel) : NULL;
+    if (!weights)
         return TW_ERROR_MEMORY;
+    const tw_pattern weighted = {
+        .rows = pattern->rows, .entries = weights[pattern->rows], .pointers = weights};
     for (int64_t row = 0; row < pattern->rows; row++)
         partitioning->pieces[row] = (tw_row_piece){pointers[row], (int32_t)row,
                                                    (int32_t)(pointers[row + 1] - pointers[row])};
-    for (int64_t part = 0; part < parts; part++) {
+    for (int64_t part = 0; part < config->parts; part++) {
         tw_extent *extent = &partitioning->extents[part];
-        extent[1].first_piece = part_begin(analysis, parts, part + 1);
+        extent[1].first_piece = part_begin(analysis, &weighted, config->parts, part + 1);
         const int64_t first = tw_ceil_div(extent->first_piece, analysis->side);
         const int64_t end = tw_ceil_div(extent[1].first_piece, analysis->side);
         *extent = (tw_extent){extent->first_piece, end - first, blocks[end] - blocks[first],
                               pattern->columns, 0};
     }
+    free(weights);
     return TW_OK;
 }
 
@@ -282,7 +301,7 @@ tw_status tw_partition_entries(const tw_analysis *analysis, const tw_config *con
     if (!partitioning->extents)
         return TW_ERROR_MEMORY;
     return config->split_rows ? partition_blocks(analysis, config, partitioning)
-                              : partition_rows(analysis, config->parts, partitioning);
+                              : partition_rows(analysis, config, partitioning);
 }
 
 void tw_clear_partitioning(tw_partitioning *partitioning) {

@@ -188,8 +188,17 @@ def test_slices_with_hubs_and_empty_rows_give_the_unpacked_bits(seed, dtype):
     dense = rng.permuted(np.arange(300) < lengths[:, None], axis=1) * rng.random(300, dtype)
     a, x = sp.csr_array(dense), rng.standard_normal(600).astype(dtype)
     x[rng.integers(600, size=20 * (seed % 2))] = np.inf
-    for bands in 1, 3:
-        plan = tw.plan_matmul(a, 1, kernel="sliced", bands=bands, k_split=1)
+    for kernel, bands in ("sliced", 1), ("sliced", 3), ("sliced-far", 1), ("sliced-far", 2):
+        plan = tw.plan_matmul(a, 1, kernel=kernel, bands=bands, k_split=1)
         for b in x[:300], x[::-2]:
             np.testing.assert_allclose(plan(b), a.astype(np.float64) @ b, atol=1e-4)
             np.testing.assert_array_equal(plan(b), tw.SparseMatrix(a) @ b)
+
+
+@pytest.mark.parametrize("k", [1 << 16, (1 << 16) + 1])
+@pytest.mark.parametrize("kernel", [None, "sliced"])
+def test_slices_reach_the_last_of_many_columns(rng, k, kernel):
+    columns = np.append(rng.integers(k, size=4999), k - 1)
+    a = sp.csr_array((rng.random(5000), (np.arange(5000) // 5, columns)), (1000, k))
+    x = rng.standard_normal(k)
+    np.testing.assert_allclose(tw.plan_matmul(a, 1, kernel=kernel)(x), a @ x, atol=1e-12)

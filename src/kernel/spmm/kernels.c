@@ -53,8 +53,10 @@ NARROW(diagonal, diagonal_sweep(args), diagonal, DIAGONAL_ROWS, .family = "diago
        .units = 1, .index_bytes = sizeof(tw_diagonal_step));
 
 #if VECTOR_BYTES <= 32
-NARROW(sliced, sliced_sweep(args), sliced, SLICE_ROWS, .family = "sliced", .unit = 1, .units = 1,
-       .index_bytes = SLICE_ROWS * sizeof(uint32_t));
+NARROW(sliced, sliced_sweep(args, false), sliced, SLICE_ROWS, .family = "sliced", .unit = 1,
+       .units = 1, .index_bytes = SLICE_ROWS * sizeof(uint16_t), .window = 1 << 16);
+NARROW(sliced_far, sliced_sweep(args, true), sliced, SLICE_ROWS, .family = "sliced-far", .unit = 1,
+       .units = 1, .index_bytes = SLICE_ROWS * sizeof(uint32_t));
 
 /* For panels of `width` columns, which put several rows in a vector. */
 #define PIECES(name, width)                                                                        \
@@ -91,6 +93,7 @@ const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1,      &sparse_2,
 #endif
 #if VECTOR_BYTES <= 32
                                                &pieces_1,      &sliced,
+                                               &sliced_far,
 #if LANES > 2
                                                &pieces_2,
 #endif

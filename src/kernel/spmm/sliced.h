@@ -13,36 +13,58 @@ enum { SLICE_ROWS = 8, SLICE_VECTORS = SLICE_ROWS / LANES };
 
 /* A group's steps, and the column of B that they read. */
 typedef struct {
-    const uint32_t *indices;
+    const void *indices;
     const real *values;
     const char *b;
     int64_t b_row;
+    bool far; /* indices have 32 bits, not 16 */
 } slice;
 
-/* Loads limit the speed, so indices come two at a time. */
-TW_INLINE vec slice_gather(const slice *at, int64_t first) {
-    vec x = vec_zero();
-    TW_UNROLLED_FOR (i, LANES) {
-        uint64_t two;
-        memcpy(&two, at->indices + first + i / 2 * 2, sizeof two);
-        const bool low = i % 2 == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
-        x[i] = real_load(at->b + (int64_t)(low ? (uint32_t)two : two >> 32) * at->b_row);
+TW_INLINE int64_t slice_index(const slice *at, int64_t place) {
+    return at->far ? ((const uint32_t *)at->indices)[place]
+                   : ((const uint16_t *)at->indices)[place];
+}
+
+/* Loads limit the speed, so a step's indices come in 64-bit words, which are halved. */
+TW_INLINE void slice_indices(const slice *at, int64_t place, uint64_t indices[SLICE_ROWS]) {
+    const int big = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__, in_a_half = at->far ? 1 : 2;
+    TW_UNROLLED_FOR (i, SLICE_ROWS / in_a_half) {
+        uint64_t half;
+        memcpy(&half, (const char *)at->indices + place * (4 / in_a_half) + i / 2 * 8, sizeof half);
+        TW_SETTLE(half);
+        half = i % 2 == big ? (uint32_t)half : half >> 32;
+        indices[i * in_a_half] = half;
+        if (!at->far) {
+            indices[2 * i + big] = (uint16_t)half;
+            indices[2 * i + !big] = (uint32_t)half >> 16;
+        }
     }
-    return x;
+}
+
+TW_INLINE void slice_step(const slice *at, int64_t place, vec sums[SLICE_VECTORS]) {
+    typedef real unaligned __attribute__((aligned(1), may_alias));
+    uint64_t indices[SLICE_ROWS];
+    slice_indices(at, place, indices);
+    TW_UNROLLED_FOR (v, SLICE_VECTORS) {
+        vec x = vec_zero();
+        TW_UNROLLED_FOR (i, LANES)
+            x[i] = *(const unaligned *)(at->b + (int64_t)indices[v * LANES + i] * at->b_row);
+        sums[v] = vec_fma(vec_load(at->values + place + v * LANES), x, sums[v]);
+    }
 }
 
 /* Adds up one row, whose places are `stride` apart, without its padding. */
 TW_INLINE real slice_row(const slice *at, int64_t first, int64_t end, int stride, real sum) {
     int64_t before = -1;
-    for (int64_t i = first; i < end && at->indices[i] != before; i += stride) {
-        before = at->indices[i];
+    for (int64_t i = first; i < end && slice_index(at, i) != before; i += stride) {
+        before = slice_index(at, i);
         sum = real_fma(at->values[i], real_load(at->b + before * at->b_row), sum);
     }
     return sum;
 }
 
-static void slice_redo(const tw_spmm_args *s, slice at, int64_t places, const uint16_t *rows,
-                       int64_t column) {
+__attribute__((noinline)) static void slice_redo(const tw_spmm_args *s, slice at, int64_t places,
+                                                 const uint16_t *rows, int64_t column) {
     const narrow_shape shape = {SLICE_ROWS, 1, 1, SLICE_ROWS};
     const bool alone = rows[0] == rows[1];
     real tile[SLICE_ROWS] = {0};
@@ -75,14 +97,12 @@ TW_INLINE bool slice_group(const tw_spmm_args *s, const slice *at, int64_t place
         narrow_start(s, shape, rows, column, tile);
     TW_UNROLLED_FOR (v, SLICE_VECTORS)
         sums[v] = s->from ? vec_load(&tile[v * LANES]) : vec_zero();
-    for (int64_t i = 0; TW_HOT(i < places); i += SLICE_ROWS) {
-        TW_UNROLLED_FOR (v, SLICE_VECTORS)
-            sums[v] = vec_fma(vec_load(at->values + i + v * LANES), slice_gather(at, i + v * LANES),
-                              sums[v]);
-    }
+    for (int64_t i = 0; TW_HOT(i < places); i += SLICE_ROWS)
+        slice_step(at, i, sums);
     if (places && at->values[places - 1] == 0 && slice_has_nan(sums))
         return false;
-    char *const to = s->to + column * REAL_BYTES;
+    char *to = s->to + column * REAL_BYTES;
+    TW_SETTLE(to);
     const bool whole = rows[SLICE_ROWS - 1] != TW_NO_ROW;
     TW_UNROLLED_FOR (r, SLICE_ROWS)
         if (__builtin_expect(whole, true) || rows[r] != TW_NO_ROW)
@@ -90,28 +110,30 @@ TW_INLINE bool slice_group(const tw_spmm_args *s, const slice *at, int64_t place
     return true;
 }
 
-TW_INLINE void slice_groups(const tw_spmm_args *sweep, int64_t column, bool plain) {
+/* `plain`: B and C are contiguous, and the sums start from zero. */
+TW_INLINE void slice_groups(const tw_spmm_args *sweep, int64_t column, bool far, bool plain) {
     tw_spmm_args s = *sweep;
     slice at = {s.stream.indices, s.stream.values, s.b.data + column * s.b.strip_stride,
-                plain ? REAL_BYTES : s.b.row_stride};
+                plain ? REAL_BYTES : s.b.row_stride, far};
     s.from = plain ? NULL : s.from;
     s.to_row = plain ? REAL_BYTES : s.to_row;
+    TW_SETTLE(at.b); /* or each element's address takes two additions */
     const uint16_t *rows = s.stream.rows;
     for (int64_t group = 0; group < s.stream.groups; group++, rows += SLICE_ROWS) {
         const int64_t places = (int64_t)s.stream.steps[group] * SLICE_ROWS;
         if (rows[0] == rows[1] || !slice_group(&s, &at, places, rows, column))
             slice_redo(sweep, at, places, rows, column);
-        at.indices += places;
+        at.indices = (const uint16_t *)at.indices + (places << far);
         at.values += places;
     }
 }
 
-static void sliced_sweep(const tw_spmm_args *sweep) {
+TW_INLINE void sliced_sweep(const tw_spmm_args *sweep, bool far) {
     for (int64_t column = 0; column < sweep->b.columns; column++) {
         if (sweep->b.row_stride == REAL_BYTES && sweep->to_row == REAL_BYTES && !sweep->from)
-            slice_groups(sweep, column, true);
+            slice_groups(sweep, column, far, true);
         else
-            slice_groups(sweep, column, false);
+            slice_groups(sweep, column, far, false);
     }
 }
 

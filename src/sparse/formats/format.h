@@ -87,7 +87,7 @@ static inline void tw_take_entry(const tw_group_encoder *g, tw_row_merge *merge,
 }
 
 typedef struct {
-    /* Indices are 32-bit row numbers and padding reads nothing, so B may be read in place.
+    /* Indices are row numbers and padding needs no row of zeros, so B may be read in place.
      * Otherwise they are 16-bit offsets into a packed band. */
     bool in_place;
     bool unpadded;     /* it suits any pattern, as the last resort */
@@ -111,6 +111,8 @@ typedef struct {
     /* NULL, or it puts a sweep's sorted rows in the order of their groups. */
     void (*arrange)(const tw_group_encoder *g, tw_segment *rows, int64_t count,
                     const tw_row_scratch *scratch);
+    /* NULL, or a row's weight in balancing parts. Few rows are longer than `long_row`. */
+    int64_t (*weigh)(int64_t length, int64_t long_row);
     /* NULL, or how many of the next `most` rows make a group. */
     int64_t (*group_rows)(const tw_segment *rows, int64_t most);
     /* Writes a group's indices, with room for a step per entry, and returns its steps. */
@@ -161,8 +163,10 @@ static inline int64_t tw_index_step(const tw_config *config) {
 /* The row of zeros after a band needs an index too. One band's sum in int8 must fit in int32. */
 static inline int64_t tw_most_band_rows(const tw_config *config) {
     const tw_packed_format *format = tw_format_of(config->kernel);
-    if (format->in_place || format->most_band_rows)
-        return format->in_place ? INT32_MAX : format->most_band_rows;
+    if (format->in_place)
+        return config->kernel->window ? config->kernel->window : INT32_MAX;
+    if (format->most_band_rows)
+        return format->most_band_rows;
     return tw_min(UINT16_MAX / tw_index_step(config), TW_MOST_INT32_TERMS / config->kernel->run);
 }
 

@@ -133,12 +133,12 @@ static void try_bands(search *s, tw_config config) {
     const int64_t fixed = s->given.constraints->bands / config.k_split;
     const int64_t used = tw_ceil_div(s->given.model->analysis->entries.used, tw_ranges_of(&config));
     const bool direct = tw_format_of(config.kernel)->in_place;
-    if (direct && s->cached && fixed <= 1 && s->problem->b_order == TW_BY_ROWS &&
-        s->problem->input == config.kernel->types.b) {
+    const int64_t most_rows = tw_most_band_rows(&config);
+    if (direct && s->problem->k <= most_rows && s->cached && fixed <= 1 &&
+        s->problem->b_order == TW_BY_ROWS && s->problem->input == config.kernel->types.b) {
         config.bands = 1;
         try_blocks(s, config);
     }
-    const int64_t most_rows = tw_most_band_rows(&config);
     /* Loads of single elements overlap so well that L2 serves them about as fast as L1. */
     const int64_t enough = s->cached && s->problem->n == 1
                                ? tw_blocking_bytes(s->target) / 2 / tw_element_bytes(&config)
