@@ -40,6 +40,19 @@ TW_INLINE real real_fma(real a, real b, real c) {
     return isa != TW_ISA_portable ? TW_BY_TYPE(__builtin_fmaf, __builtin_fma)(a, b, c) : a * b + c;
 }
 
+/* For rows of B in L2 or L3, one line in four is enough: hardware prefetchers fetch the others,
+ * without taking the load ports. */
+enum { PEEKED_BYTES = 4 * TW_CACHE_LINE };
+
+TW_INLINE bool is_worth_peeking(int vectors) {
+    return vectors * VECTOR_BYTES >= PEEKED_BYTES;
+}
+
+TW_INLINE void peek_row(const char *row, int vectors) {
+    TW_UNROLLED_FOR (i, vectors * VECTOR_BYTES / PEEKED_BYTES)
+        __builtin_prefetch(row + i * PEEKED_BYTES);
+}
+
 TW_INLINE void prefetch_row(const char *row, int vectors) {
     TW_SETTLE(row);
     TW_UNROLLED_FOR (line, (vectors * VECTOR_BYTES + TW_CACHE_LINE - 1) / TW_CACHE_LINE)

@@ -18,7 +18,7 @@ typedef enum { WHOLE, PART, ONE } vector_fill;
 typedef struct {
     int vectors;
     vector_fill fill;
-    bool dense; /* 32-bit indices into a contiguous vector */
+    bool dense; /* 32-bit indices, and contiguous vectors */
 } csr_shape;
 
 typedef struct {
@@ -63,6 +63,8 @@ TW_INLINE void gather_entry(const csr_strip *s, csr_shape shape, int64_t entry, 
     const char *row = s->b + offset_of(s, shape, entry, s->b_row);
     if (shape.vectors > 1)
         TW_SETTLE(row);
+    if (is_worth_peeking(shape.vectors) && entry + TW_STEPS_AHEAD < s->entries)
+        peek_row(s->b + offset_of(s, shape, entry + TW_STEPS_AHEAD, s->b_row), shape.vectors);
     TW_UNROLLED_FOR (v, shape.vectors)
         sums[v] = vec_fma(value, load(s, shape, row, v), sums[v]);
 }
@@ -138,16 +140,39 @@ TW_INLINE void two_offsets(const csr_strip *s, bool dense, int64_t entry, int64_
     }
 }
 
+/* A quad may be wider than the registers, but no call that returns one leaves this file. */
+#pragma GCC diagnostic ignored "-Wpsabi"
 typedef real quad __attribute__((vector_size(4 * sizeof(real))));
 
-TW_INLINE void gather_four(const csr_strip *s, bool dense, int64_t entry, quad *sums) {
-    int64_t at[4];
+TW_INLINE quad four_values(const csr_strip *s, int64_t entry) {
     quad values;
+    memcpy(&values, s->values + entry * REAL_BYTES, sizeof values);
+    return values;
+}
+
+TW_INLINE quad four_of_b(const csr_strip *s, bool dense, int64_t entry) {
+    typedef real unaligned __attribute__((aligned(1), may_alias));
+    int64_t at[4];
     two_offsets(s, dense, entry, s->b_row, at);
     two_offsets(s, dense, entry + 2, s->b_row, at + 2);
-    memcpy(&values, s->values + entry * REAL_BYTES, sizeof values);
-    *sums += values * (quad){real_load(s->b + at[0]), real_load(s->b + at[1]),
-                             real_load(s->b + at[2]), real_load(s->b + at[3])};
+    return (quad){*(const unaligned *)(s->b + at[0]), *(const unaligned *)(s->b + at[1]),
+                  *(const unaligned *)(s->b + at[2]), *(const unaligned *)(s->b + at[3])};
+}
+
+TW_INLINE quad four_terms(const csr_strip *s, bool dense, int64_t entry) {
+    return four_values(s, entry) * four_of_b(s, dense, entry);
+}
+
+TW_INLINE void add_four(const csr_strip *s, bool dense, int64_t entry, quad *sums) {
+    const quad values = four_values(s, entry), of_b = four_of_b(s, dense, entry), so_far = *sums;
+    *sums =
+        (quad){real_fma(values[0], of_b[0], so_far[0]), real_fma(values[1], of_b[1], so_far[1]),
+               real_fma(values[2], of_b[2], so_far[2]), real_fma(values[3], of_b[3], so_far[3])};
+}
+
+TW_INLINE real add_lanes(const quad *sums) {
+    const quad x = *sums + (quad){(*sums)[2], (*sums)[3], (*sums)[2], (*sums)[3]};
+    return x[0] + x[1];
 }
 
 TW_INLINE real add_entries(const csr_strip *s, bool dense, int64_t entry, int count, real sum) {
@@ -161,60 +186,70 @@ TW_INLINE real add_entries(const csr_strip *s, bool dense, int64_t entry, int co
 }
 
 /* As gather_rows, for one column. */
-TW_INLINE int64_t gather_in_order(const csr_strip *s, bool dense, int rows, int64_t line,
-                                  int64_t entry) {
+TW_INLINE int64_t gather_in_order(const csr_strip *s, bool dense, int64_t line, int64_t entry) {
     real sums[MOST_CHAINS] = {0};
     int64_t begins[MOST_CHAINS + 1] = {entry}, common = INT64_MAX, done = 0;
-    TW_UNROLLED_FOR (r, rows) {
+    TW_UNROLLED_FOR (r, MOST_CHAINS) {
         begins[r + 1] = begins[r] + length_of(s, line + r);
         common = tw_min(common, begins[r + 1] - begins[r]);
     }
     for (; done + 2 <= common; done += 2) {
-        TW_UNROLLED_FOR (r, rows)
+        TW_UNROLLED_FOR (r, MOST_CHAINS)
             sums[r] = add_entries(s, dense, begins[r] + done, 2, sums[r]);
     }
-    TW_UNROLLED_FOR (r, rows) {
+    TW_UNROLLED_FOR (r, MOST_CHAINS) {
         for (int64_t i = begins[r] + done; i < begins[r + 1]; i++)
             sums[r] = add_entries(s, dense, i, 1, sums[r]);
         memcpy(s->to + (line + r) * s->to_row, &(real){sums[r]}, sizeof(real));
     }
-    return begins[rows];
+    return begins[MOST_CHAINS];
 }
 
-TW_INLINE void gather_one_column(const csr_strip s, bool dense) {
-    int64_t line = 0, entry = 0;
-    for (; s.entries >= LONG_ROW * s.lines && line + MOST_CHAINS <= s.lines; line += MOST_CHAINS)
-        entry = gather_in_order(&s, dense, MOST_CHAINS, line, entry);
-    for (; line < s.lines; line++)
-        entry = gather_in_order(&s, dense, 1, line, entry);
-}
-
-/* One column, with eight partial sums for each row. */
-TW_INLINE void gather_in_any_order(const csr_strip s, bool dense) {
-    for (int64_t line = 0, entry = 0; line < s.lines; line++) {
-        const int64_t end = entry + length_of(&s, line);
-        real sum = 0;
-        if (entry + 4 <= end) {
-            quad even = {0}, odd = {0};
-            gather_four(&s, dense, entry, &even);
-            for (entry += 4; entry + 8 <= end; entry += 8) {
-                gather_four(&s, dense, entry, &odd);
-                gather_four(&s, dense, entry + 4, &even);
-            }
-            if (entry + 4 <= end) {
-                gather_four(&s, dense, entry, &odd);
-                entry += 4;
-            }
+/* The fewest instructions, with a branch for each bit of a short row's length. */
+TW_INLINE real sum_by_halves(const csr_strip *s, bool dense, int64_t entry, int64_t end) {
+    real sum = 0;
+    if (entry + 4 <= end) {
+        quad even = four_terms(s, dense, entry);
+        if ((entry += 4) + 8 <= end) {
+            quad odd = {0};
+            do {
+                add_four(s, dense, entry, &odd);
+                add_four(s, dense, entry + 4, &even);
+            } while ((entry += 8) + 8 <= end);
             even += odd;
-            sum = (even[0] + even[2]) + (even[1] + even[3]);
         }
-        TW_UNROLLED_FOR (i, 3) {
-            if (entry + i >= end)
-                break;
-            sum = add_entries(&s, dense, entry + i, 1, sum);
+        if (entry + 4 <= end) {
+            add_four(s, dense, entry, &even);
+            entry += 4;
         }
-        entry = end;
+        sum = add_lanes(&even);
+    }
+    if (entry + 2 <= end) {
+        sum = add_entries(s, dense, entry, 2, sum);
+        entry += 2;
+    }
+    return entry < end ? add_entries(s, dense, entry, 1, sum) : sum;
+}
+
+TW_INLINE void gather_one_column(csr_strip s, bool dense, bool any_order) {
+    int64_t line = 0, entry = 0;
+    s.to_row = dense ? REAL_BYTES : s.to_row;
+    if (!any_order && s.entries >= LONG_ROW * s.lines)
+        for (; line + MOST_CHAINS <= s.lines; line += MOST_CHAINS)
+            entry = gather_in_order(&s, dense, line, entry);
+    const uint32_t first = word_at(s.pointers, s.pointer_step, 0);
+    for (uint32_t before = first + (uint32_t)entry; line < s.lines; line++) {
+        const uint32_t after = word_at(s.pointers, s.pointer_step, line + 1);
+        const int64_t end = entry + (after - before);
+        real sum = 0;
+        if (any_order)
+            sum = sum_by_halves(&s, dense, entry, end);
+        else
+            for (; entry < end; entry++)
+                sum = add_entries(&s, dense, entry, 1, sum);
         memcpy(s.to + line * s.to_row, &sum, sizeof sum);
+        entry = end;
+        before = after;
     }
 }
 
@@ -261,9 +296,9 @@ typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
     static void gather_##name(const csr_strip *s, const tw_csr_args *args) {                       \
         const csr_shape shape = {__VA_ARGS__};                                                     \
         if (shape.fill == ONE && args->any_order)                                                  \
-            gather_in_any_order(*s, shape.dense);                                                  \
+            gather_one_column(*s, shape.dense, true);                                              \
         else if (shape.fill == ONE)                                                                \
-            gather_one_column(*s, shape.dense);                                                    \
+            gather_one_column(*s, shape.dense, false);                                             \
         else                                                                                       \
             gather(*s, shape, args->lines);                                                        \
     }                                                                                              \
@@ -300,7 +335,8 @@ static void each_strip(const tw_csr_args *args, bool scatters) {
                                   ? args->lines
                                   : tw_get_index(args->pointers, args->pointer_type, args->lines) -
                                         tw_get_index(args->pointers, args->pointer_type, 0)};
-    const bool dense = args->index_type == TW_I32 && (scatters ? s.to_row : s.b_row) == REAL_BYTES;
+    const bool dense =
+        args->index_type == TW_I32 && s.to_row == REAL_BYTES && (scatters || s.b_row == REAL_BYTES);
     const int64_t vectors = tw_ceil_div(args->columns, LANES);
     const int64_t strips = tw_ceil_div(vectors, STRIP_VECTORS);
     for (int64_t strip = 0, begin = 0, end; strip < strips; strip++, begin = end) {

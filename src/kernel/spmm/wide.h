@@ -290,8 +290,12 @@ TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, size_t steps, size_
                      shape.vectors);
         wide_step(at, shape, accumulators);
     }
-    while (TW_HOT(at->read < end))
+    while (TW_HOT(at->read < end)) {
+        if (shape.format == TW_FORMAT_direct && is_worth_peeking(shape.vectors))
+            peek_row(at->b + (int64_t)wide_load_word(at, shape, TW_STEPS_AHEAD) * at->b_row,
+                     shape.vectors);
         wide_step(at, shape, accumulators);
+    }
 }
 
 TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
