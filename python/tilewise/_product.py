@@ -70,7 +70,8 @@ def multiply(by: Multiplier, dense: Any, out: Any, epilogue: Epilogue | None) ->
         if _core.multiply(by.handle, by.side, dense, out, epilogue, by.counts, False):
             return out
     elif type(dense) is np.ndarray and dense.dtype is by.dtype and not (epilogue and epilogue.beta):
-        c = empty(product_shape(by.shape, by.side == _core.RIGHT, dense.shape), by.dtype)
+        shape = product_shape(by.shape, by.side == _core.RIGHT, dense.shape)
+        c = (np.empty if len(shape) == 1 else empty)(shape, by.dtype)  # a vector needs no aligning
         if _core.multiply(by.handle, by.side, dense, c, epilogue, by.counts, False):
             return c
     return convert_and_multiply(by, dense, out, epilogue)

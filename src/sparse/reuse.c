@@ -83,7 +83,7 @@ static void scale(int64_t *counts, int count, double factor) {
 
 /* A large pattern is sampled, in windows of rows that hold whole runs of every kernel's height. */
 tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
-    enum { WINDOW_ROWS = 48, FEWEST_WINDOWS = 256, FEWEST_ENTRIES = 1 << 18 };
+    enum { WINDOW_ROWS = 48, FEWEST_WINDOWS = 64, FEWEST_ENTRIES = 1 << 15 };
     reuse->pattern = pattern;
     TW_TRY(rank_columns(pattern, reuse));
     /* For each rank, the entries up to and including its latest. */

@@ -20,7 +20,7 @@
 /* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. Its entries
  * are quicker on diagonals, and where rows reach across more of B than a cache holds they are
  * slower and gain less. */
-static const double PLANNING = 90, ON_DIAGONALS = 22, SCATTERED = 400, SEARCHING = 4e5;
+static const double PLANNING = 70, ON_DIAGONALS = 24, SCATTERED = 320, SEARCHING = 4e5;
 static const double TRANSPOSING = 15, PACKING = 3;
 enum { SAMPLED_ROWS = 32, WIDE_REACH = 1 << 17 };
 
