@@ -1,5 +1,7 @@
 """Borrowed arrays, and planning that follows use."""
 
+import itertools
+import json
 import tracemalloc
 
 import numpy as np
@@ -202,3 +204,31 @@ def test_slices_reach_the_last_of_many_columns(rng, k, kernel):
     a = sp.csr_array((rng.random(5000), (np.arange(5000) // 5, columns)), (1000, k))
     x = rng.standard_normal(k)
     np.testing.assert_allclose(tw.plan_matmul(a, 1, kernel=kernel)(x), a @ x, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("m", [300, 17000])
+def test_borrowed_rows_of_every_length_meet_only_their_own_entries(rng, m, dtype):
+    pointers = np.cumsum([0, 1, 0, 2, *rng.integers(30, size=m - 3)])
+    columns, x = rng.integers(500, size=pointers[-1]), rng.standard_normal(1000).astype(dtype)
+    a = sp.csr_array((rng.random(len(columns), dtype), columns, pointers), (m, 500))
+    x[[6, 8]] = np.inf
+    for index_type in np.int32, np.int64:
+        a.indptr, a.indices = a.indptr.astype(index_type), a.indices.astype(index_type)
+        for b in x[:500], x[::2]:
+            np.testing.assert_allclose(tw.matmul(a, b), a @ b, atol=1e-4)
+
+
+def test_a_result_past_the_caches_is_stored_whole(rng, tmp_path):
+    isa = tw.plan_matmul(np.eye(2), 64, kernel="direct").report()["kernel"].split("-")[-1]
+    levels = [(32 << 10, 128), (64 << 10, 42), (64 << 10, 11), (1 << 30, 3)]
+    described = {"name": "small", "isa": isa, "tiles": 2}
+    described |= {"hertz": 3e9, "exchange_rate": 12, "barrier_cycles": 4500}
+    described["memory"] = [{"bytes": size, "rate": rate} for size, rate in levels]
+    (target := tmp_path / "small.json").write_text(json.dumps(described))
+    a = sp.random_array((1001, 60), density=0.1, format="csr", rng=rng)
+    for kernel, n, offset in itertools.product(["direct", "sparse"], [32, 36], [0, 1]):
+        b, memory = rng.standard_normal((60, n)), np.empty(1001 * n + 9)
+        out = memory[-memory.ctypes.data % 64 // 8 + offset :][: 1001 * n].reshape(1001, n)
+        tw.plan_matmul(a, n, kernel=kernel, target=target)(b, out=out)
+        np.testing.assert_allclose(out, a @ b, atol=1e-12)
