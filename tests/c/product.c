@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "support.h"
+#include "tensor/element.h"
 
 typedef struct {
     double value, tolerance;
@@ -17,7 +18,8 @@ static answer answer_at(const tw_sparse *a, const tw_tensor *b, const tw_tensor 
     OK(tw_sparse_csr(a, &pointers, &columns, &values));
     double sum = 0, size = 0;
     for (int64_t entry = pointers[row]; entry < pointers[row + 1]; entry++) {
-        double term = ((const double *)values)[entry] * get(b, columns[entry], column);
+        double term =
+            tw_get_real(values, tw_sparse_dtype(a), entry) * get(b, columns[entry], column);
         sum += term;
         size += fabs(term);
     }

@@ -65,6 +65,34 @@ TEST(every_tail_of_rows_and_of_the_sum) {
     for_each_kernel(check_heights);
 }
 
+/* The table lists the kernels that take bf16 as it is before those that widen it. */
+TEST(every_tail_of_pairs_in_bf16) {
+    tw_isa isa;
+    OK(tw_host_isa(&isa));
+    const tw_kernel_query query = {tw_usable_features(isa), TW_BF16, TW_BF16, false};
+    for (int trial = 0; trial < 300; trial++) {
+        seed(trial);
+        const int64_t m = 1 + random_below(20), k = 1 + trial % 75, n = 1 + random_below(120);
+        const tw_kernel_name name = tw_name_kernel(tw_kernel_at(&query, trial % 4));
+        tw_matmul_options options = TW_MATMUL_OPTIONS_INIT;
+        options.kernel = name.text;
+        options.bands = 1 + random_below(tw_min(k, 3));
+        tw_sparse *pattern = random_sparse(m, k, 0.6, trial % 3 ? UNIFORM : HOLES), *a;
+        matrix values = random_matrix(TW_BF16, tw_sparse_entries(pattern), 1, BY_ROWS);
+        const tw_tensor vector =
+            tw_tensor_view(values.tensor.data, TW_BF16, 1, values.tensor.shape);
+        OK(tw_sparse_with_values(pattern, &vector, &a));
+        matrix b = random_matrix(TW_BF16, k, n, (layout)random_below(LAYOUTS));
+        matrix c = random_matrix(TW_BF16, m, n, (layout)random_below(LAYOUTS));
+        assert_true(check_product(a, TW_LEFT, &b.tensor, &c.tensor, NULL, &options));
+        free_matrix(&values);
+        free_matrix(&b);
+        free_matrix(&c);
+        tw_sparse_free(pattern);
+        tw_sparse_free(a);
+    }
+}
+
 static void check_non_finite(const tw_kernel *kernel, tw_matmul_options options) {
     static const double poisons[] = {INFINITY, -INFINITY, NAN};
     for (int trial = 0; trial < 12; trial++) {
@@ -129,6 +157,7 @@ TEST(offsets_beyond_2_to_the_31) {
 int test_kernels(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_tail_of_columns),
                                        cmocka_unit_test(every_tail_of_rows_and_of_the_sum),
+                                       cmocka_unit_test(every_tail_of_pairs_in_bf16),
                                        cmocka_unit_test(absent_entries_never_meet_inf_or_nan),
                                        cmocka_unit_test(a_stored_zero_takes_part),
                                        cmocka_unit_test(offsets_beyond_2_to_the_31)};
