@@ -50,5 +50,5 @@ foreach(isa IN LISTS isas)
 endforeach()
 if(avx512 IN_LIST isas)
   add_kernels(tilewise_avx512_bf16 avx512 32 src/kernel/bf16/gemm.c src/kernel/bf16/sddmm.c
-              src/kernel/bf16/spmm.c)
+              src/kernel/bf16/spmm.c src/kernel/bf16/widening.c src/kernel/bf16/widening_gemm.c)
 endif()

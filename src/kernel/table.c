@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
+#include "kernel/bf16/widening.h"
 #include "kernel/kernel.h"
 
 #if defined(TW_X86_KERNELS)
@@ -29,7 +30,16 @@ static const tw_int8_set *const int8_sets[] = {EACH_INT8(LIST_INT8)}; /* the fas
 
 #if defined(TW_X86_KERNELS)
 extern const tw_kernel_set tw_set_bf16_spmm, tw_set_bf16_sddmm;
+extern const tw_widening_kernels tw_widening_bf16;
 #endif
+
+const tw_widening_kernels *tw_widening_for(__attribute__((unused)) const tw_kernel *kernel) {
+#if defined(TW_X86_KERNELS)
+    return kernel->types.b == TW_BF16 ? &tw_widening_bf16 : NULL;
+#else
+    return NULL;
+#endif
+}
 
 /* NULL, or the kernels that take bf16 as it is. */
 static const tw_kernel *const *bf16_kernels(__attribute__((unused)) bool sddmm) {

@@ -95,6 +95,7 @@ struct tw_plan {
     tw_object object;
     const tw_schedule *schedule;
     void *values;
+    bool has_tiny;    /* among them: see kernel/bf16/widening.h */
     bool is_layer;    /* see tw_plan_layer */
     const void *kept; /* any other object that it holds a reference to */
 };

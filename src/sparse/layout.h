@@ -66,8 +66,9 @@ int64_t tw_layout_bytes(const tw_layout *layout);
 int64_t tw_layout_value_bytes(const tw_layout *layout);
 
 /* Writes the values of a matrix with the layout's pattern, rounded to the kernel's type. Unless
- * `origins` is NULL, it says where in `from` each entry's is. */
-void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
+ * `origins` is NULL, it says where in `from` each entry's is. True if some are too tiny for the
+ * kernel, and need its twin. */
+bool tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
                     const int64_t *origins, int threads, void *values);
 
 /* Likewise for a quantized matrix. A tw_int8_row for each row follows its values. */

@@ -1,5 +1,6 @@
 /* A matrix's values in a layout's order: zeros everywhere, and then each entry in its place. */
 #include "format/arrays.h"
+#include "kernel/bf16/widening.h"
 #include "sparse/layout.h"
 #include "tensor/element.h"
 #include "thread/threads.h"
@@ -41,10 +42,12 @@ static void pack_share(void *context, int thread, int team) {
         scatter(*j, j->layout->place_type, j->dtype, wanted, thread, team);
 }
 
-void tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
+bool tw_pack_values(const tw_layout *layout, const void *from, tw_dtype dtype,
                     const int64_t *origins, int threads, void *values) {
     const int64_t team = tw_min(threads, 1 + layout->entries / ENTRIES_A_THREAD);
     tw_team_run((int)team, pack_share, &(job){layout, from, dtype, origins, values});
+    const tw_widening_kernels *widening = tw_widening_for(layout->config.kernel);
+    return widening && widening->has_tiny(values, 1, 0, tw_layout_places(layout));
 }
 
 /* The layout's entries are the matrix's runs, in the same order. */

@@ -10,7 +10,17 @@
 tw_pack_kernel TW_SYMBOL(tw_pack);
 tw_store_kernel TW_SYMBOL(tw_store);
 extern const tw_kernel_set tw_set_bf16_spmm, tw_set_bf16_sddmm;
-extern const tw_dense_kernels tw_dense_bf16;
+extern const tw_dense_kernels tw_dense_bf16, tw_dense_widening;
+
+/* As vec_dot_pairs, and in its order, but subnormal numbers count. */
+TW_INLINE vec vec_fma_pairs(vec a, vec b, vec sums) {
+    const vec_bits x = (vec_bits)a, y = (vec_bits)b;
+    sums = vec_fma((vec)(x & 0xffff0000), (vec)(y & 0xffff0000), sums);
+    return vec_fma((vec)(x << 16), (vec)(y << 16), sums);
+}
+
+/* SpMM's register tiles: a name, the rows, the vectors, and the least height of A's blocks. */
+#define EACH_BF16_TILE(X) X(blocks_4, 4, 6, 4) X(dense_6, 6, 4, 0) X(blocks_8, 8, 3, 8)
 
 /* The pairs of `count` <= LANES elements from each of two lines. Without `second`, zeros. */
 TW_INLINE vec load_pairs(const char *first, const char *second, int64_t stride, int count) {

@@ -91,10 +91,8 @@ static void axpy(const tw_b_panel *b, const char *row, const void *value, char *
     WIDE_SWEEP(name, dense, height, most)                                                          \
     BF16_KERNEL(tw_set_bf16_spmm, 2, name, dense, height, .family = "dense", .unit = LANES,        \
                 .units = (most), .index_bytes = 2, .index_unit = WIDE_INDEX_UNIT,                  \
-                .side = (least_side), .spmm = sweep_##name)
-DENSE(blocks_4, 4, 6, 4);
-DENSE(dense_6, 6, 4, 0);
-DENSE(blocks_8, 8, 3, 8);
+                .side = (least_side), .spmm = sweep_##name);
+EACH_BF16_TILE(DENSE)
 
 const tw_kernel_set tw_set_bf16_spmm = {
     .isa = TW_SIMD_ISA,

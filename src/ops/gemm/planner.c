@@ -60,15 +60,15 @@ static bool can_run(const tw_gemm_problem *q, const tw_gemm_config *c) {
     }
 }
 
-/* NULL, or the kernels that take both factors in bf16. */
-static const tw_dense_kernels *paired_kernels(const tw_target *target, const tw_gemm_problem *q,
-                                              const tw_gemm_config *c) {
+/* NULL, or a kernel of the set that takes both factors in bf16. */
+static const tw_kernel *paired_kernel(const tw_target *target, const tw_gemm_problem *q,
+                                      const tw_gemm_config *c) {
     if (c->strategy != TW_GEMM_PACKED || q->dtype != TW_F32 ||
         !(q->layouts[TW_GEMM_A] & q->layouts[TW_GEMM_B] & TW_IN_BF16))
         return NULL;
     const tw_kernel *first =
         tw_kernel_at(&(tw_kernel_query){target->features, TW_BF16, TW_BF16, false}, 0);
-    return first->types.a == TW_BF16 ? first->set->dense : NULL;
+    return first->types.a == TW_BF16 ? first : NULL;
 }
 
 /* The largest blocks that suit the memory. Without caches a tile holds a block's whole operands. */
@@ -83,7 +83,7 @@ static void size_blocks(const tw_target *target, const tw_gemm_problem *q, tw_ge
     if (c->strategy == TW_GEMM_PACKED || !tw_has_caches(target))
         c->mc = c->nc =
             tw_min(2 * c->nc, (int64_t)sqrt((double)elements / (tw_has_caches(target) ? 1 : 8)));
-    if (paired_kernels(target, q, c))
+    if (paired_kernel(target, q, c))
         c->kc = tw_min(k, 2 * (int64_t)KC);
 }
 
@@ -156,9 +156,10 @@ static tw_status build(tw_planner *p, const tw_candidate *c, tw_schedule **out) 
     s->config = ((const candidate *)c)->config;
     s->problem = oriented(p, s->config.transposed);
     const tw_kernel_set *set = tw_find_kernel_set(p->target->isa, s->problem.dtype);
-    const tw_dense_kernels *paired = paired_kernels(p->target, &s->problem, &s->config);
+    const tw_kernel *paired = paired_kernel(p->target, &s->problem, &s->config);
     s->kernels = set->dense;
-    s->factors = paired ? paired : set->dense;
+    s->factors = (paired ? paired->set : set)->dense;
+    s->widening = paired ? tw_widening_for(paired) : NULL;
     s->terms = paired ? 2 : 1;
     s->lanes = tw_lanes_of(set);
     s->vector_bytes = tw_isa_vector_bytes(set->isa);

@@ -2,6 +2,7 @@
 #ifndef TW_OPS_GEMM_SCHEDULE_H
 #define TW_OPS_GEMM_SCHEDULE_H
 
+#include "kernel/bf16/widening.h"
 #include "ops/gemm/compact.h"
 #include "plan/schedule.h"
 
@@ -49,6 +50,7 @@ typedef struct {
     /* What packs and multiplies A and B in slabs, and how many of their terms are in a lane. */
     const tw_dense_kernels *factors;
     int64_t terms;
+    const tw_widening_kernels *widening; /* NULL, unless they are pairs */
     int64_t lanes, vector_bytes;
     int64_t row_blocks, column_blocks, grain;
 } tw_gemm_schedule;

@@ -135,6 +135,12 @@ static void run_dots(work *w) {
     w->s->kernels->gemm_dots(&w->piece);
 }
 
+/* Among the first `depth` terms of some slabs. */
+static bool has_tiny(const tw_gemm_schedule *s, const char *first, int64_t slabs, int64_t depth) {
+    return s->widening && s->widening->has_tiny(first, slabs, slab_bytes(s),
+                                                tw_round_up(depth, s->terms) * s->lanes);
+}
+
 /* BLIS's loops round the kernel of Cholesky's updates, which subtracts. The block of C stays packed
  * until it is complete, so a 16-bit result is rounded once. */
 static void run_packed(work *w) {
@@ -149,6 +155,7 @@ static void run_packed(work *w) {
     for (int64_t pc = 0; pc < p->k && tw_poll() == TW_OK; pc += s->config.kc) {
         const int64_t depth = tw_min(s->config.kc, p->k - pc);
         pack_b(w, b->data + pc * b->row, depth);
+        const bool tiny_b = has_tiny(s, slabs.first, slabs.count, depth);
         for (int64_t row = 0; row < p->m; row += s->lanes) {
             const tw_lanes from = {a->data + row * a->row + pc * a->column,
                                    w->dtypes[TW_GEMM_A],
@@ -157,8 +164,10 @@ static void run_packed(work *w) {
                                    a->column,
                                    s->lanes * a->row};
             s->factors->pack_slab(&from, depth, buffer);
-            s->factors->gemm_slabs(&slabs, c_column + row, from.count, 0,
-                                   tw_ceil_div(depth, s->terms), buffer);
+            const tw_dense_kernels *factors =
+                tiny_b || has_tiny(s, buffer, 1, depth) ? s->widening->dense : s->factors;
+            factors->gemm_slabs(&slabs, c_column + row, from.count, 0, tw_ceil_div(depth, s->terms),
+                                buffer);
         }
     }
     for (int64_t i = 0; i < slabs.count; i++) {

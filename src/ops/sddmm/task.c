@@ -1,5 +1,6 @@
 #include "ops/sddmm/task.h"
 
+#include "kernel/bf16/widening.h"
 #include "ops/reduce/combine.h"
 #include "tensor/element.h"
 
@@ -152,10 +153,25 @@ static void sample_by_reference(const tw_sddmm_args *a, const tw_kernel *kernel)
     }
 }
 
+static bool has_tiny_rows(const tw_widening_kernels *widening, const tw_sddmm_args *a,
+                          int64_t rows) {
+    if (!a->row_map)
+        return widening->has_tiny(a->x, rows, a->x_row, a->b.columns);
+    bool found = false;
+    for (int64_t i = 0; i < rows; i++)
+        found |= widening->has_tiny(a->x + a->row_map[i] * a->x_row, 1, 0, a->b.columns);
+    return found;
+}
+
 static void sample_block(tw_loop *p, const tw_block *block) {
     const tw_kernel *kernel = p->layout->config.kernel;
     const uint32_t *steps = p->layout->steps.items;
     tw_sddmm_args args = arguments_for(p, block);
+    /* A B that stays in place is not searched, as few of its rows may be needed. */
+    const tw_widening_kernels *widening = tw_widening_for(kernel);
+    const bool widens =
+        widening && (!p->layout->config.packed ||
+                     has_tiny_rows(widening, &args, block[1].first_piece - block->first_piece));
     for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
         const tw_band_sweep *whole = tw_sweep_at(p->layout, i);
         tw_enter_sweep(p, whole);
@@ -175,6 +191,8 @@ static void sample_block(tw_loop *p, const tw_block *block) {
             }
             if (p->reference)
                 sample_by_reference(&args, kernel);
+            else if (widening && (widens || p->has_tiny))
+                widening->sddmm(kernel, &args);
             else
                 kernel->sddmm(&args);
             if (!p->s->stores_in_place)

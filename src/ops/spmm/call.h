@@ -16,6 +16,7 @@ typedef struct {
     bool normalises;
     bool plain;         /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
+    bool has_tiny;      /* among them */
     bool cold;          /* they come from beyond L2 */
 } tw_spmm_call;
 

@@ -85,9 +85,9 @@ tw_status tw_pack_plan(const tw_sparse *a, tw_side side, const tw_schedule *s, s
     if (tw_as_product(s)->key.problem.int8)
         tw_pack_int8(&tw_as_product(s)->layout, a->csr, (*out)->values);
     else
-        tw_pack_values(&tw_as_product(s)->layout, a->csr->values, a->csr->dtype,
-                       is_transposed(a, side) ? pattern->origins : NULL,
-                       tw_team_for(s, thread_limit), (*out)->values);
+        (*out)->has_tiny = tw_pack_values(&tw_as_product(s)->layout, a->csr->values, a->csr->dtype,
+                                          is_transposed(a, side) ? pattern->origins : NULL,
+                                          tw_team_for(s, thread_limit), (*out)->values);
     return TW_OK;
 }
 

@@ -78,8 +78,8 @@ tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_
         if (key.problem.int8)
             tw_pack_int8(layout, csr, layer->plan.values);
         else
-            tw_pack_values(layout, csr->values, csr->dtype, NULL, tw_team_for(s, 0),
-                           layer->plan.values);
+            layer->plan.has_tiny = tw_pack_values(layout, csr->values, csr->dtype, NULL,
+                                                  tw_team_for(s, 0), layer->plan.values);
         if (!o.trains) {
             tw_drop_places(layout);
             s->own_bytes = tw_layout_bytes(layout);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernel/bf16/widening.h"
 #include "ops/reduce/combine.h"
 #include "ops/spmm/int8.h"
 
@@ -93,10 +94,11 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
     const bool exact = call->product.b->dtype == TW_U8;
     const bool kernel_rescales = kernel->int8 && !exact && !config->long_sums;
 
-    bool stored = false;
+    bool stored = false, widens = call->has_tiny;
     for (int64_t i = block->first_sweep; i < block[1].first_sweep; i++) {
         const tw_band_sweep *at = tw_sweep_at(p->layout, i);
         tw_enter_sweep(p, at);
+        widens |= p->has_tiny; /* from here on, the sums may be subnormal */
         const bool last = at->band == config->bands - 1;
         if (config->long_sums)
             tw_carry_sums(p, block, at);
@@ -107,17 +109,21 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
             tw_visit_entries(p->layout, at, reference_entry, p);
             continue;
         }
-        kernel->spmm(&(tw_spmm_args){.stream = tw_stream_of(p->layout, at, call->values),
-                                     .b = p->b,
-                                     .from = at->band > 0 ? p->accumulators : NULL,
-                                     .from_row = pitch,
-                                     .to = stored ? c_at(p, row) : p->accumulators,
-                                     .to_row = stored ? call->c_row : pitch,
-                                     .prefetch = stored && config->prefetch,
-                                     .prefetch_stream = call->cold,
-                                     .row_map = stored ? listed : NULL,
-                                     .epilogue = stored && !bare ? &epilogue : NULL,
-                                     .rescale = last && kernel_rescales ? &rescale : NULL});
+        const tw_spmm_args args = {.stream = tw_stream_of(p->layout, at, call->values),
+                                   .b = p->b,
+                                   .from = at->band > 0 ? p->accumulators : NULL,
+                                   .from_row = pitch,
+                                   .to = stored ? c_at(p, row) : p->accumulators,
+                                   .to_row = stored ? call->c_row : pitch,
+                                   .prefetch = stored && config->prefetch,
+                                   .prefetch_stream = call->cold,
+                                   .row_map = stored ? listed : NULL,
+                                   .epilogue = stored && !bare ? &epilogue : NULL,
+                                   .rescale = last && kernel_rescales ? &rescale : NULL};
+        if (widens)
+            tw_widening_for(kernel)->spmm(kernel, &args);
+        else
+            kernel->spmm(&args);
     }
     if (config->long_sums && !exact)
         tw_rescale_long_sums(p, block, &rescale);
@@ -189,6 +195,7 @@ void tw_run_spmm_task(tw_tile *tile, int64_t task) {
 tw_status tw_run_spmm(const tw_plan *plan, tw_spmm_call *call, const tw_run_options *run) {
     const tw_product_schedule *s = tw_as_product(plan->schedule);
     call->values = plan->values;
+    call->has_tiny = plan->has_tiny;
     /* A network's other layers evict this one's weights between calls. */
     call->cold = plan->is_layer || plan->schedule->value_bytes / s->layout.config.parts >
                                        tw_blocking_bytes(&plan->schedule->target);

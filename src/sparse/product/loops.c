@@ -1,5 +1,6 @@
 #include "sparse/product/loops.h"
 
+#include "kernel/bf16/widening.h"
 #include "plan/executor.h"
 
 /* SpMM's slots are as wide as was planned, so a wider call with partial results takes several runs.
@@ -155,7 +156,7 @@ static char *place_of_band(const tw_loop *p, int64_t band) {
            (config->keeps_bands ? band * tw_packed_band_bytes(config, p->layout->widest_band) : 0);
 }
 
-/* Where bands are kept, one that needs the reference kernel sends the whole panel there. */
+/* Where bands are kept, one that needs another kernel sends the whole panel there. */
 static void pack_band(tw_loop *p, int64_t band) {
     const tw_config *config = &p->layout->config;
     const tw_kernel *kernel = config->kernel;
@@ -171,6 +172,13 @@ static void pack_band(tw_loop *p, int64_t band) {
         for (int64_t strip = 0; strip * config->strip < p->panel.columns; strip++)
             p->reference |= !kernel->set->all_finite(
                 to + strip * p->b.strip_stride, tw_round_up(count, kernel->terms) * config->strip);
+    p->has_tiny &= config->keeps_bands && band > 0;
+    const tw_widening_kernels *widening = tw_widening_for(kernel);
+    for (int64_t j = 0; widening && j < p->panel.columns; j += config->strip)
+        p->has_tiny |=
+            widening->has_tiny(to + j / config->strip * p->b.strip_stride,
+                               tw_ceil_div(count, kernel->terms), p->b.row_stride * kernel->terms,
+                               tw_min(config->strip, p->panel.columns - j) * kernel->terms);
 }
 
 void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at) {
@@ -180,7 +188,9 @@ void tw_enter_sweep(tw_loop *p, const tw_band_sweep *at) {
             p->tile->scratch +
             tw_band_begin(p->part->used, p->layout->config.bands, at->band) * p->b.row_stride;
     } else if (p->layout->config.keeps_bands) {
-        while (p->packed_band < at->band)
+        /* On pairs the reference kernel sums in another order, so all blocks must agree on it,
+         * whichever a thread takes first. */
+        while (p->packed_band < (kernel->terms > 1 ? p->layout->config.bands - 1 : at->band))
             pack_band(p, p->packed_band + 1);
         p->b.data = place_of_band(p, at->band);
     } else if (p->layout->config.packed && at->band != p->packed_band) {

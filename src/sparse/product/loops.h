@@ -26,6 +26,7 @@ typedef struct {
     char *accumulators;   /* the scratch after the packed band */
     int64_t packed_band;  /* the latest; -1: none */
     bool reference;       /* whether the band at hand needs the reference kernel */
+    bool has_tiny;        /* or the twin of a kernel on pairs: see kernel/bf16/widening.h */
     int64_t columns;      /* of the panels so far */
     int64_t stream_bytes; /* read for this panel */
 } tw_loop;
