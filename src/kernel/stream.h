@@ -19,7 +19,7 @@ typedef enum { TW_EACH_FORMAT(TW_NAME_FORMAT) } tw_format_id;
 enum {
     TW_NO_ROW = UINT16_MAX, /* marks the unused rows of a sweep's last group */
     TW_MOST_GROUP_ROWS = 48,
-    TW_STEPS_AHEAD = 8, /* the prefetch distance in B: that many valid steps follow a stream */
+    TW_STEPS_AHEAD = 16, /* the prefetch distance in B: that many valid steps follow a stream */
 };
 
 typedef struct {

@@ -13,6 +13,7 @@ struct tw_spmm_args {
     int64_t from_row, to_row;
     bool prefetch;        /* `to`, and B if it is read in place, are not in cache */
     bool prefetch_stream; /* nor is A */
+    bool bypass;          /* `to` would not stay in any cache, so it may be written past them */
     /* Narrow kernels take neither of these. `row_map` gives each row's place in `to` and in the
      * bias. With an epilogue exactly `b.columns` are stored, and without one whole units. */
     const int64_t *row_map;

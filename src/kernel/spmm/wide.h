@@ -49,7 +49,7 @@ typedef struct {
     int64_t b_row, from_row, to_row;
     const int64_t *row_map;
     int last_lanes;
-    bool prefetch, prefetch_stream, has_epilogue;
+    bool prefetch, prefetch_stream, bypass, has_epilogue;
     real_epilogue epilogue;
     tw_rescale rescale; /* at the strip's first column; without `rows`, none */
 } wide_strip;
@@ -260,6 +260,16 @@ TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *r
         if (s->rescale.rows && rows[r] != TW_NO_ROW)
             rescale_row(&s->rescale, wide_mapped(s, rows[r]), shape.vectors, accumulators[r]);
 #endif
+#ifdef VECTOR_HAS_STREAM
+    if (s->bypass && rows[shape.rows - 1] != TW_NO_ROW) {
+        TW_UNROLLED_FOR (r, shape.rows) {
+            char *to = s->to + wide_mapped(s, rows[r]) * s->to_row;
+            TW_UNROLLED_FOR (v, shape.vectors)
+                vec_stream(to + v * VECTOR_BYTES, accumulators[r][v]);
+        }
+        return;
+    }
+#endif
     if (shape.vectors == 1) { /* too little to be worth a call */
         const wide_strip own = *s;
         TW_UNROLLED_FOR (r, shape.rows)
@@ -303,9 +313,10 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
     const wide_strip own = *s;
     const int64_t groups = own.stream.groups;
     /* So many of the first groups prefetch C, and so many are stored as they are. */
-    const int64_t prefetching = own.prefetch ? groups - 1 - groups_ahead : 0;
-    const int64_t bare =
-        own.has_epilogue || own.row_map || own.rescale.rows ? 0 : groups - (shape.rows > 1);
+    const int64_t prefetching = own.prefetch && !own.bypass ? groups - 1 - groups_ahead : 0;
+    const int64_t bare = own.has_epilogue || own.bypass || own.row_map || own.rescale.rows
+                             ? 0
+                             : groups - (shape.rows > 1);
     wide_cursor at = {own.b,
                       own.stream.indices,
                       own.stream.values,
@@ -333,6 +344,11 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
     }
 }
 
+static bool wide_has_whole_lines(const tw_spmm_args *args) {
+    const int64_t lengths = args->to_row | (args->b.strip | args->b.columns) * REAL_BYTES;
+    return ((uintptr_t)args->to | (uintptr_t)lengths) % TW_CACHE_LINE == 0;
+}
+
 typedef void wide_body(const wide_strip *s);
 
 /* Runs each strip on the body of its width: bodies[ragged][vectors - 1]. Kernels that only read a
@@ -348,6 +364,7 @@ static void wide_sweep(const tw_spmm_args *args, wide_body *const bodies[2][MOST
                     .row_map = args->row_map,
                     .prefetch = args->prefetch,
                     .prefetch_stream = args->prefetch_stream,
+                    .bypass = args->bypass && !args->epilogue && wide_has_whole_lines(args),
                     .has_epilogue = args->epilogue,
                     .epilogue = load_epilogue(args->epilogue)};
     for (int64_t strip = 0, column = 0; column < b->columns; strip++, column += b->strip) {
@@ -361,6 +378,10 @@ static void wide_sweep(const tw_spmm_args *args, wide_body *const bodies[2][MOST
         s.last_lanes = (int)((width - 1) % LANES + 1);
         bodies[s.last_lanes < LANES && bodies[1][0]][(width - 1) / LANES](&s);
     }
+#ifdef VECTOR_HAS_STREAM
+    if (s.bypass)
+        vec_end_streams();
+#endif
 }
 
 /* Defines sweep_NAME, with `rows` x `most` accumulators. */

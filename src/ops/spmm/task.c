@@ -76,6 +76,15 @@ static void normalise_panel(const tw_loop *p) {
     p->layout->config.kernel->set->norm(&norm);
 }
 
+/* Whether C's first rows will have left the last cache before anything reads them. */
+static bool outgrows_caches(const tw_loop *p) {
+    const tw_target *target = &p->s->schedule.target;
+    const double bytes = (double)p->s->key.problem.m * (double)p->call->n * (double)p->call->batch *
+                         (double)tw_accumulator_bytes(&p->layout->config);
+    return bytes > target->core[TW_USABLE] * tw_cache_bytes(target, 2) * (double)target->tiles &&
+           !((const tw_spmm_call *)p->tile->call)->normalises;
+}
+
 static void multiply_block(tw_loop *p, const tw_block *block) {
     const tw_spmm_call *call = p->tile->call;
     const tw_config *config = &p->layout->config;
@@ -116,6 +125,7 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
                                    .to = stored ? c_at(p, row) : p->accumulators,
                                    .to_row = stored ? call->c_row : pitch,
                                    .prefetch = stored && config->prefetch,
+                                   .bypass = stored && outgrows_caches(p),
                                    .prefetch_stream = call->cold,
                                    .row_map = stored ? listed : NULL,
                                    .epilogue = stored && !bare ? &epilogue : NULL,
