@@ -25,7 +25,7 @@ static void pack_columns(const tw_pack_args p) {
             vec packed[STAGED_ROWS + LANES];
             TW_SYMBOL(tw_pack)
             (&(tw_pack_args){(char *)staged, TW_F32, REAL_BYTES, sizeof staged[0], height, rows,
-                             count, (width + 1) / 2, LANES, (char *)packed, 0});
+                             count, (width + 1) / 2, LANES, (char *)packed, 0, .cold = false});
             for (int64_t r = 0; r < count; r++)
                 vec_store(p.to + ((i + r) * p.strip + j) * ELEMENT_BYTES, packed[r]);
         }

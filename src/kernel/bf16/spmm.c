@@ -29,7 +29,8 @@ static int64_t pack_adjacent(const tw_pack_args *p, int64_t i) {
                                     p->columns,
                                     p->strip,
                                     p->to + i * p->strip * 2,
-                                    p->to_strip};
+                                    p->to_strip,
+                                    .cold = false};
     if (count)
         TW_SYMBOL(tw_pack)(&as_floats);
     return count;

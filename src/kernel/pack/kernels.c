@@ -13,7 +13,7 @@ TW_INLINE void pack_rows(const tw_pack_args p, int64_t b_column) {
     for (int64_t i = 0; i < p.count; i++) {
         const char *from = p.b + p.rows[i] * p.b_row;
         char *to = p.to + i * p.strip * REAL_BYTES;
-        if (b_column == REAL_BYTES && i + ROWS_AHEAD < p.count)
+        if (p.cold && b_column == REAL_BYTES && i + ROWS_AHEAD < p.count)
             prefetch_reals(p.b + p.rows[i + ROWS_AHEAD] * p.b_row, p.columns);
         int64_t j = 0;
         for (; j + LANES <= p.columns; j += LANES)
@@ -105,7 +105,7 @@ static void pack_widened(const tw_pack_args p) {
                                (char *)staged[l]);
             pack_strip((tw_pack_args){(char *)staged, REAL_DTYPE, REAL_BYTES, sizeof staged[0],
                                       height, rows, count, width, p.strip,
-                                      p.to + i * row_bytes + j * REAL_BYTES, 0});
+                                      p.to + i * row_bytes + j * REAL_BYTES, 0, .cold = false});
         }
     }
 }

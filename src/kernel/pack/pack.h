@@ -15,7 +15,6 @@ typedef struct {
     int64_t input[TW_MAX_IMAGE_AXES], output[TW_MAX_IMAGE_AXES], kernel[TW_MAX_IMAGE_AXES];
     int64_t stride[TW_MAX_IMAGE_AXES], dilation[TW_MAX_IMAGE_AXES], padding[TW_MAX_IMAGE_AXES];
     int64_t channel_stride, pixel_stride[TW_MAX_IMAGE_AXES];
-    int64_t solid_bytes; /* of an image that is row-major and has no gaps; otherwise 0 */
 } tw_patches;
 
 /* Row i of strip s goes to `to` + s * to_strip, plus i rows of `strip` elements. A row of zeros
@@ -28,6 +27,7 @@ typedef struct {
     int64_t count, columns, strip;
     char *to;
     int64_t to_strip;
+    bool cold; /* B comes from beyond L2 */
 } tw_pack_args;
 
 typedef void tw_pack_kernel(const tw_pack_args *args);

@@ -71,7 +71,7 @@ static tw_gemm_operand read_rows(const context *c, matrix x, int64_t first, int6
         listed[i] = i;
     const int64_t row = row_bytes(c, x.depth);
     c->set->pack(&(tw_pack_args){data, x.dtype, x.row, x.column, count, listed, count, x.depth,
-                                 row / c->size, buffer, 0});
+                                 row / c->size, buffer, 0, .cold = false});
     return (tw_gemm_operand){buffer, row, c->size, 0};
 }
 

@@ -82,7 +82,7 @@ static void pack_lanes(const context *c, const sweep *s, matrix x, const int32_t
                        int64_t count, char *to) {
     if (count)
         c->set->pack(&(tw_pack_args){x.data + s->first * x.column, x.dtype, x.row, x.column, x.rows,
-                                     rows, count, s->count, s->width, to, 0});
+                                     rows, count, s->count, s->width, to, 0, .cold = false});
 }
 
 static matrix transposed(matrix x) {
@@ -110,7 +110,7 @@ static void point_at_rows(const context *c, const sweep *s, int side, const char
     }
     const int64_t width = tw_round_up(x.depth, tw_lanes_of(c->set));
     c->set->pack(&(tw_pack_args){x.data, x.dtype, x.row, x.column, x.rows, s->indices, s->rows,
-                                 x.depth, width, c->packed[side], 0});
+                                 x.depth, width, c->packed[side], 0, .cold = false});
     for (int64_t i = 0; i < s->rows; i++)
         rows[i] = c->packed[side] + i * width * tw_real_bytes(c->set);
 }

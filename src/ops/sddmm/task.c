@@ -128,7 +128,8 @@ static tw_sddmm_args arguments_for(const tw_loop *p, const tw_block *block) {
         list[i] = (int32_t)(listed ? listed[i] : block->first_piece + i);
     const int64_t width = tw_round_up(p->panel.columns, kernel->unit);
     kernel->set->pack(&(tw_pack_args){x, dtype, call->x_row, call->x_column, p->s->key.problem.m,
-                                      list, rows, p->panel.columns, width, p->accumulators, 0});
+                                      list, rows, p->panel.columns, width, p->accumulators, 0,
+                                      .cold = false});
     args.x = p->accumulators;
     args.x_row = width * tw_element_bytes(config);
     args.row_map = NULL;

@@ -17,7 +17,6 @@ typedef struct {
     bool plain;         /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
     bool has_tiny;      /* among them */
-    bool cold;          /* they come from beyond L2 */
 } tw_spmm_call;
 
 /* What a matrix offers on one side: its int8 values serve where its scales are the outputs'. */

@@ -107,10 +107,6 @@ static tw_patches patches_of(const tw_layer_options *o, const tw_tensor *x, cons
         g.dilation[i] = axis < 0 ? 1 : o->dilation[axis];
         g.padding[i] = axis < 0 ? 0 : o->padding_before[axis];
     }
-    int64_t bytes = element;
-    for (int axis = x->rank - 1; axis > 0; axis--)
-        bytes = x->shape[axis] == 1 || x->strides[axis] == bytes ? bytes * x->shape[axis] : 0;
-    g.solid_bytes = bytes;
     return g;
 }
 

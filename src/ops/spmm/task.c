@@ -126,7 +126,7 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
                                    .to_row = stored ? call->c_row : pitch,
                                    .prefetch = stored && config->prefetch,
                                    .bypass = stored && outgrows_caches(p),
-                                   .prefetch_stream = call->cold,
+                                   .prefetch_stream = call->product.cold,
                                    .row_map = stored ? listed : NULL,
                                    .epilogue = stored && !bare ? &epilogue : NULL,
                                    .rescale = last && kernel_rescales ? &rescale : NULL};
@@ -207,8 +207,8 @@ tw_status tw_run_spmm(const tw_plan *plan, tw_spmm_call *call, const tw_run_opti
     call->values = plan->values;
     call->has_tiny = plan->has_tiny;
     /* A network's other layers evict this one's weights between calls. */
-    call->cold = plan->is_layer || plan->schedule->value_bytes / s->layout.config.parts >
-                                       tw_blocking_bytes(&plan->schedule->target);
+    call->product.cold = plan->is_layer || plan->schedule->value_bytes / s->layout.config.parts >
+                                               tw_blocking_bytes(&plan->schedule->target);
     TW_TRY(tw_run_product(s, &call->product, run));
     return holds_whole_columns(&s->layout) ? TW_OK : tw_normalise_result(call, run);
 }

@@ -125,7 +125,7 @@ static void pack_share(const round_task *t, tw_pack_args all, char *to) {
         const int64_t count = tw_min(CHUNK_ROWS, end - row);
         t->s->set->pack(&(tw_pack_args){all.b + row * all.b_row, all.dtype, all.b_row, all.b_column,
                                         count, rows, count, all.columns, all.strip,
-                                        t->tile->scratch, 0});
+                                        t->tile->scratch, 0, .cold = false});
         memcpy(to + row * pitch, t->tile->scratch, (size_t)(count * pitch));
     }
 }

@@ -143,7 +143,8 @@ void tw_pack_rows(const tw_loop *p, const int32_t *rows, int64_t count, int64_t 
                                   .columns = columns,
                                   .strip = config->strip,
                                   .to = to,
-                                  .to_strip = p->b.strip_stride};
+                                  .to_strip = p->b.strip_stride,
+                                  .cold = p->call->cold};
     if (p->call->patches)
         config->kernel->set->pack_patches(&packing, p->call->patches, p->panel.column + column);
     else
