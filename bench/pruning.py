@@ -30,7 +30,7 @@ import tilewise.torch as twt
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-SETTINGS = "0.5,4,0", "0.6,4,1", "0.7,4,1", "0.8,1,0", "0.8,1,1", "0.8,4,1", "0.9,1,1"
+SETTINGS = "0.5,4,0", "0.6,4,0", "0.7,4,1", "0.8,1,0", "0.8,1,1", "0.8,4,1", "0.9,1,1"
 TYPES = {"f32": None, "int8": "int8"}
 BATCH, ROUNDS = 32, 3
 
@@ -221,7 +221,7 @@ if __name__ == "__main__":
     for command, paths, settings in (
         (prune, "train test folder", ["dense", *SETTINGS]),
         (race, "test folder page", None),
-        (embed, "train test", ["0.8,1,0", "0.8,1,1", "0.7,4,1"]),
+        (embed, "train test", ["0.8,1,0", "0.8,1,1"]),
     ):
         own = commands.add_parser(command.__name__)
         own.set_defaults(command=command)
