@@ -221,7 +221,7 @@ if __name__ == "__main__":
     for command, paths, settings in (
         (prune, "train test folder", ["dense", *SETTINGS]),
         (race, "test folder page", None),
-        (embed, "train test", ["0.8,1,0", "0.8,1,1"]),
+        (embed, "train test", ["0.5,1,0", "0.8,1,0", "0.8,1,1"]),
     ):
         own = commands.add_parser(command.__name__)
         own.set_defaults(command=command)
