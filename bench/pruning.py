@@ -184,9 +184,10 @@ def write(page: Path, rows: dict[str, dict], speeds: dict[tuple[str, str], float
         figures = (x for kind in TYPES for x in (f"{row[kind]:.1%}", f"{speeds[name, kind]:.0f}"))
         gain = speeds[name, "int8"] / speeds["dense", "int8"]
         lines.append((described(row), took, *figures, f"{gain:.2f}x"))
-    picture = page.with_suffix(".svg")
+    picture = page.parent / "figures" / "pruning.svg"
+    picture.parent.mkdir(exist_ok=True)
     picture.write_text(plot(rows, speeds), encoding="utf-8")
-    figures = f"{report.table(*lines)}\n\n![Accuracy against speed]({picture.name})"
+    figures = f"{report.table(*lines)}\n\n![Accuracy against speed](figures/{picture.name})"
     report.put(page, "pruning.py", f"{report.machine()}.\n\n{figures}")
 
 

@@ -332,4 +332,5 @@ def test_the_benchmark_writes_its_table_and_plot(folder, monkeypatch):
     speeds = {("dense", "f32"): 100, ("dense", "int8"): 300}
     bench.write(folder / "page.md", rows, speeds | {("own", "f32"): 250, ("own", "int8"): 600})
     assert "| 90.0% | 250 | 89.0% | 600 | 2.00x |" in (folder / "page.md").read_text()
-    assert "70% in 4s, one shot" in "".join(ElementTree.parse("page.svg").getroot().itertext())
+    plot = ElementTree.parse("figures/pruning.svg").getroot()
+    assert "70% in 4s, one shot" in "".join(plot.itertext())
