@@ -173,8 +173,9 @@ TW_INLINE void wide_fetch(wide_cursor *at, wide_shape shape, int r, vec of_b[MOS
     /* Four rows of bytes, wherever they lie in the band, become four vectors of words. */
     if (shape.format == TW_FORMAT_gathered) {
         TW_UNROLLED_FOR (t, TW_DOT_TERMS)
-            of_b[t] = vec_keep(vec_load(
-                at->b + wide_index(at, shape, (size_t)(r * TW_DOT_TERMS + t)) * VECTOR_BYTES));
+            of_b[t] = vec_keep(
+                vec_load(at->b + wide_index(at, shape, (size_t)r * TW_DOT_TERMS + (size_t)t) *
+                                     VECTOR_BYTES));
         vec_interleave(of_b);
         return;
     }
