@@ -1,7 +1,6 @@
 /* tilewise bench: what sparsity buys on one matrix. */
 #include <float.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "cli.h"
 
@@ -81,12 +80,6 @@ static void verify(const tw_sparse *a, const tw_tensor *b, const tw_tensor *c) {
         }
     }
     tw_sparse_free(exact);
-}
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 typedef struct {

@@ -97,6 +97,8 @@ typedef tw_status describer(const void *plan, tw_notation notation, char **out);
 void explain_with(describer *describe, const void *plan, bool as_text, bool as_json,
                   const char *svg_path);
 
+double seconds_now(void); /* on a monotonic clock */
+
 /* On a terminal, a command shows how long it has run, and a reader how far it has got. `check`
  * clears the line, so that output starts on a clean one. */
 void begin_progress(const command *which);

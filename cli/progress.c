@@ -10,16 +10,19 @@ static const double QUIET_SECONDS = 1, TICK_SECONDS = 0.2;
 
 static bool watched, shown;
 static const char *running;
-static struct timespec start;
+static double start;
 static int64_t reports;
 static int percent;
 
-/* The library polls this hook in every long call. A reader's own figure says more. */
-static int show_seconds(__attribute__((unused)) void *context) {
+double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    const double seconds =
-        (double)(now.tv_sec - start.tv_sec) + 1e-9 * (double)(now.tv_nsec - start.tv_nsec);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* The library polls this hook in every long call. A reader's own figure says more. */
+static int show_seconds(__attribute__((unused)) void *context) {
+    const double seconds = seconds_now() - start;
     if (seconds >= QUIET_SECONDS && !reports) {
         fprintf(stderr, "\r%s: %d s", running, (int)seconds);
         shown = true;
@@ -30,7 +33,7 @@ static int show_seconds(__attribute__((unused)) void *context) {
 void begin_progress(const command *which) {
     watched = isatty(STDERR_FILENO);
     running = which->name;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    start = seconds_now();
     if (watched)
         tw_set_interrupt_hook(show_seconds, NULL, TICK_SECONDS);
 }

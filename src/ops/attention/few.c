@@ -8,16 +8,9 @@
 #include <string.h>
 
 #include "ops/attention/attention.h"
-#include "tensor/tensor.h"
+#include "ops/attention/matrix.h"
 
 enum { CHUNK = 64 }; /* keys */
-
-/* One item of an operand. */
-typedef struct {
-    char *data;
-    tw_dtype dtype;
-    int64_t row, column, depth;
-} matrix;
 
 typedef struct {
     const tw_attention_problem *p;
@@ -26,11 +19,6 @@ typedef struct {
     const tw_column_span *spans, *end;
     char *q, *g, *sums, *weights, *products, *rows;
 } context;
-
-static matrix item_of(const tw_tensor *t, int64_t item) {
-    return (matrix){tw_item_at(t, item), t->dtype, t->strides[t->rank - 2], t->strides[t->rank - 1],
-                    t->shape[t->rank - 1]};
-}
 
 static int64_t row_bytes(const context *c, int64_t depth) {
     return tw_round_up(depth, tw_lanes_of(c->set)) * c->size;

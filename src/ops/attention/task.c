@@ -3,17 +3,10 @@
 #include <string.h>
 
 #include "ops/attention/attention.h"
-#include "tensor/tensor.h"
+#include "ops/attention/matrix.h"
 
 /* A multiple of every register tile's height, and few enough that the scores stay in L1. */
 enum { CHUNK = 96 };
-
-/* One item of an operand. */
-typedef struct {
-    char *data;
-    tw_dtype dtype;
-    int64_t row, column, rows, depth;
-} matrix;
 
 typedef struct {
     const tw_attention_problem *p;
@@ -223,14 +216,6 @@ static void run_unit(context *c, int64_t count) {
     for (int64_t i = c->first; i < c->first + count; i++)
         if (!run_lanes(c, i, 1, lifted))
             run_lanes(c, i, 1, false);
-}
-
-static matrix item_of(const tw_tensor *tensor, int64_t item) {
-    if (!tensor || !tensor->rank)
-        return (matrix){0};
-    const int length = tensor->rank - 2;
-    return (matrix){tw_item_at(tensor, item),    tensor->dtype,         tensor->strides[length],
-                    tensor->strides[length + 1], tensor->shape[length], tensor->shape[length + 1]};
 }
 
 static void enter_item(context *c, const tw_attention_call *call, int64_t item) {
