@@ -64,6 +64,7 @@ typedef struct {
     int terms; /* the entries of each row in a step */
     int index_bytes, index_unit; /* a step's indices take so many; an index counts so many of B */
     bool narrow;                 /* its vectors run down the rows, not along the strip */
+    bool whole;                  /* it is only for slices that take all of one strip */
     int window;                  /* window format: the rows of B that one step can reach */
     int side;                    /* the least block height on which it is worth trying */
     void (*spmm)(const tw_spmm_args *args); /* a kernel has one of these two */

@@ -127,41 +127,44 @@ TW_INLINE __m256 load_repeated(const void *p, int bytes) {
     return (__m256)_mm256_set1_pd(pair);
 }
 
+/* Shuffles have a pipe that FMAs do not use, though integer products do. */
+#ifndef TW_INT8_NAME
+#define VECTOR_HAS_SPLAT_AMONG
+TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
+    enum { HALF = LANES / 2 };
+    if (count == 1)
+        return vec_splat(*p);
+    __m256 x = count < HALF ? load_repeated(p, 8)
+                            : _mm256_broadcast_ps((const __m128 *)(p + i / HALF * HALF));
+    __asm__("" : "+v"(x)); /* or each shuffle would become a load again */
+#if TW_REAL_BITS == 32
+    switch (i % HALF) {
+    case 0: return _mm256_shuffle_ps(x, x, 0x00);
+    case 1: return _mm256_shuffle_ps(x, x, 0x55);
+    case 2: return _mm256_shuffle_ps(x, x, 0xaa);
+    default: return _mm256_shuffle_ps(x, x, 0xff);
+    }
+#else
+    return i % HALF ? _mm256_unpackhi_pd((vec)x, (vec)x) : _mm256_unpacklo_pd((vec)x, (vec)x);
+#endif
+}
+#endif
+
 /* Broadcasts and blends: faster than the gather instruction on AMD's cores, and on Intel's since
- * the Downfall microcode. Indices are fetched four to a load, as loads are what limits the speed.
- */
-TW_INLINE vec vec_gather(const char *base, const uint16_t *indices, int unit, int width) {
+ * the Downfall microcode. */
+TW_INLINE vec vec_gather(const char *const from[], int width) {
     int bytes = width * (int)sizeof(real), pieces = VECTOR_BYTES / bytes;
     if (pieces == 2)
-        return (vec)load_halves(base + (size_t)indices[0] * (size_t)unit,
-                                base + (size_t)indices[1] * (size_t)unit);
+        return (vec)load_halves(from[0], from[1]);
     __m256 p[8];
-    TW_UNROLLED_FOR (pair, pieces / 2) {
-        uint32_t two;
-        memcpy(&two, indices + 2 * (size_t)pair, sizeof two);
-        p[2 * pair] = load_repeated(base + (size_t)(two & 0xffff) * (size_t)unit, bytes);
-        p[2 * pair + 1] = load_repeated(base + (size_t)(two >> 16) * (size_t)unit, bytes);
-    }
+    TW_UNROLLED_FOR (i, pieces)
+        p[i] = load_repeated(from[i], bytes);
     if (pieces == 8) {
         TW_UNROLLED_FOR (i, 4)
             p[i] = _mm256_blend_ps(p[2 * i], p[2 * i + 1], 0xaa);
     }
     return (vec)_mm256_blend_ps(_mm256_blend_ps(p[0], p[1], 0xcc),
                                 _mm256_blend_ps(p[2], p[3], 0xcc), 0xf0);
-}
-
-TW_INLINE vec vec_spread(const real *p, int width) {
-    const char *bytes = (const char *)p;
-    if (width == 1)
-        return OP(loadu)(p);
-#if TW_REAL_BITS == 32
-    if (width == 2)
-        return _mm256_permutevar_ps(load_halves(bytes, bytes),
-                                    _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3));
-    return _mm256_permutevar_ps(load_repeated(p, 8), _mm256_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1));
-#else
-    return _mm256_permute_pd((vec)load_halves(bytes, bytes), 0xc);
-#endif
 }
 
 #undef OP

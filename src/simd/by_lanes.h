@@ -26,16 +26,9 @@ TW_INLINE void vec_store_part(void *p, int count, vec x) {
             memcpy((char *)p + i * REAL_BYTES, &(real){x[i]}, sizeof(real));
 }
 
-TW_INLINE vec vec_gather(const char *base, const uint16_t *indices, int unit, int width) {
+TW_INLINE vec vec_gather(const char *const from[], int width) {
     vec x = {0};
     TW_UNROLLED_FOR (i, LANES)
-        x[i] = real_load(base + (size_t)indices[i / width] * (size_t)unit + i % width * REAL_BYTES);
-    return x;
-}
-
-TW_INLINE vec vec_spread(const real *p, int width) {
-    vec x = {0};
-    TW_UNROLLED_FOR (i, LANES)
-        x[i] = p[i / width];
+        x[i] = real_load(from[i / width] + i % width * REAL_BYTES);
     return x;
 }

@@ -8,21 +8,21 @@
  *   vec_fma(a, b, c), vec_fms          c + a * b, c - a * b
  *   vec_sqrt(x)                        correctly rounded
  *   vec_max(limit, x), vec_min         a NaN in x comes through
- *   vec_load_part(p, n)                lanes below n, 0 <= n <= LANES, and zeros; reads nothing
- * else vec_store_part(p, n, x)            likewise vec_load_masked(p, bits)           lanes whose
- * bit is set, and zeros; reads nothing else vec_load_transposed(rows, at, t)   t[i][j] = element i
- * of the vector at rows[j] + at
+ *   vec_load_part(p, n)                lanes below n <= LANES, and zeros; reads nothing else
+ *   vec_store_part(p, n, x)            likewise
+ *   vec_load_masked(p, bits)           lanes whose bit is set, and zeros; reads nothing else
+ *   vec_load_transposed(rows, at, t)   t[i][j] = element i of the vector at rows[j] + at
  *
- * and, where vectors have at most 32 bytes, for pieces of 4, 8 or 16 bytes that are `width` lanes:
+ * and, where vectors have at most 32 bytes:
  *
- *   vec_gather(base, indices, unit, width)   piece i comes from base + indices[i] * unit
- *   vec_spread(p, width)                     every lane of piece i holds p[i]
+ *   vec_gather(from, width)            `width` lanes, of 4 to 16 bytes in all, from each from[i]
  *
- * Some sets also have, and say so with VECTOR_HAS_F16, _PICK, _QUARTERS and _STREAM:
+ * Some sets also have, and say so with VECTOR_HAS_F16, _PICK, _QUARTERS, _SPLAT_AMONG and _STREAM:
  *
  *   vec_load_f16(p), vec_store_f16(p, x)     LANES halves, for f32 only
  *   vec_pick(window, vectors, bytes)         lane i is element bytes[i] of 2 or 4 vectors in memory
  *   vec_load_quarters(p, n)                  1 or 2 quarters of a vector, and zeros
+ *   vec_splat_among(p, n, i)                 p[i], by a load that its neighbours below n share
  *   vec_stream(p, x), vec_end_streams()      an aligned store past the caches; and their fence
  *
  * No other address needs alignment.
@@ -93,6 +93,13 @@ TW_INLINE vec vec_keep(vec x) {
 #endif
     return x;
 }
+
+#ifndef VECTOR_HAS_SPLAT_AMONG
+TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
+    (void)count;
+    return vec_splat(p[i]);
+}
+#endif
 
 TW_INLINE vec vec_zero(void) {
     return (vec){0};

@@ -136,6 +136,11 @@ static inline double tw_cache_bytes(const tw_target *target, int level) {
     return level < target->levels - 1 ? (double)target->level[level].bytes : INFINITY;
 }
 
+/* Whether the first of so many bytes of results leave the last cache before the rest are done. */
+static inline bool tw_outgrows_caches(const tw_target *target, double bytes) {
+    return bytes > target->core[TW_USABLE] * tw_cache_bytes(target, 2) * (double)target->tiles;
+}
+
 /* Whether a plan's time on this machine says anything about the target. */
 static inline bool tw_can_measure(const tw_target *target) {
     return tw_prices_instructions(target) && tw_has_caches(target) &&

@@ -27,7 +27,7 @@ typedef struct {
     int64_t count, columns, strip;
     char *to;
     int64_t to_strip;
-    bool cold; /* B comes from beyond L2 */
+    bool cold; /* B comes from memory */
 } tw_pack_args;
 
 typedef void tw_pack_kernel(const tw_pack_args *args);

@@ -7,35 +7,38 @@
 
 /* A kernel whose vectors lie along the panel, with `rows` x `most` accumulators. NARROWED runs on
  * the bodies of a wider one. */
-#define NARROWED(name, wider, format, word, rows, most, least_side)                                \
+#define NARROWED(name, wider, format, word, rows, most, ...)                                       \
     KERNEL(name, format, rows, .family = (word), .unit = LANES, .units = (most),                   \
            .index_bytes = WIDE_INDEX_BYTES(TW_FORMAT_##format, rows),                              \
-           .index_unit = WIDE_INDEX_UNIT, .side = (least_side), .spmm = sweep_##wider)
-#define WIDE(name, format, word, rows, most, least_side)                                           \
+           .index_unit = WIDE_INDEX_UNIT, .spmm = sweep_##wider, __VA_ARGS__)
+#define WIDE(name, format, word, rows, most, ...)                                                  \
     WIDE_SWEEP(name, format, rows, most)                                                           \
-    NARROWED(name, name, format, word, rows, most, least_side)
+    NARROWED(name, name, format, word, rows, most, __VA_ARGS__)
 
 /* Eight accumulators cover the latency of two FMA pipes. The wider the strip, the fewer loads go to
  * values, and the narrower, the more of its rows fit in L1. The more rows, the fewer loads go to
  * indices. A stream of the sparse format is a paired one without shared steps. */
-WIDE(sparse_1, sparse, "sparse", 1, 8, 0);
-WIDE(sparse_2_wide, paired, "sparse", 2, VECTOR_REGISTERS < 32 ? 6 : 8, 0);
-NARROWED(sparse_2, sparse_2_wide, paired, "sparse", 2, 4, 0);
+WIDE(sparse_1, sparse, "sparse", 1, 8);
+WIDE(sparse_2_wide, paired, "sparse", 2, VECTOR_REGISTERS < 32 ? 6 : 8);
+NARROWED(sparse_2, sparse_2_wide, paired, "sparse", 2, 4);
 #if VECTOR_REGISTERS >= 32
-WIDE(paired_4, paired, "paired", 4, 4, 0);
-NARROWED(sparse_4_wide, paired_4, sparse, "sparse", 4, 4, 0);
-NARROWED(sparse_4, paired_4, sparse, "sparse", 4, 2, 0);
+WIDE(paired_4, paired, "paired", 4, 4);
+NARROWED(sparse_4_wide, paired_4, sparse, "sparse", 4, 4);
+NARROWED(sparse_4, paired_4, sparse, "sparse", 4, 2);
 #else
-WIDE(sparse_4, sparse, "sparse", 4, 2, 0);
+WIDE(sparse_4, sparse, "sparse", 4, 2);
+/* It saves a second strip, but has no register left for sharing loads, and splits cache lines. */
+WIDE_SWEEP(sparse_2_full, sparse, 2, 7)
+NARROWED(sparse_2_full, sparse_2_full, sparse, "sparse", 2, 7, .whole = true);
 #endif
-WIDE(sparse_8, sparse, "sparse", 8, 1, 0);
-WIDE(direct_1, direct, "direct", 1, VECTOR_REGISTERS / 2, 0);
+WIDE(sparse_8, sparse, "sparse", 8, 1);
+WIDE(direct_1, direct, "direct", 1, VECTOR_REGISTERS / 2);
 
 /* Three quarters of the registers accumulate, which leaves a row of B and a value. */
-WIDE(dense_6, dense, "dense", 6, VECTOR_REGISTERS / 8, 0);
-WIDE(blocks_4, dense, "dense", 4, VECTOR_REGISTERS * 3 / 16, 4);
+WIDE(dense_6, dense, "dense", 6, VECTOR_REGISTERS / 8);
+WIDE(blocks_4, dense, "dense", 4, VECTOR_REGISTERS * 3 / 16, .side = 4);
 #if VECTOR_REGISTERS >= 32
-WIDE(blocks_8, dense, "dense", 8, 3, 8);
+WIDE(blocks_8, dense, "dense", 8, 3, .side = 8);
 #endif
 
 /* A kernel whose vectors run down the rows. */
@@ -60,8 +63,8 @@ NARROW(sliced_far, sliced_sweep(args, true), sliced, SLICE_ROWS, .family = "slic
 
 /* For panels of `width` columns, which put several rows in a vector. */
 #define PIECES(name, width)                                                                        \
-    NARROW(name, piece_sweep(args, width), sparse, PIECE_ROWS, .family = "sparse-narrow",          \
-           .unit = (width), .units = 1, .index_bytes = 2 * PIECE_ROWS)
+    NARROW(name, piece_sweep(args, width), sparse, NARROW_ROWS, .family = "sparse-narrow",         \
+           .unit = (width), .units = 1, .index_bytes = 2 * NARROW_ROWS)
 PIECES(pieces_1, 1);
 #if LANES > 2
 PIECES(pieces_2, 2);
@@ -87,6 +90,8 @@ const tw_kernel *const TW_SYMBOL(tw_spmm)[] = {&sparse_1,      &sparse_2,
 #if VECTOR_REGISTERS >= 32
                                                &blocks_8,      &sparse_4_wide,
                                                &paired_4,
+#else
+                                               &sparse_2_full,
 #endif
 #ifdef VECTOR_HAS_PICK
                                                &window_2,      &window_4,

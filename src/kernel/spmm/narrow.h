@@ -4,10 +4,10 @@
 #define TW_KERNEL_SPMM_NARROW_H
 
 #include "kernel/kernel.h"
-#include "simd/simd.h"
+#include "simd/pieces.h"
 
 enum {
-    PIECE_ROWS = 8,
+    NARROW_ROWS = 8,  /* of a sparse group */
     TALL_VECTORS = 3, /* with TALL_COLUMNS: twelve accumulators, and three of values */
     TALL_COLUMNS = 4,
     TALL_ROWS = TALL_VECTORS * LANES,
@@ -29,10 +29,10 @@ TW_INLINE void narrow_start(const tw_spmm_args *s, narrow_shape shape, const uin
 }
 
 TW_INLINE void narrow_end_row(char *to, narrow_shape shape, int r, const real *tile) {
-    real piece[TALL_COLUMNS];
+    real row[TALL_COLUMNS];
     TW_UNROLLED_FOR (j, shape.width)
-        piece[j] = tile[r * shape.down + j * shape.across];
-    memcpy(to, piece, (size_t)shape.width * sizeof(real));
+        row[j] = tile[r * shape.down + j * shape.across];
+    memcpy(to, row, (size_t)shape.width * sizeof(real));
 }
 
 TW_INLINE void narrow_end(const tw_spmm_args *s, narrow_shape shape, const uint16_t *rows,
@@ -49,32 +49,84 @@ TW_INLINE void narrow_end(const tw_spmm_args *s, narrow_shape shape, const uint1
 }
 
 #if VECTOR_BYTES <= 32
-/* Sparse: a vector holds a piece of `width` columns from each of LANES / width rows. */
+/* Loads limit the speed, so a step's indices come in 64-bit words, which are halved. They have 16
+ * bits, or 32 if they are `far`. */
+TW_INLINE void narrow_indices(const void *step, bool far, uint64_t indices[NARROW_ROWS]) {
+    const int big = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__, in_a_half = far ? 1 : 2;
+    TW_UNROLLED_FOR (i, NARROW_ROWS / in_a_half) {
+        uint64_t half;
+        memcpy(&half, (const char *)step + i / 2 * 8, sizeof half);
+        TW_SETTLE(half);
+        half = i % 2 == big ? (uint32_t)half : half >> 32;
+        indices[i * in_a_half] = half;
+        if (!far) {
+            indices[2 * i + big] = (uint16_t)half;
+            indices[2 * i + !big] = (uint32_t)half >> 16;
+        }
+    }
+}
+
+/* Sparse: a vector holds `width` columns from each of LANES / width rows. This is the row in a lane
+ * of accumulator v. One load of values then serves `width` accumulators, by shuffles that stay
+ * within its pieces. */
+TW_INLINE int row_in_lane(int width, int v, int lane) {
+    return v / width * LANES + lane / PIECE_LANES * PIECE_LANES +
+           (v % width * PIECE_LANES + lane % PIECE_LANES) / width;
+}
+
+TW_INLINE vec piece_start(const tw_spmm_args *s, const uint16_t *rows, int64_t column, int width,
+                          int v) {
+    const char *from[LANES];
+    TW_UNROLLED_FOR (i, LANES / width) {
+        const int row = rows[row_in_lane(width, v, i * width)];
+        from[i] = s->from + (row == TW_NO_ROW ? rows[0] : row) * s->from_row + column * REAL_BYTES;
+    }
+    return vec_gather(from, width);
+}
+
+TW_INLINE void piece_step(const char *b, const uint16_t *step, const real *values, int width,
+                          vec *accumulators) {
+    uint64_t indices[NARROW_ROWS];
+    narrow_indices(step, false, indices);
+    TW_UNROLLED_FOR (v, NARROW_ROWS * width / LANES) {
+        const vec loaded = vec_keep(vec_load(values + v / width * LANES));
+        const char *rows[LANES];
+        vec of_a;
+        TW_UNROLLED_FOR (lane, LANES) {
+            of_a[lane] = loaded[row_in_lane(width, v, lane) % LANES];
+            rows[lane / width] = b + indices[row_in_lane(width, v, lane)] * sizeof(real);
+        }
+        accumulators[v] = vec_fma(of_a, vec_gather(rows, width), accumulators[v]);
+    }
+}
+
 TW_INLINE void piece_sweep(const tw_spmm_args *sweep, int width) {
     const tw_spmm_args s = *sweep;
-    const narrow_shape shape = {PIECE_ROWS, width, width, 1};
-    const int pieces = LANES / width, vectors = PIECE_ROWS / pieces;
+    const narrow_shape shape = {NARROW_ROWS, width, width, 1};
+    const size_t bytes = (size_t)width * sizeof(real);
+    const int vectors = NARROW_ROWS * width / LANES;
     for (int64_t strip = 0; strip * width < s.b.columns; strip++) {
         const char *b = s.b.data + strip * s.b.strip_stride;
         const uint16_t *rows = s.stream.rows, *indices = s.stream.indices;
         const real *values = s.stream.values;
-        for (int64_t group = 0; group < s.stream.groups; group++, rows += PIECE_ROWS) {
-            real tile[PIECE_ROWS * LANES];
-            vec accumulators[PIECE_ROWS];
-            if (s.from)
-                narrow_start(&s, shape, rows, strip * width, tile);
+        TW_SETTLE(b);
+        for (int64_t group = 0; group < s.stream.groups; group++, rows += NARROW_ROWS) {
+            real tile[NARROW_ROWS * LANES];
+            vec accumulators[NARROW_ROWS];
             TW_UNROLLED_FOR (v, vectors)
-                accumulators[v] = s.from ? vec_load(&tile[v * LANES]) : vec_zero();
-            for (uint32_t steps = s.stream.steps[group]; steps > 0; steps--) {
-                TW_UNROLLED_FOR (v, vectors)
-                    accumulators[v] = vec_fma(
-                        vec_spread(&values[v * pieces], width),
-                        vec_gather(b, &indices[v * pieces], sizeof(real), width), accumulators[v]);
-                indices += PIECE_ROWS;
-                values += PIECE_ROWS;
+                accumulators[v] =
+                    s.from ? piece_start(&s, rows, strip * width, width, v) : vec_zero();
+            for (uint32_t steps = s.stream.steps[group]; TW_HOT(steps > 0); steps--) {
+                piece_step(b, indices, values, width, accumulators);
+                indices += NARROW_ROWS;
+                values += NARROW_ROWS;
             }
-            TW_UNROLLED_FOR (v, vectors)
-                vec_store(&tile[v * LANES], accumulators[v]);
+            TW_UNROLLED_FOR (v, vectors) {
+                const vec sums = accumulators[v];
+                TW_UNROLLED_FOR (i, LANES / width)
+                    memcpy(tile + row_in_lane(width, v, i * width) * width,
+                           (const real *)&sums + i * width, bytes);
+            }
             narrow_end(&s, shape, rows, strip * width, tile);
         }
     }

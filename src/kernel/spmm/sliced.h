@@ -9,7 +9,7 @@
 
 #if VECTOR_BYTES <= 32
 
-enum { SLICE_ROWS = 8, SLICE_VECTORS = SLICE_ROWS / LANES };
+enum { SLICE_ROWS = NARROW_ROWS, SLICE_VECTORS = SLICE_ROWS / LANES };
 
 /* A group's steps, and the column of B that they read. */
 typedef struct {
@@ -25,26 +25,10 @@ TW_INLINE int64_t slice_index(const slice *at, int64_t place) {
                    : ((const uint16_t *)at->indices)[place];
 }
 
-/* Loads limit the speed, so a step's indices come in 64-bit words, which are halved. */
-TW_INLINE void slice_indices(const slice *at, int64_t place, uint64_t indices[SLICE_ROWS]) {
-    const int big = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__, in_a_half = at->far ? 1 : 2;
-    TW_UNROLLED_FOR (i, SLICE_ROWS / in_a_half) {
-        uint64_t half;
-        memcpy(&half, (const char *)at->indices + place * (4 / in_a_half) + i / 2 * 8, sizeof half);
-        TW_SETTLE(half);
-        half = i % 2 == big ? (uint32_t)half : half >> 32;
-        indices[i * in_a_half] = half;
-        if (!at->far) {
-            indices[2 * i + big] = (uint16_t)half;
-            indices[2 * i + !big] = (uint32_t)half >> 16;
-        }
-    }
-}
-
 TW_INLINE void slice_step(const slice *at, int64_t place, vec sums[SLICE_VECTORS]) {
     typedef real unaligned __attribute__((aligned(1), may_alias));
     uint64_t indices[SLICE_ROWS];
-    slice_indices(at, place, indices);
+    narrow_indices((const uint16_t *)at->indices + (place << at->far), at->far, indices);
     TW_UNROLLED_FOR (v, SLICE_VECTORS) {
         vec x = vec_zero();
         TW_UNROLLED_FOR (i, LANES)

@@ -96,6 +96,11 @@ TW_INLINE size_t wide_word_bytes(wide_shape shape) {
     return wide_index_bytes(shape) < sizeof(uint64_t) ? wide_index_bytes(shape) : sizeof(uint64_t);
 }
 
+/* The direct format waits for B, and the dense one for its FMAs. The others wait for load ports. */
+TW_INLINE bool wide_is_load_bound(wide_shape shape) {
+    return shape.format != TW_FORMAT_direct && shape.format != TW_FORMAT_dense;
+}
+
 TW_INLINE uint64_t wide_load_word(const wide_cursor *at, wide_shape shape, size_t number) {
     const size_t bytes = wide_word_bytes(shape);
     const char *from = at->indices + at->read + number * bytes;
@@ -106,10 +111,9 @@ TW_INLINE uint64_t wide_load_word(const wide_cursor *at, wide_shape shape, size_
     return word;
 }
 
-/* A step's i-th index. They are taken in order, and each word's first one moves the queue on. The
- * direct format waits for B, not for its indices, and its rows are too short for a queue. */
+/* A step's i-th index. They are taken in order, and each word's first one moves the queue on. */
 TW_INLINE size_t wide_index(wide_cursor *at, wide_shape shape, size_t i) {
-    if (shape.format == TW_FORMAT_direct)
+    if (!wide_is_load_bound(shape))
         return wide_load_word(at, shape, 0);
     const size_t bytes = shape.format == TW_FORMAT_gathered ? 1 : 2;
     const size_t in_a_word = wide_word_bytes(shape) / bytes, place = i % in_a_word;
@@ -145,13 +149,23 @@ TW_INLINE vec wide_value(const wide_cursor *at, wide_shape shape, int r) {
     return vec_splat(((const real *)wide_values(at, shape))[r]);
 }
 
-/* Hardware prefetchers stop at each page, and fall behind a stream that comes from memory. */
-TW_INLINE void wide_advance(wide_cursor *at, wide_shape shape) {
-    if (shape.format != TW_FORMAT_direct && at->prefetch) {
-        TW_SETTLE(at->read); /* or each step would compute these addresses */
-        __builtin_prefetch(at->indices + at->read + WIDE_BYTES_AHEAD);
-        __builtin_prefetch(wide_values(at, shape) + 2 * WIDE_BYTES_AHEAD);
+/* Hardware prefetchers stop at each page, and fall behind a stream that comes from memory. The
+ * dense format has loads to spare at every step. The others prefetch once a group, as much as the
+ * group reads: even a branch round a prefetch would slow their steps by a twentieth. */
+TW_INLINE void wide_prefetch_stream(const wide_cursor *at, wide_shape shape, size_t end) {
+    const size_t scale = wide_value_scale(shape);
+    const char *values = wide_values(at, shape) + WIDE_BYTES_AHEAD * scale;
+    end = end < at->read + WIDE_BYTES_AHEAD ? end : at->read + WIDE_BYTES_AHEAD;
+    for (size_t i = at->read; i < end; i += TW_CACHE_LINE, values += scale * TW_CACHE_LINE) {
+        __builtin_prefetch(at->indices + i + WIDE_BYTES_AHEAD);
+        TW_UNROLLED_FOR (line, (int)scale)
+            __builtin_prefetch(values + line * TW_CACHE_LINE);
     }
+}
+
+TW_INLINE void wide_advance(wide_cursor *at, wide_shape shape) {
+    if (shape.format == TW_FORMAT_dense)
+        __builtin_prefetch(at->values + 2 * WIDE_BYTES_AHEAD);
     at->read += wide_index_bytes(shape);
     TW_SETTLE(at->read);
     if (!wide_counts_values(shape)) {
@@ -190,7 +204,9 @@ TW_INLINE void wide_fetch(wide_cursor *at, wide_shape shape, int r, vec of_b[MOS
 TW_INLINE void wide_step(wide_cursor *at, wide_shape shape, wide_tile accumulators) {
     vec of_b[MOST_VECTORS];
     TW_UNROLLED_FOR (r, shape.rows) {
-        const vec value = wide_value(at, shape, r);
+        const vec value = wide_is_load_bound(shape)
+                              ? vec_splat_among((const real *)wide_values(at, shape), shape.rows, r)
+                              : wide_value(at, shape, r);
         if (r == 0 || shape.format != TW_FORMAT_dense)
             wide_fetch(at, shape, r, of_b);
         /* With one vector, it is the value that the FMA should take from memory. */
@@ -292,6 +308,8 @@ TW_INLINE void wide_end(const wide_strip *s, wide_shape shape, const uint16_t *r
 TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, size_t steps, size_t shared,
                           bool prefetch, wide_tile accumulators) {
     const size_t end = at->read + steps * wide_index_bytes(shape);
+    if (wide_is_load_bound(shape) && at->prefetch)
+        wide_prefetch_stream(at, shape, end);
     if (shape.format == TW_FORMAT_paired)
         for (const size_t own = at->read + shared * wide_index_bytes(shape);
              TW_HOT(at->read < own);)
@@ -313,8 +331,11 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
     const int groups_ahead = (WIDE_ROWS_AHEAD + shape.rows - 1) / shape.rows;
     const wide_strip own = *s;
     const int64_t groups = own.stream.groups;
-    /* So many of the first groups prefetch C, and so many are stored as they are. */
-    const int64_t prefetching = own.prefetch && !own.bypass ? groups - 1 - groups_ahead : 0;
+    /* So many of the first groups prefetch C, so many prefetch accumulators, and so many are stored
+     * as they are. Accumulators are worth it where a prefetch serves two loads. */
+    const int64_t leading = groups - 1 - groups_ahead;
+    const int64_t prefetching = own.prefetch && !own.bypass ? leading : 0;
+    const int64_t reloading = own.from && VECTOR_BYTES < TW_CACHE_LINE ? leading : 0;
     const int64_t bare = own.has_epilogue || own.bypass || own.row_map || own.rescale.rows
                              ? 0
                              : groups - (shape.rows > 1);
@@ -324,10 +345,15 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
                       .b_row = own.b_row,
                       .last_lanes = own.last_lanes,
                       .prefetch = own.prefetch_stream};
-    TW_UNROLLED_FOR (i, WIDE_WORDS_AHEAD)
+    TW_UNROLLED_FOR (i, WIDE_WORDS_AHEAD * wide_is_load_bound(shape))
         at.ahead[i] = wide_load_word(&at, shape, (size_t)i);
     const uint16_t *rows = own.stream.rows;
     for (int64_t group = 0; group < groups; group++, rows += shape.rows) {
+        if (group < reloading) {
+            TW_UNROLLED_FOR (r, shape.rows)
+                prefetch_row(own.from + rows[groups_ahead * shape.rows + r] * own.from_row,
+                             shape.vectors);
+        }
         if (group < prefetching) {
             TW_UNROLLED_FOR (r, shape.rows)
                 prefetch_row(own.to +

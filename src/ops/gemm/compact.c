@@ -31,15 +31,16 @@ tw_chunk_table tw_list_chunks(const tw_strided *m, tw_compact_matrix p, int64_t 
         for (int64_t next = 0; next < span; next += lanes) {
             const int64_t first = tw_max(0, tw_min(next, span - lanes));
             tw_chunk *chunk = &table.chunks[table.count];
-            *chunk = (tw_chunk){at + first * step, (int32_t)tw_min(lanes, span), true, {0}};
-            int64_t line = (start + first) / length, place = (start + first) % length;
-            for (int j = 0; j < chunk->count; j++) {
-                chunk->vectors[j] =
-                    (uint16_t)vector_of(&p, down ? place : line, down ? line : place);
-                chunk->blank &= chunk->vectors[j] < TW_FIRST_VECTOR;
-                place = place + 1 < length ? place + 1 : 0;
-                line += !place;
+            *chunk = (tw_chunk){at + first * step, (int32_t)tw_min(lanes, span), false, {0}};
+            int64_t line = (start + first) / length, place = (start + first) % length, most = 0;
+            for (int64_t j = 0; j < tw_min(lanes, span); j++) {
+                const int64_t vector = vector_of(&p, down ? place : line, down ? line : place);
+                chunk->vectors[j] = (uint16_t)vector;
+                most = tw_max(most, vector);
+                if (++place == length)
+                    place = 0, line++;
             }
+            chunk->blank = most < TW_FIRST_VECTOR;
             table.count += !chunk->blank || p.storage != TW_UPPER_UNREAD;
         }
     return table;

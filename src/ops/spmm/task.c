@@ -76,12 +76,10 @@ static void normalise_panel(const tw_loop *p) {
     p->layout->config.kernel->set->norm(&norm);
 }
 
-/* Whether C's first rows will have left the last cache before anything reads them. */
-static bool outgrows_caches(const tw_loop *p) {
-    const tw_target *target = &p->s->schedule.target;
+static bool bypasses_caches(const tw_loop *p) {
     const double bytes = (double)p->s->key.problem.m * (double)p->call->n * (double)p->call->batch *
                          (double)tw_accumulator_bytes(&p->layout->config);
-    return bytes > target->core[TW_USABLE] * tw_cache_bytes(target, 2) * (double)target->tiles &&
+    return tw_outgrows_caches(&p->s->schedule.target, bytes) &&
            !((const tw_spmm_call *)p->tile->call)->normalises;
 }
 
@@ -125,7 +123,7 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
                                    .to = stored ? c_at(p, row) : p->accumulators,
                                    .to_row = stored ? call->c_row : pitch,
                                    .prefetch = stored && config->prefetch,
-                                   .bypass = stored && outgrows_caches(p),
+                                   .bypass = stored && bypasses_caches(p),
                                    .prefetch_stream = call->product.cold,
                                    .row_map = stored ? listed : NULL,
                                    .epilogue = stored && !bare ? &epilogue : NULL,
@@ -207,8 +205,8 @@ tw_status tw_run_spmm(const tw_plan *plan, tw_spmm_call *call, const tw_run_opti
     call->values = plan->values;
     call->has_tiny = plan->has_tiny;
     /* A network's other layers evict this one's weights between calls. */
-    call->product.cold = plan->is_layer || plan->schedule->value_bytes / s->layout.config.parts >
-                                               tw_blocking_bytes(&plan->schedule->target);
+    call->product.cold = plan->is_layer || (double)plan->schedule->value_bytes >
+                                               tw_cache_bytes(&plan->schedule->target, 2);
     TW_TRY(tw_run_product(s, &call->product, run));
     return holds_whole_columns(&s->layout) ? TW_OK : tw_normalise_result(call, run);
 }

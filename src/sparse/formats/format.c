@@ -11,6 +11,8 @@ bool tw_suits_width(const tw_kernel *kernel, const tw_analysis *analysis, tw_isa
                     int64_t columns) {
     enum { MOST_NARROW_COLUMNS = 48 };
     (void)analysis;
+    if (kernel->whole && tw_ceil_div(columns, kernel->unit) != kernel->units)
+        return false;
     return (!kernel->narrow && kernel->set->isa == isa) || columns <= MOST_NARROW_COLUMNS;
 }
 

@@ -183,6 +183,10 @@ static double row_traffic(const task *t) {
     const tw_dtype dtype = reads ? p->input : p->output;
     double cycles = (reads ? 1 : t->price[TW_WRITTEN]) *
                     far_traffic(t, order, dtype, work->rows, t->block, p->m);
+    /* Stores that bypass the caches reach memory a strip at a time. */
+    if (!reads && stored_by_kernel(t) &&
+        tw_outgrows_caches(t->model->target, (double)p->m * (double)p->n * t->element))
+        cycles += work->rows * (t->strips - t->panels) * 2 * t->price[TW_RUN_START] * t->far;
     if (t->model->analysis->order)
         cycles += work->rows * t->panels * 2 * t->price[TW_RUN_START] * t->far;
     if (!stored_by_kernel(t))

@@ -73,6 +73,17 @@ static void enter_panel(tw_loop *p) {
     p->stream_bytes = 0;
 }
 
+/* A last strip of a vector or two would wait on its FMAs' latency, and cost most of a whole one. So
+ * the panel before it gives up some columns. */
+static int64_t next_width(const tw_config *config, int64_t left) {
+    const int64_t line = TW_CACHE_LINE / tw_accumulator_bytes(config), last = left % config->strip;
+    const int64_t unit = config->kernel->unit,
+                  given = config->strip % line ? unit : tw_max(unit, line);
+    const bool yields =
+        left <= 2 * config->panel && 0 < last && last <= given && 3 * given <= config->strip;
+    return left <= config->panel ? left : config->panel - yields * given;
+}
+
 bool tw_next_panel(tw_loop *p) {
     const tw_config *config = &p->layout->config;
     const tw_product_call *call = p->call;
@@ -87,7 +98,7 @@ bool tw_next_panel(tw_loop *p) {
     if (at >= panel->end)
         return false;
     panel->offset = at - panel->begin;
-    panel->columns = tw_min(config->panel, tw_min(call->n - panel->column, panel->end - at));
+    panel->columns = next_width(config, tw_min(call->n - panel->column, panel->end - at));
     enter_panel(p);
     return true;
 }

@@ -46,7 +46,7 @@ typedef struct {
     int64_t b_row, b_column;
     const tw_patches *patches; /* of a convolution, whose `b` only leads to each image */
     int64_t first, columns;    /* the range of the batch's columns that this run takes */
-    bool cold;                 /* A's values, and so probably B, come from beyond L2 */
+    bool cold;                 /* A's values, and so probably B, come from memory */
 } tw_product_call;
 
 /* Of an item, in a tensor with B's batch axes. */
