@@ -42,7 +42,8 @@ typedef struct {
 
 typedef struct {
     int64_t count;
-    const char *const *rows[2]; /* contiguous, of `depth` and of `value_depth` */
+    const char *const *rows[2]; /* of `depth` and of `value_depth` */
+    int64_t apart[2];           /* the bytes between their elements; for one query, contiguous */
     const uint64_t *lanes;      /* for each row, the lanes that see it; NULL: all of them */
     const char *bias;           /* NULL, or laid out as the scores */
     const char *statistics;     /* at keys: TW_STATISTICS numbers for each of an item's queries */

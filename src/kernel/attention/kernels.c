@@ -48,14 +48,18 @@ TW_INLINE vec *statistic(tile *t, int which) {
 /* The products of a chunk's rows with the lanes' operand, on one side: Q K^T, or G V^T. */
 static void multiply(tile *t, chunk *c, int side, char *to) {
     const int64_t depth = side ? t->value_depth : t->depth;
-    WITH_VECTORS(t, dot_rows(c->rows[side], c->count, depth, t->operands[side], vectors, false, to))
+    WITH_VECTORS(
+        t, dot_rows(c->rows[side], c->apart[side], c->count, depth, t->operands[side], vectors, to))
 }
 
 /* sums = sums * factors + rows^T weights */
 static void accumulate(tile *t, chunk *c, int side, const char *weights, const vec *factors,
                        char *sums) {
     const int64_t depth = side ? t->value_depth : t->depth;
-    WITH_VECTORS(t, add_outer(c->rows[side], c->count, depth, weights, vectors, factors, sums))
+    TW_UNROLLED_FOR (contiguous, 2)
+        if (contiguous == (c->apart[side] == REAL_BYTES))
+            WITH_VECTORS(t, add_outer(c->rows[side], c->apart[side], contiguous, c->count, depth,
+                                      weights, vectors, factors, sums))
 }
 
 /* Scaled, biased and masked. */

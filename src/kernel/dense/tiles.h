@@ -47,12 +47,12 @@ TW_INLINE void tile_store(char *to, int64_t count, int rows, int vectors, tile_a
                 vec_store(to + (r * vectors + v) * VECTOR_BYTES, acc[r][v]);
 }
 
-/* to[i][v] (+)= the sum over d < depth of rows[i][d] * right[d][v], for i < count. `to` must hold
- * whole tiles. With one vector the FMA loads the left element itself, and stays fused on
- * Intel's cores only if the rows' pointers move, not an index. Wider tiles would spill if unrolled.
- */
-TW_INLINE void dot_rows(const char *const *rows, int64_t count, int64_t depth, const char *right,
-                        int vectors, bool add, char *to) {
+/* to[i][v] = the sum over d < depth of rows[i][d] * right[d][v], for i < count, where a row's
+ * elements are `apart` bytes apart. `to` must hold whole tiles. With one vector the FMA loads the
+ * left element itself, and stays fused on Intel's cores only if the rows' pointers move, not an
+ * index. Wider tiles would spill if unrolled. */
+TW_INLINE void dot_rows(const char *const *rows, int64_t apart, int64_t count, int64_t depth,
+                        const char *right, int vectors, char *to) {
     enum { AT_ONCE = 4 };
     const int height = TILE_POINTERS(vectors);
     const int64_t step = (int64_t)vectors * VECTOR_BYTES;
@@ -61,8 +61,9 @@ TW_INLINE void dot_rows(const char *const *rows, int64_t count, int64_t depth, c
         TW_UNROLLED_FOR (r, height)
             lefts[r] = rows[first + r < count ? first + r : first];
         tile_acc acc;
-        tile_load(add ? to : NULL, height, vectors, acc);
-        for (; vectors == 1 && end - at >= AT_ONCE * step; at += AT_ONCE * step) {
+        tile_load(NULL, height, vectors, acc);
+        for (; vectors == 1 && apart == REAL_BYTES && end - at >= AT_ONCE * step;
+             at += AT_ONCE * step) {
             TW_UNROLLED_FOR (d, AT_ONCE)
                 tile_step(lefts, d * REAL_BYTES, at + d * step, height, vectors, acc);
             TW_UNROLLED_FOR (r, height) {
@@ -70,16 +71,17 @@ TW_INLINE void dot_rows(const char *const *rows, int64_t count, int64_t depth, c
                 TW_SETTLE(lefts[r]);
             }
         }
-        for (int64_t d = 0; at < end; at += step, d++)
-            tile_step(lefts, d * REAL_BYTES, at, height, vectors, acc);
+        for (int64_t element = 0; at < end; at += step, element += apart)
+            tile_step(lefts, element, at, height, vectors, acc);
         tile_store(to, height, height, vectors, acc);
     }
 }
 
 /* to[first + r][v] = to[first + r][v] * factors[v] + the sum over s < count of
  * rows[s][first + r] * right[s][v], for r < height. */
-TW_INLINE void add_outer_tile(const char *const *rows, int64_t count, int64_t first, int height,
-                              const char *right, int vectors, const vec *factors, char *to) {
+TW_INLINE void add_outer_tile(const char *const *rows, int64_t apart, bool contiguous,
+                              int64_t count, int64_t first, int height, const char *right,
+                              int vectors, const vec *factors, char *to) {
     tile_acc acc;
     to += first * vectors * VECTOR_BYTES;
     tile_load(to, height, vectors, acc);
@@ -87,24 +89,25 @@ TW_INLINE void add_outer_tile(const char *const *rows, int64_t count, int64_t fi
         TW_UNROLLED_FOR (v, vectors)
             acc[r][v] *= factors[v];
     for (int64_t s = 0; s < count; s++, right += (int64_t)vectors * VECTOR_BYTES) {
-        const char *row = rows[s] + first * REAL_BYTES, *lefts[TILE_MOST_ROWS];
+        const char *row = rows[s] + first * apart, *lefts[TILE_MOST_ROWS];
         TW_SETTLE(row);
         TW_UNROLLED_FOR (r, height)
-            lefts[r] = row + r * REAL_BYTES;
+            lefts[r] = row + r * (contiguous ? REAL_BYTES : apart);
         tile_step(lefts, 0, right, height, vectors, acc);
     }
     tile_store(to, height, height, vectors, acc);
 }
 
-TW_INLINE void add_outer(const char *const *rows, int64_t count, int64_t length, const char *right,
-                         int vectors, const vec *factors, char *to) {
+/* Unless the rows are `contiguous`, each row of a tile takes a register for its offset. */
+TW_INLINE void add_outer(const char *const *rows, int64_t apart, bool contiguous, int64_t count,
+                         int64_t length, const char *right, int vectors, const vec *factors,
+                         char *to) {
+    const int heights[] = {contiguous ? TILE_ROWS(vectors) : TILE_POINTERS(vectors), 4, 1};
     int64_t first = 0;
-    for (; first + TILE_ROWS(vectors) <= length; first += TILE_ROWS(vectors))
-        add_outer_tile(rows, count, first, TILE_ROWS(vectors), right, vectors, factors, to);
-    for (; first + 4 <= length; first += 4)
-        add_outer_tile(rows, count, first, 4, right, vectors, factors, to);
-    for (; first < length; first++)
-        add_outer_tile(rows, count, first, 1, right, vectors, factors, to);
+    TW_UNROLLED_FOR (i, 3)
+        for (; first + heights[i] <= length; first += heights[i])
+            add_outer_tile(rows, apart, contiguous, count, first, heights[i], right, vectors,
+                           factors, to);
 }
 
 #endif

@@ -91,21 +91,30 @@ static void prefetch_row(const matrix *x, int64_t row) {
         __builtin_prefetch(x->data + row * x->row + at, 0, 2);
 }
 
-/* Rows that are not contiguous, or of another type, are packed. */
-static void point_at_rows(const context *c, const sweep *s, int side, const char **rows) {
+/* A transposed operand can be read in place, unless its elements would share few of L1's sets. */
+static bool is_read_in_place(const context *c, const sweep *s, const matrix *x) {
+    const int64_t size = tw_real_bytes(c->set);
+    return x->dtype == c->set->dtype && x->depth &&
+           (x->column == size ||
+            (s->width > 1 && x->row == size && x->column % (4 * TW_CACHE_LINE)));
+}
+
+/* Gives the bytes between a row's elements. */
+static int64_t point_at_rows(const context *c, const sweep *s, int side, const char **rows) {
     const matrix x = c->in_rows[side];
-    if (x.dtype == c->set->dtype && x.column == tw_real_bytes(c->set) && x.depth) {
+    if (is_read_in_place(c, s, &x)) {
         for (int64_t i = 0; i < s->rows; i++)
             rows[i] = x.data + s->indices[i] * x.row;
         for (int64_t i = 0; c->first == 0 && s->width > 1 && i < s->rows; i++)
             prefetch_row(&x, s->indices[i]); /* later tiles find them in cache */
-        return;
+        return x.column;
     }
     const int64_t width = tw_round_up(x.depth, tw_lanes_of(c->set));
     c->set->pack(&(tw_pack_args){x.data, x.dtype, x.row, x.column, x.rows, s->indices, s->rows,
                                  x.depth, width, c->packed[side], 0, .cold = false});
     for (int64_t i = 0; i < s->rows; i++)
         rows[i] = c->packed[side] + i * width * tw_real_bytes(c->set);
+    return tw_real_bytes(c->set);
 }
 
 static void run_chunk(const context *c, sweep *s) {
@@ -114,12 +123,12 @@ static void run_chunk(const context *c, sweep *s) {
     for (int64_t i = 0; i < s->rows; i++)
         hidden |= ~s->lanes[i];
     hidden &= tw_lanes_between(0, s->count);
-    point_at_rows(c, s, 0, rows[0]);
-    point_at_rows(c, s, 1, rows[1]);
+    const int64_t apart[] = {point_at_rows(c, s, 0, rows[0]), point_at_rows(c, s, 1, rows[1])};
     if (c->p->biased)
         pack_lanes(c, s, c->bias, s->indices, s->rows, c->packed_bias);
     s->kernel->update(&c->tile, &(tw_attention_chunk){s->rows,
                                                       {rows[0], rows[1]},
+                                                      {apart[0], apart[1]},
                                                       hidden ? s->lanes : NULL,
                                                       c->p->biased ? c->packed_bias : NULL,
                                                       c->statistics,

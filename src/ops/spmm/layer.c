@@ -26,7 +26,7 @@ enum { PANEL_BYTES = 256, FEW_TOKENS = 32, TYPICAL_TOKENS = 128, TYPICAL_PIXELS 
 /* Blocks are what threads share, so there are a few for each, but long enough to be worth a sweep.
  */
 static int64_t block_rows_for(int64_t rows, int64_t threads) {
-    enum { FEWEST_ROWS = 64, MOST_ROWS = 256 };
+    enum { FEWEST_ROWS = 64, MOST_ROWS = 512 };
     const int64_t blocks = tw_round_up(tw_ceil_div(tw_max(rows, 1), MOST_ROWS), threads);
     return tw_max(tw_round_up(tw_ceil_div(rows, blocks), TW_GRAIN), FEWEST_ROWS);
 }
