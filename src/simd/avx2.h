@@ -135,7 +135,7 @@ TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
     if (count == 1)
         return vec_splat(*p);
     __m256 x = count < HALF ? load_repeated(p, 8)
-                            : _mm256_broadcast_ps((const __m128 *)(p + i / HALF * HALF));
+                            : _mm256_broadcast_ps((const void *)(p + i / HALF * HALF));
     __asm__("" : "+v"(x)); /* or each shuffle would become a load again */
 #if TW_REAL_BITS == 32
     switch (i % HALF) {

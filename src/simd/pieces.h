@@ -1,7 +1,7 @@
 /* A vector as PIECES *pieces* of 16 bytes, within which shuffles are cheap on every processor. A
  * piece has PIECE_LANES reals.
  *
- *   vec_splat_piece(x)    x in every piece
+ *   vec_splat_piece(p)    the piece at p, in every piece
  *   vec_piece(x, i)       piece i, for a constant i
  *   vec_add_pairs(a, b)   in each piece, the sums of a's neighbouring lanes, and then of b's
  *   vec_add_pieces(x)     the sum of the pieces
@@ -21,8 +21,8 @@ TW_INLINE piece piece_load(const void *p) {
 }
 
 #if VECTOR_BYTES == 16
-TW_INLINE vec vec_splat_piece(piece x) {
-    return (vec)x;
+TW_INLINE vec vec_splat_piece(const void *p) {
+    return vec_load(p);
 }
 
 TW_INLINE piece vec_piece(vec x, __attribute__((unused)) int i) {
@@ -44,8 +44,8 @@ TW_INLINE piece vec_add_pieces(vec x) {
 #else
 #if VECTOR_BYTES == 64
 #define X86(name) _mm512_##name
-TW_INLINE vec vec_splat_piece(piece x) {
-    return (vec)_mm512_broadcast_f32x4((__m128)x);
+TW_INLINE vec vec_splat_piece(const void *p) {
+    return (vec)_mm512_broadcast_f32x4((__m128)piece_load(p));
 }
 
 TW_INLINE piece vec_piece(vec x, int i) {
@@ -62,8 +62,8 @@ TW_INLINE piece vec_add_pieces(vec x) {
 #else
 #define X86(name) _mm256_##name
 /* GCC folds the load into this intrinsic alone. */
-TW_INLINE vec vec_splat_piece(piece x) {
-    return (vec)_mm256_broadcast_ps((const __m128 *)&x);
+TW_INLINE vec vec_splat_piece(const void *p) {
+    return (vec)_mm256_broadcast_ps(p);
 }
 
 TW_INLINE piece vec_piece(vec x, int i) {

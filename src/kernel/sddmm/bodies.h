@@ -63,12 +63,15 @@ TW_INLINE vec row_vector(const char *row, row_shape shape, int v, int last) {
     return shape.ragged && v == shape.vectors - 1 ? load_elements(row, last) : vec_load(row);
 }
 
+/* In two chains: a core's scheduler holds too few instructions to overlap longer ones. */
 TW_INLINE vec multiply_rows(const vec *x, const char *row, row_shape shape, int last) {
     TW_SETTLE(row);
-    vec sums = vec_zero();
+    vec sums[2] = {vec_zero(), vec_zero()};
     TW_UNROLLED_FOR (v, shape.vectors)
-        sums = multiply_add(x[v], row_vector(row, shape, v, last), sums);
-    return sums;
+        sums[v % 2] = multiply_add(x[v], row_vector(row, shape, v, last), sums[v % 2]);
+    if (shape.vectors > 1)
+        sums[0] += sums[1];
+    return sums[0];
 }
 
 TW_INLINE void sample_strip(const tw_sddmm_args *given, strip at, row_shape shape) {
@@ -85,13 +88,21 @@ TW_INLINE void sample_strip(const tw_sddmm_args *given, strip at, row_shape shap
         if (s.starts)
             to = s.results + s.starts[group] * REAL_BYTES;
         const uint32_t *end = index + s.stream.steps[group];
+        /* A piece of results is finished and stored behind the next one's FMAs. */
+        const char *const first = to;
+        vec held = vec_zero();
         for (; end - index >= PIECE_LANES; index += PIECE_LANES, to += PIECE_BYTES) {
             for (int i = 0; s.prefetch && i < PIECE_LANES; i++)
                 prefetch_row(at.b + index[TW_STEPS_AHEAD + i] * s.b.row_stride, shape.vectors);
             TW_UNROLLED_FOR (i, PIECE_LANES)
                 sums[i] = multiply_rows(x, at.b + index[i] * s.b.row_stride, shape, last);
-            store_piece(to, vec_add_pieces(vec_add_within_pieces(sums)) * scale, at.add);
+            TW_IN_ORDER();
+            if (to > first)
+                store_piece(to - PIECE_BYTES, vec_add_pieces(held) * scale, at.add);
+            held = vec_add_within_pieces(sums);
         }
+        if (to > first)
+            store_piece(to - PIECE_BYTES, vec_add_pieces(held) * scale, at.add);
         for (; index < end; index++, to += REAL_BYTES) {
             if (s.prefetch)
                 prefetch_row(at.b + index[TW_STEPS_AHEAD] * s.b.row_stride, shape.vectors);
@@ -168,7 +179,7 @@ TW_INLINE void tile_add(const vec *x, const char *const *b, int64_t at, const ve
     TW_UNROLLED_FOR (v, vectors)
         of_x[v] = vec_keep(x[v]);
     TW_UNROLLED_FOR (step, TILE_STEPS(vectors)) {
-        vec of_b = vec_splat_piece(piece_load(b[step] + at));
+        vec of_b = vec_splat_piece(b[step] + at);
         if (mask)
             of_b = (vec)((vec_bits)of_b & *mask);
         TW_UNROLLED_FOR (v, vectors)
@@ -231,7 +242,7 @@ TW_INLINE void sample_tiles(row_group *group, strip at, const uint16_t *indices,
                                                  -1, -1, -1, -1, -1, -1, -1, -1};
     const int64_t rest = at.columns * ELEMENT_BYTES % PIECE_BYTES,
                   whole = at.columns * ELEMENT_BYTES - rest;
-    const vec_bits mask = (vec_bits)vec_splat_piece(piece_load(ones + PIECE_BYTES - rest));
+    const vec_bits mask = (vec_bits)vec_splat_piece(ones + PIECE_BYTES - rest);
     for (int64_t first = 0; first < steps; first += TILE_STEPS(vectors)) {
         const char *b[MOST_TILE_STEPS];
         tile sums;
