@@ -10,6 +10,13 @@ enum { A, B, C };
 
 tw_gemm_kernel TW_SYMBOL(tw_gemm_lanes), TW_SYMBOL(tw_gemm_tiles), TW_SYMBOL(tw_gemm_dots);
 
+/* It is volatile, and so read for each tile, or GCC would spill an accumulator to keep its vectors
+ * and masks. */
+typedef struct {
+    real alpha, beta;
+    int edge;
+} epilogue;
+
 /* 0 < count <= LANES. Where loads have masks, they cost less than a branch. */
 TW_INLINE vec load_edge(const char *p, int count) {
     return VECTOR_BYTES >= 32 ? vec_load_part(p, count) : vec_load_up_to(p, count);
@@ -26,14 +33,14 @@ TW_INLINE void store_edge(char *p, int count, vec x) {
 
 TW_INLINE void lane_block(const tw_gemm_args *g, int64_t i, int64_t j, int height, int width) {
     const tw_gemm_operand a = g->x[A], b = g->x[B], c = g->x[C];
-    const vec alpha = vec_splat((real)g->alpha), beta = vec_splat((real)g->beta);
+    const volatile epilogue e = {(real)g->alpha, (real)g->beta, LANES};
     const bool reads = g->beta != 0;
     for (int64_t item = 0, count = g->count, depth = g->k; item < count; item++) {
         const vec *left = (const vec *)(a.data + item * a.item) + i;
         const char *right = b.data + item * b.item + j * b.column;
         tile_acc acc;
         tile_load(NULL, height, width, acc);
-        for (int64_t k = 0; k < depth; k++, right += VECTOR_BYTES) {
+        for (int64_t k = 0; TW_HOT(k < depth); k++, right += VECTOR_BYTES) {
             vec of_b[LANE_BLOCK];
             TW_UNROLLED_FOR (v, width)
                 of_b[v] = vec_keep(vec_load(right + v * b.column));
@@ -44,6 +51,7 @@ TW_INLINE void lane_block(const tw_gemm_args *g, int64_t i, int64_t j, int heigh
             }
             left = (const vec *)((const char *)left + a.column);
         }
+        const vec alpha = vec_splat(e.alpha), beta = vec_splat(e.beta);
         TW_UNROLLED_FOR (v, width) {
             vec *to = (vec *)(c.data + item * c.item + (j + v) * c.column) + i;
             TW_UNROLLED_FOR (r, height)
@@ -72,20 +80,34 @@ typedef struct {
     int edge;
 } strip;
 
-TW_INLINE void store_tile(char *c, int64_t stride, int edge, int rows, int vectors, vec alpha,
-                          const vec *beta, tile_acc acc) {
+/* Without mask registers, a mask would crowd out an accumulator. A last vector that has a neighbour
+ * is then loaded whole. In a packed B it is padded; in the caller's it steps back, by so many
+ * bytes.
+ */
+TW_INLINE bool loads_whole(int vectors) {
+    return VECTOR_BYTES < 64 && vectors > 1;
+}
+
+TW_INLINE int64_t step_back(const tw_gemm_args *g, int edge, int vectors) {
+    return loads_whole(vectors) && g->x[B].column == VECTOR_BYTES ? (LANES - edge) * REAL_BYTES : 0;
+}
+
+/* A row is read before any of it is written, as its last vector may overlap. */
+TW_INLINE void store_tile(char *c, int64_t stride, int edge, int64_t back, int rows, int vectors,
+                          vec alpha, const vec *beta, tile_acc acc) {
+    const int last = vectors - 1, lanes = back ? LANES : edge;
     TW_UNROLLED_FOR (r, rows) {
-        TW_UNROLLED_FOR (v, vectors) {
-            char *to = c + v * VECTOR_BYTES;
-            const bool last = v == vectors - 1;
+        char *end = c + last * VECTOR_BYTES - back;
+        vec of_end = alpha * acc[r][last];
+        if (beta)
+            of_end = vec_fma(*beta, load_edge(end, lanes), of_end);
+        TW_UNROLLED_FOR (v, last) {
             vec x = alpha * acc[r][v];
             if (beta)
-                x = vec_fma(*beta, last ? load_edge(to, edge) : vec_load(to), x);
-            if (last)
-                store_edge(to, edge, x);
-            else
-                vec_store(to, x);
+                x = vec_fma(*beta, vec_load(c + v * VECTOR_BYTES), x);
+            vec_store(c + v * VECTOR_BYTES, x);
         }
+        store_edge(end, lanes, of_end);
         c += stride;
         TW_SETTLE(c);
     }
@@ -96,6 +118,7 @@ TW_INLINE void multiply_tile(const char *a, const char *b, const tw_gemm_args *g
                              int rows, int vectors, tile_acc acc) {
     const int64_t a_row = g->x[A].row, a_column = g->x[A].column;
     const int64_t b_row = g->x[B].row, b_vector = g->x[B].column;
+    const int64_t last = (vectors - 1) * b_vector - step_back(g, edge, vectors);
     const char *lower = rows > 4 ? a + 4 * a_row : a;
     tile_load(NULL, rows, vectors, acc);
     for (int64_t left = g->k; TW_HOT(left > 0);
@@ -107,16 +130,18 @@ TW_INLINE void multiply_tile(const char *a, const char *b, const tw_gemm_args *g
             TW_SETTLE(lower);
         TW_UNROLLED_FOR (r, rows)
             lefts[r] = (r < 4 ? a : lower) + r % 4 * a_row;
-        TW_UNROLLED_FOR (v, vectors)
-            right[v] = vec_keep(v == vectors - 1 ? load_edge(b + v * b_vector, edge)
-                                                 : vec_load(b + v * b_vector));
+        TW_UNROLLED_FOR (v, vectors - 1)
+            right[v] = vec_keep(vec_load(b + v * b_vector));
+        right[vectors - 1] =
+            vec_keep(loads_whole(vectors) ? vec_load(b + last) : load_edge(b + last, edge));
         tile_add(lefts, 0, right, rows, vectors, acc);
     }
 }
 
 TW_INLINE void run_strip(const tw_gemm_args *given, strip s, int rows, int vectors) {
     const tw_gemm_args g = *given;
-    const vec alpha = vec_splat((real)g.alpha), beta = vec_splat((real)g.beta);
+    const volatile epilogue e = {(real)g.alpha, (real)g.beta, s.edge};
+    const int64_t back = step_back(&g, s.edge, vectors);
     const char *a = g.x[A].data, *b = g.x[B].data + s.column / LANES * g.x[B].column;
     char *c = g.x[C].data + s.column * REAL_BYTES;
     for (int64_t item = 0; item < g.count;
@@ -124,11 +149,12 @@ TW_INLINE void run_strip(const tw_gemm_args *given, strip s, int rows, int vecto
         for (int64_t i = s.first; i < s.end; i += rows) {
             tile_acc acc;
             multiply_tile(a + i * g.x[A].row, b, &g, s.edge, rows, vectors, acc);
+            const vec alpha = vec_splat(e.alpha), beta = vec_splat(e.beta);
+            char *to = c + i * g.x[C].row;
             if (g.beta == 0)
-                store_tile(c + i * g.x[C].row, g.x[C].row, s.edge, rows, vectors, alpha, NULL, acc);
+                store_tile(to, g.x[C].row, s.edge, back, rows, vectors, alpha, NULL, acc);
             else
-                store_tile(c + i * g.x[C].row, g.x[C].row, s.edge, rows, vectors, alpha, &beta,
-                           acc);
+                store_tile(to, g.x[C].row, e.edge, back, rows, vectors, alpha, &beta, acc);
         }
 }
 
@@ -178,8 +204,11 @@ enum { DOT_ROWS = 4, DOT_COLUMNS = VECTOR_REGISTERS / 8 };
 TW_INLINE void add_dots(const char *const *rows, const char *b, int64_t b_column, int64_t at,
                         int lanes, int width, tile_acc acc) {
     vec of_a[DOT_ROWS];
-    TW_UNROLLED_FOR (r, DOT_ROWS)
+    TW_UNROLLED_FOR (r, DOT_ROWS) {
         of_a[r] = vec_load_up_to(rows[r] + at, lanes);
+        if (width > 1)
+            of_a[r] = vec_keep(of_a[r]);
+    }
     TW_UNROLLED_FOR (j, width) {
         const vec of_b = vec_keep(vec_load_up_to(b + j * b_column + at, lanes));
         TW_UNROLLED_FOR (r, DOT_ROWS)

@@ -164,8 +164,6 @@ TW_INLINE void wide_prefetch_stream(const wide_cursor *at, wide_shape shape, siz
 }
 
 TW_INLINE void wide_advance(wide_cursor *at, wide_shape shape) {
-    if (shape.format == TW_FORMAT_dense)
-        __builtin_prefetch(at->values + 2 * WIDE_BYTES_AHEAD);
     at->read += wide_index_bytes(shape);
     TW_SETTLE(at->read);
     if (!wide_counts_values(shape)) {
@@ -314,6 +312,10 @@ TW_INLINE void wide_steps(wide_cursor *at, wide_shape shape, size_t steps, size_
         for (const size_t own = at->read + shared * wide_index_bytes(shape);
              TW_HOT(at->read < own);)
             wide_shared_step(at, shape, accumulators);
+    while (shape.format == TW_FORMAT_dense && at->prefetch && TW_HOT(at->read < end)) {
+        __builtin_prefetch(at->values + 2 * WIDE_BYTES_AHEAD);
+        wide_step(at, shape, accumulators);
+    }
     while (shape.format == TW_FORMAT_direct && prefetch && at->read < end) {
         prefetch_row(at->b + (int64_t)wide_load_word(at, shape, TW_STEPS_AHEAD) * at->b_row,
                      shape.vectors);
