@@ -58,9 +58,10 @@ TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_
 }
 
 /* C's columns are contiguous, as in the layout of torch.nn.Linear. They are often whole pages
- * apart, and then share the sets of L1, so no more of them are written at once than it has ways. */
+ * apart, and then share the sets of L1, so no more of them are written at once than it has ways,
+ * and fewer where a line takes several stores. */
 TW_INLINE void store_transposed(const tw_store_args s, const real_epilogue f) {
-    enum { STREAMS = LANES < 8 ? LANES : 8 };
+    enum { STREAMS = LANES < VECTOR_BYTES / 8 ? LANES : VECTOR_BYTES / 8 };
     for (int64_t column = 0; column < s.columns; column += LANES) {
         const int64_t width = s.columns - column,
                       whole = width < LANES ? 0 : s.rows / LANES * LANES;
