@@ -34,11 +34,10 @@ typedef enum {
     TW_ERROR_OVERLAP, /* an output that shares memory with an input */
     TW_ERROR_LIMIT,   /* input past a TW_MAX_* limit, an index's range or a tile's memory */
     TW_ERROR_MEMORY,
-    TW_ERROR_IO,          /* the system refused to read or write; errno says why */
-    TW_ERROR_FORMAT,      /* a malformed file */
-    TW_ERROR_PIVOT,       /* a matrix that is not positive definite, or a singular triangle */
-    TW_ERROR_INTERRUPTED, /* by the hook of tw_set_interrupt_hook */
-    TW_ERROR_DEVICE       /* a GPU that is absent, lacks the operation or has failed */
+    TW_ERROR_IO,         /* the system refused to read or write; errno says why */
+    TW_ERROR_FORMAT,     /* a malformed file */
+    TW_ERROR_PIVOT,      /* a matrix that is not positive definite, or a singular triangle */
+    TW_ERROR_INTERRUPTED /* by the hook of tw_set_interrupt_hook */
 } tw_status;
 
 /* The message of this thread's latest failure. It is valid until the next one. */
@@ -354,10 +353,9 @@ typedef struct {
     void *workspace;
     size_t workspace_bytes;
     tw_check *check; /* NULL: an ordinary run */
-    void *stream;    /* the cudaStream_t that a plan for a GPU is queued on */
 } tw_run_options;
 #define TW_RUN_OPTIONS_INIT                                                                        \
-    { sizeof(tw_run_options), 0, NULL, 0, NULL, NULL }
+    { sizeof(tw_run_options), 0, NULL, 0, NULL }
 
 /* The scratch that a run on at most `threads` threads needs (0: tw_get_num_threads()). */
 TW_API size_t tw_plan_workspace_bytes(const tw_plan *plan, int threads);
