@@ -6,6 +6,7 @@ file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 list(FILTER extension_sources EXCLUDE REGEX "/module\\.c$")
 add_library(tilewise_bridge STATIC ${extension_sources})
 target_include_directories(tilewise_bridge INTERFACE extension)
+target_include_directories(tilewise_bridge SYSTEM PRIVATE ${XXHASH_HEADERS})
 if(Python_SOABI MATCHES "^cpython-[0-9]+t") # a free-threaded Python has no stable ABI
   set(abi ${Python_SOABI})
 else()

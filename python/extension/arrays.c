@@ -5,6 +5,9 @@
 #include <numpy/arrayobject.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 static PyArray_Descr *bfloat16;
 
 int import_numpy(PyObject *module) {
@@ -188,7 +191,20 @@ static PyObject *same_bits(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyBool_FromLong(same);
 }
 
+/* Of a contiguous array's bytes, after those whose checksum is the seed. */
+static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyArrayObject *a;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(args, "O!K", &PyArray_Type, &a, &seed))
+        return NULL;
+    if (!PyArray_IS_C_CONTIGUOUS(a))
+        return PyErr_Format(PyExc_ValueError, "expected a contiguous array");
+    return PyLong_FromUnsignedLongLong(
+        XXH3_64bits_withSeed(PyArray_DATA(a), (size_t)PyArray_NBYTES(a), seed));
+}
+
 PyMethodDef array_methods[] = {
     {"view_memory", (PyCFunction)(void (*)(void))view_memory, METH_FASTCALL, NULL},
     {"same_bits", same_bits, METH_VARARGS, NULL},
+    {"checksum", checksum, METH_VARARGS, NULL},
     {0}};

@@ -98,6 +98,10 @@ def _outer_length(format: str, shape: tuple[int, int], block_rows: int, count: i
     return count if format == "coo" else shape[format == "csc"] // max(block_rows, 1) + 1
 
 
+def _fits_int32(x: Array) -> bool:
+    return bool(x.min(initial=0) >= 0 and x.max(initial=0) < 1 << 31)
+
+
 def gather(format: str, shape: Any, outer: Any, inner: Any, values: Any) -> Arrays:
     code, shape = _format_code(format), _as_pair(shape, "a sparse matrix's shape")
     outer_name, inner_name = ("rows", "columns") if format == "coo" else ("indptr", "indices")
@@ -112,7 +116,8 @@ def gather(format: str, shape: Any, outer: Any, inner: Any, values: Any) -> Arra
     block = values.shape[1:] or (1, 1)
     if len(outer) != (length := _outer_length(format, shape, block[0], len(inner))):
         raise ValueError(f"{outer_name} has length {len(outer)}, but should have {length}")
-    index_type = np.int32 if outer.dtype == inner.dtype == np.int32 else np.int64
+    narrow = inner.dtype == np.int32 and (outer.dtype == np.int32 or _fits_int32(outer))
+    index_type = np.int32 if narrow else np.int64
     outer, inner = (np.require(x, index_type, ("C", "A")) for x in (outer, inner))
     return Arrays(code, shape, block, outer, inner, np.require(values, None, ("C", "A")))
 

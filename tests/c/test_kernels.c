@@ -38,6 +38,7 @@ static void check_widths(const tw_kernel *kernel, tw_matmul_options options) {
     for (int64_t n = 1; n <= (int64_t)kernel->unit * (kernel->units + 1) + 17; n++) {
         for (layout how = BY_ROWS; how <= PADDED; how++) {
             options.bands = 1 + random_below(3);
+            options.panel = random_below(2) * kernel->unit * kernel->units;
             check_shape(kernel, options, a, n, how, false);
             check_shape(kernel, options, a, n, how, true);
         }

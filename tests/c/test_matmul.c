@@ -247,6 +247,10 @@ TEST(bad_operands_are_refused) {
     OK(tw_plan_matmul(a, TW_LEFT, &b, &c, NULL, &plan));
     const tw_tensor b1 = vector_of(x, 4), c1 = vector_of(x + 8, 3);
     REFUSED(tw_run_matmul(plan, &b1, &c1, NULL, NULL), TW_ERROR_VALUE, "plan is for n = 2");
+    tw_plan *layer;
+    OK(tw_plan_layer(a, NULL, &layer));
+    REFUSED(tw_run_matmul(layer, &b1, &c1, NULL, NULL), TW_ERROR_VALUE, "use tw_run_layer");
+    tw_plan_free(layer);
     tw_plan_free(plan);
     tw_sparse_free(a);
 }

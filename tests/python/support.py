@@ -30,6 +30,10 @@ def random_sparse(rng, m, k, density=0.2, dtype=np.float64):
     )
 
 
+def by_columns(x):
+    return x.mT.copy().mT if x.ndim > 1 else x
+
+
 VIEWS = [
     lambda x: x,
     np.asfortranarray,

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import tilewise as tw
-from support import VIEWS, run_python
+from support import VIEWS, by_columns, run_python
 
 
 def reference(q, k, v, layout, block, causal=False, scale=None):
@@ -82,6 +82,17 @@ def test_the_same_bits_on_any_threads_and_in_place(rng):
         results.append(tw.attention(q, k, v, layout))
     results.append(tw.attention(q, k, v, layout, out=k))
     assert all(np.array_equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("length", "depth"), [(7, 3), (64, 16), (115, 70), (200, 29)])
+def test_transposed_operands_give_the_same_bits(rng, dtype, length, depth):
+    operands = rng.standard_normal((4, 2, length, depth)).astype(dtype)
+    results = [
+        (tw.attention(q, k, v, causal=True), *tw.attention_gradient(q, k, v, None, gradient))
+        for q, k, v, gradient in (operands, by_columns(operands))
+    ]
+    assert all(map(np.array_equal, *results))
 
 
 def test_plans_are_cached_by_the_layouts_content(rng):

@@ -7,13 +7,9 @@ import pytest
 import torch
 
 import tilewise as tw
-from support import ROOT, VIEWS, assert_product, random_target
+from support import ROOT, VIEWS, assert_product, by_columns, random_target
 
 STRATEGIES = ["lanes", "tiles", "dots", "packed"]
-
-
-def by_columns(x):
-    return x.mT.copy().mT if x.ndim > 1 else x
 
 
 def test_example():

@@ -11,7 +11,6 @@ import itertools
 import math
 import sys
 import weakref
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -37,7 +36,7 @@ _numbers = itertools.count()
 
 def _fingerprint_of(matrix: SparseMatrix) -> Tensor:
     """A checksum as signs, which survive averaging."""
-    checksum = zlib.crc32(matrix.indices.data, zlib.crc32(matrix.indptr.data))
+    checksum = _core.checksum(matrix.indices, _core.checksum(matrix.indptr, 0))
     signs = [(checksum >> bit & 1) * 2 - 1 for bit in range(32)]
     return torch.tensor(signs, dtype=torch.float32, device="cpu")
 

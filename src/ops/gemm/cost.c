@@ -39,7 +39,7 @@ static double lanes_cycles(const tw_gemm_schedule *s) {
 
 /* A's elements are broadcast from memory, which is slow if each has a cache line of its own. Blocks
  * that are read in place from beyond the first cache lose to conflicts and to the TLB. Narrow
- * vectors leave time for that, unless rows share sets. */
+ * vectors leave time for that, unless rows share sets or come from memory. */
 static double tiles_cycles(const tw_gemm_schedule *s) {
     const tw_gemm_config *c = &s->config;
     const tw_target *target = &s->schedule.target;
@@ -49,9 +49,10 @@ static double tiles_cycles(const tw_gemm_schedule *s) {
     const double loads =
         m * across * core[TW_VECTOR_LOAD] + 2 * vectors * down * core[TW_VECTOR_LOAD];
     const int64_t row = s->problem.n * (s->vector_bytes / s->lanes);
-    const bool is_large =
-        tw_gemm_block_bytes(s, s->problem.m, s->problem.n) > tw_blocking_bytes(target) / 4 &&
-        (s->vector_bytes >= TW_CACHE_LINE || row % (TW_PAGE / 2) == 0);
+    const int64_t bytes = tw_gemm_block_bytes(s, s->problem.m, s->problem.n);
+    const bool is_large = bytes > tw_blocking_bytes(target) / 4 &&
+                          (s->vector_bytes >= TW_CACHE_LINE || row % (TW_PAGE / 2) == 0 ||
+                           (double)bytes > tw_cache_bytes(target, 2));
     double cycles = k * fmax(m * vectors * core[TW_FMA], loads) * (is_large ? 1.25 : 1) +
                     passes * (STORE * m * vectors + TILE * down * across) * core[TW_FMA];
     if (!(s->problem.layouts[TW_GEMM_A] & (TW_BY_ROWS | TW_BY_COLUMNS)))

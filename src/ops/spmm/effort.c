@@ -41,8 +41,7 @@ static bool needs_pairs(const tw_pattern *pattern, int64_t n) {
 /* Each class's least width, and the width that it is planned for while no one width prevails. */
 static const struct {
     int64_t least, planned;
-} classes[] = {{1, 1},   {2, 4},   {5, 16},    {17, 32},   {33, 48},
-               {49, 56}, {57, 64}, {128, 128}, {256, 256}, {2048, 2048}};
+} classes[] = {{1, 1}, {2, 4}, {5, 16}, {17, 32}, {33, 64}, {128, 128}, {256, 256}, {2048, 2048}};
 
 /* A matrix that expects any width has a plan for part of a vector, one vector, one panel, and
  * panels enough to share out. */

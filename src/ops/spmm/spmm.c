@@ -120,6 +120,8 @@ tw_status tw_plan_matmul(const tw_sparse *a, tw_side side, const tw_tensor *b, c
 tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw_tensor *c,
                         const tw_epilogue *epilogue, const tw_run_options *run) {
     TW_TRY(tw_check_plan(plan, &tw_spmm_product.operation));
+    if (plan->is_layer)
+        return TW_FAIL(TW_ERROR_VALUE, "the plan is from tw_plan_layer: use tw_run_layer");
     const tw_product_problem *planned = &tw_as_product(plan->schedule)->key.problem;
     const int64_t free_length = ((const matmul_plan *)plan)->free_length;
     const bool left = planned->side == TW_LEFT;
