@@ -21,13 +21,17 @@ static void share_out(hwloc_topology_t topology, hwloc_obj_t holder, uint64_t by
 }
 
 /* Where a family of cores differs from the typical one, as fitted to generated products. Zen 5 has
- * twice the rate from L3, and a scalar load takes a port from its 64-byte ones. */
+ * twice the rate from L3, and a scalar load takes a port from its 64-byte ones. Zen 3 overlaps
+ * all its costs more than the model does, which a faster clock stands for. */
 static const struct {
     const char *vendor, *number;
+    tw_isa widest; /* which tells Zen 3 from Zen 4 */
     double hertz;
     double rates[TW_MOST_LEVELS], core[TW_CORE_COSTS]; /* 0: typical */
-} families[] = {{"AuthenticAMD",
+} families[] = {{"AuthenticAMD", "25", TW_ISA_avx2, .hertz = 4.4e9},
+                {"AuthenticAMD",
                  "26",
+                 TW_ISA_avx512,
                  3.4e9,
                  {0, 63, 24.5},
                  {[TW_FMA] = 0.45,
@@ -44,7 +48,8 @@ static void take_family(hwloc_obj_t package) {
     const char *vendor = hwloc_obj_get_info_by_name(package, "CPUVendor");
     const char *number = hwloc_obj_get_info_by_name(package, "CPUFamilyNumber");
     for (int f = 0; vendor && number && f < TW_COUNT_OF(families); f++) {
-        if (strcmp(vendor, families[f].vendor) != 0 || strcmp(number, families[f].number) != 0)
+        if (strcmp(vendor, families[f].vendor) != 0 || strcmp(number, families[f].number) != 0 ||
+            families[f].widest != tw_runnable_isa(TW_ISA_COUNT - 1))
             continue;
         found.hertz = families[f].hertz;
         for (int l = 0; l < TW_MOST_LEVELS; l++)
