@@ -12,10 +12,12 @@
 static const double SHORTEST_SLICE = 7e-4;
 /* The net loss that is tolerated, which covers the hiccups of an idle machine. */
 static const double MOST_CREDIT = 0.01;
-/* The back-off is this many times the excess loss, up to a limit, so retrying costs little. */
-static const double BACKOFF_FACTOR = 12, LONGEST_BACKOFF = 0.1;
+/* The back-off is this many times the excess loss, up to a limit. A retry costs more than its own
+ * loss, as it can leave the caller on the busy core. So one that fails soon doubles the back-off.
+ */
+static const double BACKOFF_FACTOR = 12, LONGEST_FIRST_BACKOFF = 0.1, LONGEST_BACKOFF = 1;
 
-static _Thread_local double credit_used, alone_until, queued_so_far;
+static _Thread_local double credit_used, backoff, alone_until, queued_so_far;
 
 bool tw_should_work_alone(double now) {
     return now < alone_until;
@@ -42,7 +44,10 @@ void tw_account_team(int team, double start, double preempted) {
     const double lost = fmax(preempted, tw_time_preempted(start)), now = tw_seconds();
     credit_used = fmax(0, credit_used + lost - (team - 1) * (now - start - lost) / 2);
     if (credit_used > MOST_CREDIT) {
-        alone_until = now + fmin(BACKOFF_FACTOR * (credit_used - MOST_CREDIT), LONGEST_BACKOFF);
+        const double doubled = start < alone_until + backoff ? 2 * backoff : 0;
+        backoff = fmax(fmin(BACKOFF_FACTOR * (credit_used - MOST_CREDIT), LONGEST_FIRST_BACKOFF),
+                       fmin(doubled, LONGEST_BACKOFF));
+        alone_until = now + backoff;
         credit_used = MOST_CREDIT;
     }
 }

@@ -55,7 +55,11 @@ TEST(a_team_that_loses_its_cores_is_rested) {
     const double now = tw_seconds();
     tw_account_team(2, now - 1e4, 1e4);
     assert_true(tw_should_work_alone(now));
-    assert_false(tw_should_work_alone(tw_seconds() + 1));
+    assert_false(tw_should_work_alone(tw_seconds() + 0.2));
+    for (int retry = 0; retry < 9; retry++)
+        tw_account_team(2, now - 1e4, 1e4);
+    assert_true(tw_should_work_alone(now + 0.9));
+    assert_false(tw_should_work_alone(tw_seconds() + 1.1));
 }
 
 TEST(a_cache_forgets_the_least_recently_used) {
