@@ -81,13 +81,12 @@ typedef struct {
 } strip;
 
 /* Without mask registers, a mask would crowd out an accumulator. A last vector that has a neighbour
- * is then loaded whole. In a packed B it is padded; in the caller's it steps back, by so many
- * bytes.
- */
+ * is then loaded whole. A packed B is padded for that, and in the caller's it steps back. */
 TW_INLINE bool loads_whole(int vectors) {
     return VECTOR_BYTES < 64 && vectors > 1;
 }
 
+/* In bytes. */
 TW_INLINE int64_t step_back(const tw_gemm_args *g, int edge, int vectors) {
     return loads_whole(vectors) && g->x[B].column == VECTOR_BYTES ? (LANES - edge) * REAL_BYTES : 0;
 }

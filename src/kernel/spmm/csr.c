@@ -93,7 +93,7 @@ TW_INLINE int64_t gather_rows(const csr_strip *s, csr_shape shape, int rows, int
 }
 
 TW_INLINE void gather(const csr_strip s, csr_shape shape, int64_t lines) {
-    const int rows = shape.vectors == 1 ? MOST_CHAINS : shape.vectors <= 3 ? 2 : 1;
+    const int rows = shape.vectors <= 2 ? MOST_CHAINS : shape.vectors <= 3 ? 2 : 1;
     int64_t line = 0, entry = 0;
     for (; rows > 1 && s.entries >= LONG_ROW * lines && line + rows <= lines; line += rows)
         entry = gather_rows(&s, shape, rows, line, entry);

@@ -245,16 +245,20 @@ static void add_parts(const round_task *t) {
     const int64_t end = tw_cut(s->key.m, TW_GRAIN, s->tasks, t->task + 1);
     int32_t indices[MOST_PARTS];
     double ones[MOST_PARTS];
+    const bool one_run =
+        s->key.plain && t->call->c_row == s->pitch && t->columns * s->element == s->pitch;
     for (int32_t part = 0; part < s->tasks; part++)
         tw_set_real(ones, s->key.dtype, indices[part] = part, 1);
     for (int64_t row = tw_cut(s->key.m, TW_GRAIN, s->tasks, t->task); row < end;
          row += s->block_rows) {
         const int64_t rows = tw_min(s->block_rows, end - row);
-        s->set->csr_gather(&(tw_csr_args){
-            1, (const char *)(int64_t[]){0, s->tasks}, (const char *)indices, (const char *)ones,
-            TW_I64, TW_I32, .b = part_at(t, 0, row), .to = t->tile->scratch, .b_row = s->part_bytes,
-            .columns = rows * s->pitch / s->element});
-        store_sums(t, t->tile->scratch, row, rows, 0, t->columns);
+        s->set->csr_gather(
+            &(tw_csr_args){1, (const char *)(int64_t[]){0, s->tasks}, (const char *)indices,
+                           (const char *)ones, TW_I64, TW_I32, .b = part_at(t, 0, row),
+                           .to = one_run ? c_at(t, row, 0) : t->tile->scratch,
+                           .b_row = s->part_bytes, .columns = rows * s->pitch / s->element});
+        if (!one_run)
+            store_sums(t, t->tile->scratch, row, rows, 0, t->columns);
     }
 }
 
