@@ -388,6 +388,7 @@ OPERATIONS = (
     + [softmax, attention, solve, gaussian, gemm, gemm]
 )
 OPERATIONS += [aggregate, graph_attention]
+REFUSALS = "no plan", "allows", "bytes on one tile"  # of pins and targets that a problem defeats
 
 
 def write_targets(folder):
@@ -413,9 +414,7 @@ def main(count=1000, first=0):
             try:
                 operation(Problem(seed, targets))
             except Exception as error:
-                if type(error) is ValueError and (
-                    "no plan" in str(error) or "allows" in str(error)
-                ):
+                if type(error) is ValueError and any(words in str(error) for words in REFUSALS):
                     continue
                 error.add_note(f"in the problem with seed {seed}")
                 raise
