@@ -4,6 +4,8 @@
  * The calling thread provides all the scratch, so no worker can fail. */
 #include "plan/executor.h"
 
+#include <math.h>
+
 #include "base/clock.h"
 #include "thread/contention.h"
 #include "thread/threads.h"
@@ -202,7 +204,8 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
         atomic_init(&j.counters[task].count, 0);
     }
     const tw_status status = tw_team_run(team, work_in_team, &j);
-    tw_account_team(team, j.start, j.preempted);
+    const double lost = fmax(j.preempted, tw_time_preempted(j.start));
+    tw_account_team(team, j.start, tw_seconds(), lost);
     return status;
 }
 

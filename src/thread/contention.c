@@ -13,11 +13,12 @@ static const double SHORTEST_SLICE = 7e-4;
 /* The net loss that is tolerated, which covers the hiccups of an idle machine. */
 static const double MOST_CREDIT = 0.01;
 /* The back-off is this many times the excess loss, up to a limit. A retry costs more than its own
- * loss, as it can leave the caller on the busy core. So one that fails soon doubles the back-off.
- */
-static const double BACKOFF_FACTOR = 12, LONGEST_FIRST_BACKOFF = 0.1, LONGEST_BACKOFF = 1;
+ * loss, as it can leave the caller on the busy core. So while retries keep failing, the back-off
+ * grows to a share of the time for which they have. */
+static const double BACKOFF_FACTOR = 12, LONGEST_FIRST_BACKOFF = 0.1;
+static const double BUSY_SHARE = 0.25, LONGEST_BACKOFF = 1;
 
-static _Thread_local double credit_used, backoff, alone_until, queued_so_far;
+static _Thread_local double credit_used, busy_since, alone_until, queued_so_far;
 
 bool tw_should_work_alone(double now) {
     return now < alone_until;
@@ -38,16 +39,16 @@ double tw_time_preempted(double start) {
     return fmin(queued_so_far - before, elapsed);
 }
 
-/* The loss is the longest wait for a core. The gain is taken to be half of the remaining time, for
- * each thread besides the caller. */
-void tw_account_team(int team, double start, double preempted) {
-    const double lost = fmax(preempted, tw_time_preempted(start)), now = tw_seconds();
+/* The gain is taken to be half of the time that was not lost, for each thread besides the caller.
+ */
+void tw_account_team(int team, double start, double now, double lost) {
     credit_used = fmax(0, credit_used + lost - (team - 1) * (now - start - lost) / 2);
     if (credit_used > MOST_CREDIT) {
-        const double doubled = start < alone_until + backoff ? 2 * backoff : 0;
-        backoff = fmax(fmin(BACKOFF_FACTOR * (credit_used - MOST_CREDIT), LONGEST_FIRST_BACKOFF),
-                       fmin(doubled, LONGEST_BACKOFF));
-        alone_until = now + backoff;
+        if (start > alone_until + LONGEST_FIRST_BACKOFF)
+            busy_since = now;
+        alone_until =
+            now + fmax(fmin(BACKOFF_FACTOR * (credit_used - MOST_CREDIT), LONGEST_FIRST_BACKOFF),
+                       fmin(BUSY_SHARE * (now - busy_since), LONGEST_BACKOFF));
         credit_used = MOST_CREDIT;
     }
 }

@@ -13,7 +13,7 @@ bool tw_should_work_alone(double now);
 /* For each member, as it ends: how long since `start` it has been runnable without a core. */
 double tw_time_preempted(double start);
 
-/* For the caller, after a team has run: the longest such time of the others. */
-void tw_account_team(int team, double start, double preempted);
+/* For the caller, after a team has run: `lost` is the longest such time of any member. */
+void tw_account_team(int team, double start, double now, double lost);
 
 #endif

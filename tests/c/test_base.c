@@ -50,16 +50,20 @@ static void add(tw_cache *cache, int number, int64_t bytes) {
 }
 
 TEST(a_team_that_loses_its_cores_is_rested) {
-    tw_account_team(2, tw_seconds() - 1e4, 10);
-    assert_false(tw_should_work_alone(tw_seconds()));
-    const double now = tw_seconds();
-    tw_account_team(2, now - 1e4, 1e4);
-    assert_true(tw_should_work_alone(now));
-    assert_false(tw_should_work_alone(tw_seconds() + 0.2));
-    for (int retry = 0; retry < 9; retry++)
-        tw_account_team(2, now - 1e4, 1e4);
-    assert_true(tw_should_work_alone(now + 0.9));
-    assert_false(tw_should_work_alone(tw_seconds() + 1.1));
+    tw_account_team(2, 0, 1, 0.01);
+    assert_false(tw_should_work_alone(1));
+    double now = 10, rest = 0;
+    for (int retry = 0; retry < 40; retry++) {
+        tw_account_team(2, now, now + 0.02, 0.02);
+        now += 0.02;
+        for (rest = 0; tw_should_work_alone(now + rest);)
+            rest += 0.01;
+        assert_true(rest > 0 && rest < (retry < 3 ? 0.12 : 1.02));
+        now += rest;
+    }
+    assert_true(rest > 0.98);
+    tw_account_team(2, now + 5, now + 5.02, 0.02); /* a later hiccup starts afresh */
+    assert_false(tw_should_work_alone(now + 5.2));
 }
 
 TEST(a_cache_forgets_the_least_recently_used) {
