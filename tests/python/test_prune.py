@@ -1,6 +1,7 @@
 """prune, on small configurations of real architectures."""
 
 import copy
+import dataclasses
 import importlib
 import re
 from xml.etree import ElementTree
@@ -143,6 +144,46 @@ def test_distillation_gains_and_keeps_the_pattern(gain, monkeypatch, capsys):
     figures = re.search(r"held back the outputs moved by (\S+)% \((\S+)%", printed).groups()
     expected = [100 * error(model, dense, unseen) for model in (trained, once)]
     assert list(map(float, figures)) == pytest.approx(expected, rel=0.25)
+
+
+@dataclasses.dataclass
+class Answer:
+    logits: torch.Tensor
+
+
+ENDINGS = {
+    "dataclass": Answer,
+    "distribution": lambda y: torch.distributions.Normal(y, torch.ones(())),
+    **{
+        f"masked by {low}": lambda y, low=low: torch.cat([y, torch.full_like(y, low)], 1)
+        for low in (-1e4, -1e9, torch.finfo().min, -torch.inf)
+    },
+    "labels": lambda y: y.argmax(1),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_reported_error_is_true_however_the_outputs_come(ending, capsys):
+    class Ending(nn.Module):
+        def forward(self, y):
+            return ENDINGS[ending](y)
+
+    dense, batches = mlp(), correlated(1, 500)
+    model = twt.prune(copy.deepcopy(dense).append(Ending()), batches, epochs=0)
+    of, figure = re.search(r"the ([a-z ]+) moved by (\S+)%", capsys.readouterr().err).groups()
+    if ending == "labels":
+        assert of.endswith("hidden states") and float(figure) > 1
+    else:
+        share = 0.5**0.5 if ending == "distribution" else 1  # its scale does not move
+        expected = 100 * share * error(model[:-1], dense, batches[0])
+        assert float(figure) == pytest.approx(expected, abs=0.1)
+
+
+def test_large_outputs_are_not_taken_for_masks(capsys):
+    dense, batches = mlp(), correlated(1, 500)
+    dense[-1].weight.data *= 1e5
+    model = twt.prune(copy.deepcopy(dense), batches, epochs=0)
+    assert f"moved by {error(model, dense, batches[0]):.1%}" in capsys.readouterr().err
 
 
 def test_distillation_that_does_harm_is_undone(monkeypatch):

@@ -92,13 +92,14 @@ def prune(
         pruned = {name for tied in chosen for name in tied.layers}
         with trainable(student, pruned, watched) as fast:
             before = teacher.distance(fast)
-            moved = f"{before.outputs:.1%}"
+            moved = f"{before.of} moved by {before.error:.1%}"
             if steps := [batch for _ in range(epochs) for batch in _shuffled(lessons)]:
                 after = teacher.distil(fast, track(steps, "distilling", unit="batch"), before)
-                moved = f"{after.outputs:.1%} ({moved} before distillation)"
+                moved = f"{after.of} moved by {after.error:.1%}"
+                moved += f" ({before.error:.1%} before distillation)"
         print(
             f"prune: {zeros / size:.1%} zeros in {len(pruned)} layers. On "
-            f"{'batches held back' if held else 'the last batches'} the outputs moved by {moved}",
+            f"{'batches held back' if held else 'the last batches'} the {moved}",
             file=sys.stderr,
         )
         models.write_back(student, model)

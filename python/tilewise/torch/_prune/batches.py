@@ -1,5 +1,6 @@
 """What a model is called with, and which of its tokens are padding."""
 
+import dataclasses
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -21,6 +22,10 @@ def tensors_in(x: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     elif isinstance(x, list | tuple):
         for item in x:
             yield from tensors_in(item, name)
+    elif dataclasses.is_dataclass(x):
+        yield from tensors_in({f.name: getattr(x, f.name, None) for f in dataclasses.fields(x)})
+    elif isinstance(x, torch.distributions.Distribution):
+        yield from tensors_in(vars(x))
 
 
 def widened(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Training a pruned model, with its pattern fixed, to give the dense one's states."""
 
 import contextlib
+import math
 from collections.abc import Collection, Iterator
 from statistics import fmean
 from typing import NamedTuple
@@ -21,7 +22,8 @@ NOISE = 0.05  # the most that bfloat16 may add to the loss, as a share of it
 
 class Distance(NamedTuple):
     loss: float
-    outputs: float  # their relative error
+    error: float  # relative
+    of: str  # the outputs, or the hidden states where no outputs can be compared
 
 
 @contextlib.contextmanager
@@ -55,12 +57,16 @@ class Teacher:
 
     @torch.no_grad()
     def distance(self, student: nn.Module, mixed: bool = False) -> Distance:
-        losses, errors = [], []
+        losses = []
+        errors: dict[str, list[float]] = {"outputs": [], "hidden states": []}
         for batch, targets in self.answers.items():
             states = states_of(student, self.watched, batch, mixed)
             losses.append(float(loss(states, targets)))
-            errors.append(float(squared_error(states.outputs, targets.outputs)))
-        return Distance(fmean(losses), fmean(errors) ** 0.5)
+            for own, ys, wanted in zip(errors.values(), states, targets, strict=True):
+                if any(y.shape == target.shape for y, target in zip(ys, wanted, strict=True)):
+                    own.append(float(squared_error(ys, wanted)))
+        of = "outputs" if errors["outputs"] else "hidden states"
+        return Distance(fmean(losses), fmean(errors[of] or [math.nan]) ** 0.5, of)
 
     def distil(self, student: nn.Module, steps: Collection[Batch], before: Distance) -> Distance:
         """A student that this would leave further away is put back as it was."""

@@ -19,6 +19,14 @@ class States(NamedTuple):
     hidden: list[Tensor]
 
 
+def _unmasked(y: Tensor) -> Tensor:
+    """Masked logits, from -10,000 down and far from all others, would swamp a relative error."""
+    if not (masked := y.detach() < -9000).any():
+        return y
+    rest = y.masked_fill(masked, 0)
+    return rest if not masked.all() and rest.detach().abs().max() < 1000 else y
+
+
 def states_of(model: nn.Module, watched: list[str], batch: Batch, mixed: bool) -> States:
     """The hidden ones are the first tensor of each watched module's first result."""
     hidden: dict[str, Tensor] = {}
@@ -29,7 +37,7 @@ def states_of(model: nn.Module, watched: list[str], batch: Batch, mixed: bool) -
 
     hooks = ((model.get_submodule(name), functools.partial(keep, name)) for name in watched)
     with hooked(hooks), mixed_precision(model, mixed):
-        outputs = [widened(y) for y in batch.run(model)]
+        outputs = [_unmasked(widened(y)) for y in batch.run(model)]
     return States(outputs, [hidden.get(name, torch.zeros(0)) for name in watched])
 
 
