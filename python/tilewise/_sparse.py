@@ -3,7 +3,8 @@
 import functools
 import operator
 import os
-from typing import TYPE_CHECKING, Any, NoReturn
+from numbers import Number
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -219,7 +220,9 @@ class SparseMatrix:
         _core.scatter(self._handle, dense)
         return for_numpy(dense)
 
-    toarray = to_dense
+    def toarray(self, order: Literal["C", "F"] | None = None) -> Array:
+        """The same as `to_dense()`, in SciPy's spelling."""
+        return np.asarray(self.to_dense(), order=order)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a sparse matrix is not a dense array: call to_dense() or to_scipy()")
@@ -286,12 +289,32 @@ class SparseMatrix:
     def __pow__(self, power: Any) -> NoReturn:
         leave_to_scipy("powers")
 
+    def __lt__(self, other: Any) -> NoReturn:
+        leave_to_scipy("comparisons")
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+    def __eq__(self, other: object) -> bool:
+        """`w != 0` must not pass for a mask. A matrix equals only itself, and may be a key."""
+        if (
+            isinstance(other, Number | np.generic | np.ndarray)
+            or is_tensor(other)
+            or is_sparse(other)
+        ):
+            leave_to_scipy("comparisons")
+        return self is other
+
+    __hash__ = object.__hash__
+
     def __getitem__(self, key: Any) -> NoReturn:
         leave_to_scipy("indexing and slicing")
 
     def __matmul__(self, b: Any) -> Any:
-        if type(b) is not np.ndarray and (isinstance(b, SparseMatrix) or is_sparse(b)):
-            refuse_two_sparse()
+        if type(b) is not np.ndarray:
+            if isinstance(b, SparseMatrix) or is_sparse(b):
+                refuse_two_sparse()
+            if is_operator(b):
+                return as_operator(self) @ b
         return multiply(self._left, b, None, None)
 
     def __rmatmul__(self, x: Any) -> Any:
@@ -299,8 +322,12 @@ class SparseMatrix:
             refuse_two_sparse()
         return multiply(self._right, x, None, None)
 
+    def dot(self, b: Any) -> Any:
+        """`a @ b`, where b may be complex, or `a * b` for a number."""
+        return self * b if np.isscalar(b) else apply(self, b)
+
     # What scipy.sparse.linalg looks for in an operator.
-    dot = matvec = matmat = __call__ = apply
+    matvec = matmat = __call__ = apply
 
     def rmatvec(self, b: Any) -> Any:
         """`a.T @ b`, where b may be complex, as it is in SciPy's solvers."""

@@ -113,6 +113,11 @@ def test_diagonals(pair):
         "1-w",
         "w**2",
         "1j*w",
+        "w!=0",
+        "w==a",
+        "w>0",
+        "1<=w",
+        "np.ones((2,2))==w",
         "w.tocsc()",
         "tw.matmul(w,w)",
         "sla.expm(w)",
@@ -123,6 +128,15 @@ def test_what_is_left_to_scipy_says_so(code):
     a = sp.eye_array(2, format="csr")
     with pytest.raises((TypeError, AttributeError), match="to_scipy"):
         eval(code, globals(), {"a": a, "w": tw.SparseMatrix(a)})
+
+
+def test_small_habits(rng):
+    a = random_sparse(rng, 4, 4)
+    w, dense = tw.SparseMatrix(a), a.toarray()
+    assert w in [None, "w", w.T, w] and w != w.T and {w: 1}[w] == 1
+    assert w.toarray(order="F").flags.f_contiguous
+    assert np.array_equal(w.dot(2.0).toarray("F"), 2 * dense)
+    assert np.allclose((w @ sla.aslinearoperator(a)) @ np.eye(4), dense @ dense)
 
 
 @pytest.fixture
