@@ -100,6 +100,7 @@ def attends(m, x):
         attend(q, k, v, x.view(3, 4, 6, 6) > 0.5),
         attend(q, k[:, :2, :4], v[:, :2, :4], is_causal=True, enable_gqa=True),
         attend(q[:, :, :1], k[:, :1], v[:, :1], hidden[:1]),
+        attend(q[:, :1], k, v),
     )
 
 

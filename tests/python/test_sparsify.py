@@ -121,6 +121,8 @@ def test_pytorchs_transformer_which_reads_weights(mode):
     with mode():
         for options in {}, {"src_key_padding_mask": padding}:
             assert_close(sparse(x, **options), model(x, **options))
+        nothing = sparse.layers[0].self_attn(*[x[:0]] * 3, key_padding_mask=padding[:0])
+        assert nothing[0].shape == (0, 5, 16)
 
 
 @pytest.mark.parametrize("script", ["feed_forward.py --tokens 4", "graph_convolution.py a.mtx"])

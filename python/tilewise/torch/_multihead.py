@@ -145,7 +145,7 @@ class SparseMultiheadAttention(nn.Module):
             mask = mask.unflatten(0, q.shape[:2]) if mask.ndim == 3 else mask
         if padding is None:
             return mask
-        padding = _additive(padding, q).reshape(len(q), 1, 1, -1)
+        padding = _additive(padding, q).reshape(len(q), 1, 1, padding.shape[-1])
         return padding if mask is None else mask + padding
 
     def forward(

@@ -173,7 +173,7 @@ def _replace_attention(node: fx.Node) -> None:
     given = arguments(node, **names, dropout_p=0, is_causal=False, scale=None, enable_gqa=False)
     if not given or not is_plain(node, *_REALS):
         return
-    q, k, v, mask, dropout, causal, scale, _ = given
+    q, k, v, mask, dropout, causal, scale, grouped = given
     dtype = value_of(node).dtype
     if dropout != 0 or not are_plain(dtype, q, k, v):
         return
@@ -182,6 +182,8 @@ def _replace_attention(node: fx.Node) -> None:
     shapes = [value_of(x).shape for x in (q, k, v)]
     if {len(shape) for shape in shapes} != {4} or not same_shape(shapes[1][:3], shapes[2][:3]):
         return
+    if not grouped and not any(same_shape(shapes[1][1:2], own) for own in (shapes[0][1:2], (1,))):
+        return  # one head of queries is broadcast
     orders = [order for order in ((0, 2, 1, 3), (0, 1, 2, 3)) if lies_in_order(node, order)]
     if orders and same_shape(shapes[0][:1], shapes[1][:1]):
         put_call(node, Attention(orders[0]), q, k, v, mask, causal, scale)
