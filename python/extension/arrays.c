@@ -18,12 +18,12 @@ int import_numpy(PyObject *module) {
     return made ? PyModule_AddObjectRef(module, "BFLOAT16", (PyObject *)bfloat16) : -1;
 }
 
-static tw_dtype dtype_of(const PyArrayObject *array) {
-    switch (PyArray_ISNOTSWAPPED(array) ? PyArray_TYPE(array) : NPY_NOTYPE) {
+static tw_dtype dtype_of(PyArray_Descr *type) {
+    switch (PyArray_ISNBO(type->byteorder) ? type->type_num : NPY_NOTYPE) {
     case NPY_FLOAT: return TW_F32;
     case NPY_DOUBLE: return TW_F64;
     case NPY_HALF: return TW_F16;
-    case NPY_VOID: return PyArray_EquivTypes(PyArray_DESCR(array), bfloat16) ? TW_BF16 : 0;
+    case NPY_VOID: return PyArray_EquivTypes(type, bfloat16) ? TW_BF16 : 0;
     case NPY_BOOL: return TW_BOOL;
     case NPY_BYTE: return TW_I8;
     case NPY_SHORT: return TW_I16;
@@ -31,10 +31,10 @@ static tw_dtype dtype_of(const PyArrayObject *array) {
     case NPY_USHORT: return TW_U16;
     case NPY_INT:
     case NPY_LONG:
-    case NPY_LONGLONG: return PyArray_ITEMSIZE(array) == 4 ? TW_I32 : TW_I64;
+    case NPY_LONGLONG: return PyDataType_ELSIZE(type) == 4 ? TW_I32 : TW_I64;
     case NPY_UINT:
     case NPY_ULONG:
-    case NPY_ULONGLONG: return PyArray_ITEMSIZE(array) == 4 ? TW_U32 : TW_U64;
+    case NPY_ULONGLONG: return PyDataType_ELSIZE(type) == 4 ? TW_U32 : TW_U64;
     default: return 0;
     }
 }
@@ -44,7 +44,7 @@ bool view_array(PyObject *object, bool writable, tw_tensor *tensor) {
     if (!PyArray_CheckExact(object) || (writable && !PyArray_ISWRITEABLE(array)))
         return false;
     tensor->data = PyArray_DATA(array);
-    tensor->dtype = dtype_of(array);
+    tensor->dtype = dtype_of(PyArray_DESCR(array));
     tensor->rank = PyArray_NDIM(array);
     for (int axis = 0; axis < tensor->rank; axis++) {
         tensor->shape[axis] = PyArray_DIM(array, axis);
@@ -77,6 +77,16 @@ PyObject *new_array(tw_tensor *tensor) {
     return array;
 }
 
+PyObject *array_on(const tw_tensor *view, PyObject *owner) {
+    static double nothing; /* NumPy would allocate for a null address */
+    PyObject *array = array_for(view, view->data ? view->data : &nothing);
+    if (!array)
+        Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) != 0)
+        Py_CLEAR(array);
+    return array;
+}
+
 static void free_memory(PyObject *capsule) {
     tw_tensor_free(&(tw_tensor){.data = PyCapsule_GetPointer(capsule, NULL)});
 }
@@ -85,14 +95,9 @@ PyObject *give_tensor(tw_status status, tw_tensor *tensor) {
     if (status != TW_OK)
         return raise_failure(status);
     PyObject *owner = PyCapsule_New(tensor->data, NULL, free_memory);
-    PyObject *array = owner ? array_for(tensor, tensor->data) : NULL;
     if (!owner)
         tw_tensor_free(tensor);
-    else if (!array)
-        Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) != 0)
-        Py_CLEAR(array);
-    return array;
+    return owner ? array_on(tensor, owner) : NULL;
 }
 
 PyObject *scalar_or_array(PyObject *array) {
@@ -144,38 +149,17 @@ int take_layout(PyObject *pair, void *tensor) {
     return 1;
 }
 
-/* An array on `owner`'s memory, with strides that count elements, as PyTorch's do. Every tensor
- * operand passes through here, so the arguments are taken by hand. */
-static PyObject *view_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    enum { OWNER, ADDRESS, SHAPE, STEPS, DTYPE, ARGUMENTS };
-    if (count != ARGUMENTS || !PyArray_DescrCheck(args[DTYPE]))
-        return PyErr_Format(PyExc_TypeError, "expected an owner, address, shape, steps and dtype");
-    PyArray_Descr *type = (PyArray_Descr *)args[DTYPE];
-    void *address = PyLong_AsVoidPtr(args[ADDRESS]);
-    const Py_ssize_t rank = PyTuple_Size(args[SHAPE]);
-    if (rank > TW_MAX_RANK)
-        return PyErr_Format(PyExc_ValueError, "a tensor has more than %d axes", TW_MAX_RANK);
-    npy_intp shape[TW_MAX_RANK], strides[TW_MAX_RANK];
-    bool empty = false;
-    for (Py_ssize_t axis = 0; axis < rank; axis++) {
-        PyObject *step = PyTuple_GetItem(args[STEPS], axis);
-        if (!step)
-            return NULL;
-        shape[axis] = PyLong_AsSsize_t(PyTuple_GetItem(args[SHAPE], axis));
-        strides[axis] = PyLong_AsSsize_t(step) * PyDataType_ELSIZE(type);
-        empty |= shape[axis] == 0;
-    }
-    if (PyErr_Occurred())
+/* A vector on `owner`'s memory, from an address, a length and a dtype. */
+static PyObject *view_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *owner, *address;
+    Py_ssize_t length;
+    PyArray_Descr *type;
+    if (!PyArg_ParseTuple(args, "OO!nO!", &owner, &PyLong_Type, &address, &length,
+                          &PyArrayDescr_Type, &type))
         return NULL;
-    if (!address && !empty)
-        return PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
-    static double nothing; /* NumPy would allocate for a null address */
-    Py_INCREF(args[DTYPE]);
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, type, (int)rank, shape, strides,
-                                           address ? address : &nothing, NPY_ARRAY_WRITEABLE, NULL);
-    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(args[OWNER])) != 0)
-        Py_CLEAR(array);
-    return array;
+    tw_tensor view =
+        tw_tensor_view(PyLong_AsVoidPtr(address), dtype_of(type), 1, &(int64_t){length});
+    return array_on(&view, Py_NewRef(owner));
 }
 
 /* Whether two arrays are contiguous, and hold the same bits in the same type. */
@@ -203,8 +187,7 @@ static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *args) {
         XXH3_64bits_withSeed(PyArray_DATA(a), (size_t)PyArray_NBYTES(a), seed));
 }
 
-PyMethodDef array_methods[] = {
-    {"view_memory", (PyCFunction)(void (*)(void))view_memory, METH_FASTCALL, NULL},
-    {"same_bits", same_bits, METH_VARARGS, NULL},
-    {"checksum", checksum, METH_VARARGS, NULL},
-    {0}};
+PyMethodDef array_methods[] = {{"view_memory", view_memory, METH_VARARGS, NULL},
+                               {"same_bits", same_bits, METH_VARARGS, NULL},
+                               {"checksum", checksum, METH_VARARGS, NULL},
+                               {0}};

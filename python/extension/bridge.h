@@ -19,10 +19,9 @@
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 #define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
-extern PyMethodDef layer_methods[];
 extern PyMethodDef array_methods[], sparse_methods[], file_methods[], plan_methods[],
     matmul_methods[], reduce_methods[], sddmm_methods[], attention_methods[], partition_methods[],
-    cholesky_methods[], gemm_methods[], graph_methods[];
+    cholesky_methods[], gemm_methods[], graph_methods[], layer_methods[], tensor_methods[];
 
 /* Lets this thread's library calls run Python's signal handlers, and stop if one raises. */
 void watch_signals(void);
@@ -78,7 +77,10 @@ const tw_sparse **take_each_sparse(PyObject *tuple);
  * dtype 0. The caller's arguments keep the array alive. */
 bool view_array(PyObject *array, bool writable, tw_tensor *tensor);
 
-/* The same as converters. */
+/* Views a tensor that the caller knows to be PyTorch's, or raises. */
+bool view_tensor(PyObject *tensor, bool writable, tw_tensor *view);
+
+/* `view_array` as converters. */
 int take_input(PyObject *array, void *tensor);
 int take_output(PyObject *array, void *tensor);
 
@@ -88,6 +90,9 @@ typedef struct {
     const tw_tensor *tensor;
 } optional_array;
 int take_optional(PyObject *array, void *optional);
+
+/* An array of memory that `owner` keeps alive. It takes that reference over. */
+PyObject *array_on(const tw_tensor *view, PyObject *owner);
 
 /* An array of the memory of a tensor that tw_tensor_free can release, which it takes over. */
 PyObject *give_tensor(tw_status status, tw_tensor *tensor);

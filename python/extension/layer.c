@@ -2,65 +2,6 @@
  * and PyTorch's tensors are viewed without an array in between. */
 #include "bridge.h"
 
-/* DLPack's DLTensor, and its table of functions for a type of tensor, in version 1. */
-typedef struct {
-    char *data;
-    int32_t device_type, device, rank;
-    uint8_t kind, bits;
-    uint16_t lanes;
-    const int64_t *shape, *strides;
-    uint64_t offset;
-} dlpack_tensor;
-
-typedef struct {
-    uint32_t major, minor;
-    void *earlier, *allocate, *to_managed, *from_managed;
-    int (*view)(void *tensor, dlpack_tensor *out);
-} dlpack_functions;
-
-enum { DLPACK_CPU = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
-
-static const dlpack_functions *dlpack;
-
-static PyObject *know_tensors(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    const dlpack_functions *given = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    while (given && given->major != 1)
-        given = given->earlier;
-    if (!given || !given->view)
-        return PyErr_Format(PyExc_ImportError, "this PyTorch does not offer DLPack's version 1");
-    dlpack = given;
-    Py_RETURN_NONE;
-}
-
-static tw_dtype type_of(const dlpack_tensor *x) {
-    if (x->kind == DLPACK_FLOAT)
-        return x->bits == 32 ? TW_F32 : x->bits == 64 ? TW_F64 : TW_F16;
-    return x->kind == DLPACK_BFLOAT ? TW_BF16 : x->kind == DLPACK_BOOL ? TW_BOOL : (tw_dtype)0;
-}
-
-/* The caller has made sure that it is a plain, strided tensor. */
-static bool view_tensor(PyObject *tensor, bool Py_UNUSED(writable), tw_tensor *view) {
-    dlpack_tensor x;
-    if (dlpack->view(tensor, &x))
-        return false;
-    if (!(view->dtype = type_of(&x)) || x.rank > TW_MAX_RANK || x.device_type != DLPACK_CPU) {
-        PyErr_Format(PyExc_TypeError, "a layer takes floats on the CPU, with at most %d axes",
-                     TW_MAX_RANK);
-        return false;
-    }
-    view->rank = x.rank;
-    view->data = x.data ? x.data + x.offset : NULL;
-    bool empty = false;
-    for (int axis = 0; axis < x.rank; axis++) {
-        view->shape[axis] = x.shape[axis];
-        empty |= x.shape[axis] == 0;
-        view->strides[axis] = x.strides[axis] * (x.bits / 8);
-    }
-    if (!x.data && !empty)
-        PyErr_Format(PyExc_ValueError, "a tensor has no memory behind its elements");
-    return x.data || empty;
-}
-
 static PyObject *refuse_arguments(void) {
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_TypeError, "wrong number of arguments");
 }
@@ -171,7 +112,6 @@ static PyObject *layer_weight(PyObject *Py_UNUSED(module), PyObject *capsule) {
 }
 
 PyMethodDef layer_methods[] = {
-    {"know_tensors", know_tensors, METH_O, NULL},
     {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, NULL},
     {"run_layer", (PyCFunction)(void (*)(void))run_layer, METH_FASTCALL, NULL},
     {"normalize", (PyCFunction)(void (*)(void))normalize, METH_FASTCALL, NULL},

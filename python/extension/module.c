@@ -57,7 +57,7 @@ static int fill(PyObject *module) {
     PyMethodDef *const tables[] = {
         array_methods,    sparse_methods, file_methods,  plan_methods,      matmul_methods,
         layer_methods,    reduce_methods, sddmm_methods, attention_methods, partition_methods,
-        cholesky_methods, gemm_methods,   graph_methods};
+        cholesky_methods, gemm_methods,   graph_methods, tensor_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

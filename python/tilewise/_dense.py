@@ -84,26 +84,9 @@ def detached(tensor: Any, name: str) -> Any:
     return tensor.detach()
 
 
-_NUMPY_TYPES: dict[Any, DType] = {}
-_TORCH_TYPES: dict[DType, Any] = {}
-
-
-def _pair_types() -> None:
-    torch = sys.modules["torch"]
-    for dtype in BF16, *map(np.dtype, "?bBhHiIlLefd"):
-        theirs = getattr(torch, name_of(dtype))
-        _NUMPY_TYPES[theirs], _TORCH_TYPES[dtype] = dtype, theirs
-
-
-def view_tensor(tensor: Any) -> Array:
-    """The memory of a strided CPU tensor, for the length of a call. Tensor.numpy would leave its
-    storage unable to resize for ever."""
-    if tensor.dtype not in _NUMPY_TYPES:
-        _pair_types()
-    dtype = _NUMPY_TYPES.get(tensor.dtype)
-    if dtype is None:
-        raise TypeError(f"a tensor holds {tensor.dtype}, which this call cannot take")
-    return _core.view_memory(tensor, tensor.data_ptr(), tensor.shape, tensor.stride(), dtype)
+# The memory of a strided CPU tensor, for the length of a call. Tensor.numpy would leave its storage
+# unable to resize for ever.
+view_tensor = _core.view_tensor
 
 
 def _has_own_dispatch(tensor: Any) -> bool:
@@ -151,32 +134,35 @@ def promote(a: DType, b: DType) -> DType:
     return a if a == b else np.promote_types(F32 if a == BF16 else a, F32 if b == BF16 else b)
 
 
-def _is_plain_tensor(x: Any) -> bool:
-    """Whether x is the usual tensor, to which none of the slower checks for the others applies."""
-    torch = sys.modules.get("torch")
-    return (
-        torch is not None
-        and type(x) is torch.Tensor
-        and x.dtype in _NUMPY_TYPES
-        and x.is_cpu
-        and x.layout is torch.strided
-        and not (x.requires_grad or x.is_nested or x.is_neg())
-        and torch.autograd.forward_ad._current_level < 0
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._get_tracing_state()
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_torch_function_mode_enabled()
-    )
+def _view_plain(*tensors: Any) -> list[Array] | None:
+    """The usual tensors, to which none of the slower checks applies. Those name any fault."""
+    if (torch := sys.modules.get("torch")) is None:
+        return None
+    for x in tensors:
+        if type(x) is not torch.Tensor or x.requires_grad or x.is_neg():
+            return None
+    if (
+        torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+    ):
+        return None
+    try:
+        return [*map(view_tensor, tensors)]
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return None
 
 
 def as_input(x: Any, name: str) -> Array:
     """An array of real numbers, which shares x's memory if x has any."""
-    if _is_plain_tensor(x):
-        return view_tensor(x)
+    if plain := _view_plain(x):
+        return plain[0]
     if is_sparse(x):
         raise TypeError(f"{name} is a sparse {type(x).__name__}, where a dense array is needed")
     if is_tensor(x):
-        if x.is_complex():
+        if x.is_complex() or x.is_quantized:
             raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
         return _view_operand(x, name, written=False)
     if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
@@ -258,7 +244,7 @@ def floats_alike(**operands: Any) -> list[Array]:
             break
     else:
         return arrays
-    arrays = [as_input(x, name) for name, x in operands.items()]
+    arrays = _view_plain(*arrays) or [as_input(x, name) for name, x in operands.items()]
     dtype = arrays[0].dtype
     if dtype in CODES and [x.dtype for x in arrays].count(dtype) == len(arrays):
         return arrays
@@ -288,14 +274,26 @@ def as_mask(x: Any, name: str) -> Array:
     return array.astype(bool, copy=False)
 
 
+# A type and the CPU, as PyTorch's objects: it takes longer to parse a name than to allocate.
+_IN_TORCH: dict[DType, tuple[Any, Any]] = {}
+
+
+def _pair_types(torch: Any) -> None:
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for name in "bool", "bfloat16", "float16", "float32", "float64", *integers:
+        dtype = BF16 if name == "bfloat16" else np.dtype(name)
+        _IN_TORCH[dtype] = getattr(torch, name), torch.device("cpu")
+
+
 def empty(shape: tuple[int, ...], dtype: DType, like: object = None) -> Array:
     """A new array; a large one starts on a cache line, so that no vector store straddles two. If
     `like` is a tensor, PyTorch allocates it, and `hand_back` gives an ordinary, resizable one."""
     if like is not None and is_tensor(like):
-        if dtype not in _TORCH_TYPES:
-            _pair_types()
         torch = sys.modules["torch"]
-        return view_tensor(torch.empty(shape, dtype=_TORCH_TYPES[dtype], device="cpu"))
+        if dtype not in _IN_TORCH:
+            _pair_types(torch)
+        own, cpu = _IN_TORCH[dtype]
+        return view_tensor(torch.empty(size=shape, dtype=own, device=cpu))
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
@@ -313,6 +311,6 @@ def result_in(out: Any, shape: tuple[int, ...], dtype: DType, like: object = Non
 
 def borrow(owner: object, address: int, length: int, dtype: DTypeLike) -> Array:
     """A read-only view of the library's memory, which keeps its owner alive."""
-    array = _core.view_memory(owner, address, (length,), (1,), np.dtype(dtype))
+    array = _core.view_memory(owner, address, length, np.dtype(dtype))
     array.flags.writeable = False
     return array

@@ -95,6 +95,7 @@ def test_an_operation_is_traced(call, trace):
 
 @each({name: PLAIN_CALLS[name] for name in ("reduce", "matmul")})
 def test_a_plain_call_runs_between_compiled_graphs(call):
+    tw._dense._IN_TORCH.clear()  # as at the first call of a process
     torch.compiler.reset()
     compiled = torch.compile(lambda x: call(x * 2) + 1, backend="eager")
     for x in positive(), positive():

@@ -15,7 +15,6 @@ from ._operator import define
 from ._patterns import Pattern, join
 from ._weight import Weight, check_owner
 
-_core.know_tensors(Tensor.__dlpack_c_exchange_api__)
 _AFTER_BIAS = Epilogue()[3:]
 _latest: weakref.WeakKeyDictionary[Any, tuple[Any, "_core.Plan"]] = weakref.WeakKeyDictionary()
 

@@ -103,7 +103,7 @@ def values_of(matrix: SparseMatrix) -> Tensor:
 
 
 def _alias(array: Array) -> Tensor:
-    return as_tensor(_core.view_memory(array, array.ctypes.data, array.shape, (1,), array.dtype))
+    return as_tensor(_core.view_memory(array, array.ctypes.data, len(array), array.dtype))
 
 
 @torch.inference_mode(False)
