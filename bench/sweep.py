@@ -119,8 +119,9 @@ def reduce(d: Draw) -> Race:
         x = (x > d.pick(0, 3, 9)) == (op == "any")
     elif op == "prod":
         x = np.sign(x)
+    size = 1 if op == "prod" else 9  # libraries differ in the type that a product overflows
     x, how = d.strided(
-        (x > 0 if dtype == "?" else x if dtype[0] == "f" else 9 * abs(x)).astype(dtype)
+        (x > 0 if dtype == "?" else x if dtype[0] == "f" else size * abs(x)).astype(dtype)
     )
     axis = tuple(i for i in range(x.ndim) if d.pick(0, 1)) or (int(d.rng.integers(x.ndim)),)
     tensor, (by_numpy, by_torch) = torch.from_numpy(x), REDUCTIONS[op]

@@ -5,10 +5,14 @@
 #include "tensor/tensor.h"
 
 void tw_get_numbers(const char *from, tw_dtype dtype, int64_t stride, int64_t count, double *to) {
-    for (int64_t i = 0; dtype == TW_F32 && i < count; i++)
-        to[i] = tw_get_real(from + i * stride, TW_F32, 0);
-    for (int64_t i = 0; dtype != TW_F32 && i < count; i++)
-        to[i] = tw_get_number(from + i * stride, dtype);
+    if (dtype == TW_F64 && stride == sizeof(double))
+        memcpy(to, from, (size_t)count * sizeof *to);
+    else if (dtype == TW_F32 && stride == sizeof(float))
+        for (int64_t i = 0; i < count; i++)
+            to[i] = tw_get_real(from, TW_F32, i);
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = tw_get_number(from + i * stride, dtype);
 }
 
 /* Adding a power of two whose ulp is the result's does the rounding, and leaves the significand in
@@ -29,8 +33,14 @@ uint16_t tw_round_to_half(double x, tw_dtype dtype) {
 }
 
 void tw_set_numbers(char *to, tw_dtype dtype, int64_t stride, int64_t count, const double *from) {
-    for (int64_t i = 0; i < count; i++)
-        tw_set_real(to + i * stride, dtype, 0, from[i]);
+    if (dtype == TW_F64 && stride == sizeof(double))
+        memcpy(to, from, (size_t)count * sizeof *from);
+    else if (dtype == TW_F32 && stride == sizeof(float))
+        for (int64_t i = 0; i < count; i++)
+            tw_set_real(to, TW_F32, i, from[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            tw_set_real(to + i * stride, dtype, 0, from[i]);
 }
 
 tw_status tw_tensor_copy(const tw_tensor *from, const tw_tensor *to) {

@@ -166,6 +166,20 @@ def test_runs_of_every_length_count_every_term_once(rng, dtype):
                 assert np.array_equal(tw.reduce(view, op, axis), reference(view, op, axis)[0])
 
 
+@pytest.mark.parametrize("shape", [(19, 131, 3, 37), (41, 2, 700, 9), (300, 5, 2, 3)])
+@pytest.mark.parametrize("dtype", ["f8", "f2", "i2", "?"])
+def test_kept_axes_may_lie_in_any_order(rng, shape, dtype):
+    x = rng.integers(0, 2, shape).astype(dtype)
+    for order, axis in itertools.product(itertools.permutations(range(4)), (0, 2, (0, 3))):
+        view = x.transpose(order)
+        sums = view.sum(axis, "f8")
+        assert np.array_equal(tw.reduce(view, "sum", axis), sums.astype(tw.reduce(x[:0]).dtype))
+        assert np.array_equal(tw.reduce(view, "min", axis), view.min(axis))
+        out = np.ones(sums.shape)[::-1]
+        tw.reduce(view, "mean", axis, out=out, update=True)
+        assert np.allclose(out, 1 + sums * sums.size / x.size)
+
+
 def test_long_sums_lose_nothing():
     assert tw.reduce(np.ones((40_000_000, 2), np.float32), "mean", 0).tolist() == [1, 1]
     assert tw.reduce(np.float16([8192] + [1] * 99)) == 8288

@@ -3,6 +3,7 @@
 #ifndef TW_KERNEL_PACK_CONVERT_H
 #define TW_KERNEL_PACK_CONVERT_H
 
+#include "base/sizes.h"
 #include "simd/simd.h"
 #include "tensor/element.h"
 
@@ -35,6 +36,14 @@ static inline void widen_to_reals(const char *from, tw_dtype given, int64_t stri
     for (; given == TW_F16 && stride == 2 && count >= LANES;
          count -= LANES, from += VECTOR_BYTES / 2, to += VECTOR_BYTES)
         vec_store(to, vec_load_f16(from));
+    while (given == TW_F16 && count >= LANES) { /* gathered first, so as to convert in vectors */
+        uint16_t halves[32 * LANES];
+        const int64_t some = tw_min(count - count % LANES, TW_COUNT_OF(halves));
+        for (int64_t i = 0; i < some; i++, from += stride)
+            memcpy(&halves[i], from, sizeof *halves);
+        for (int64_t i = 0; i < some; i += LANES, count -= LANES, to += VECTOR_BYTES)
+            vec_store(to, vec_load_f16(&halves[i]));
+    }
 #endif
     switch (given) {
     case TW_F64: widen_from(from, TW_F64, 8, stride, count, to); break;

@@ -20,7 +20,11 @@ typedef struct {
     int size; /* of an element */
 } fold_kind;
 
-/* Runs of 16-bit floats are widened as they are loaded, and `at` counts their bytes in f32. */
+TW_INLINE bool fold_widens(fold_kind kind) {
+    return kind.dtype == TW_F16 || kind.dtype == TW_BF16;
+}
+
+/* 16-bit floats are widened as they are loaded, and `at` counts their bytes in f32. */
 TW_INLINE vec fold_load(__attribute__((unused)) fold_kind kind, const char *run, int64_t at) {
 #if VECTOR_BYTES >= 32 && TW_REAL_BITS == 32
     if (kind.dtype == TW_F16)
@@ -90,9 +94,8 @@ TW_INLINE vec fold_tree(fold_kind kind, const vec *terms, int count) {
 TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, int64_t at,
                             char *state, int64_t plane) {
     vec x[TW_LEAF_ROWS];
-    TW_UNROLLED_FOR (i, count) {
-        x[i] = fold_term(kind, vec_load(rows[i] + at));
-    }
+    TW_UNROLLED_FOR (i, count)
+        x[i] = fold_term(kind, fold_load(kind, rows[i], at));
     if (kind.op != TW_LOGSUMEXP) {
         vec_store(state + at, fold_tree(kind, x, count));
         return;
@@ -127,9 +130,10 @@ TW_INLINE void fold_leaf_of(fold_kind kind, const char *const *given, int count,
     TW_UNROLLED_FOR (i, count)
         rows[i] = given[i];
     for (int64_t at = 0, last = bytes - VECTOR_BYTES; at < bytes; at += VECTOR_BYTES) {
-        if (count == TW_LEAF_ROWS && apart < HALF_A_PAGE) {
+        const int64_t in_row = at >> fold_widens(kind);
+        if (count == TW_LEAF_ROWS && apart < HALF_A_PAGE && in_row % TW_CACHE_LINE == 0) {
             TW_UNROLLED_FOR (i, count)
-                __builtin_prefetch(rows[i] + at + TW_LEAF_ROWS * apart);
+                __builtin_prefetch(rows[i] + in_row + TW_LEAF_ROWS * apart);
         }
         fold_leaf_at(kind, rows, count, at < last ? at : last, state, plane);
     }

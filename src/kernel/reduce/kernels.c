@@ -4,8 +4,11 @@
 
 TW_INLINE void convert_each(const char *restrict from, tw_dtype given, int64_t stride,
                             int64_t count, fold_kind wanted, char *restrict to) {
+    const bool is_narrow = given != TW_U32 && given != TW_I64 && given != TW_U64;
     for (int64_t i = 0; i < count; i++, from += stride, to += wanted.size) {
-        if (tw_is_real(wanted.dtype))
+        if (tw_is_real(wanted.dtype) && is_narrow) /* AVX2 converts only 32-bit integers */
+            *(real *)to = (real)(int32_t)tw_get_integer(from, given);
+        else if (tw_is_real(wanted.dtype))
             *(real *)to = (real)tw_get_number(from, given);
         else if (given == TW_F64)
             *to = (char)(tw_get_real(from, given, 0) != 0);
@@ -25,7 +28,7 @@ TW_INLINE void convert(const char *from, tw_dtype given, int64_t stride, int64_t
         (tw_is_integer(name) || wanted.dtype == TW_BOOL)) {                                        \
         if (stride == sizeof(type))                                                                \
             convert_each(from, name, sizeof(type), count, wanted, to);                             \
-        else if (stride == 2 * sizeof(type) && wanted.size == sizeof(type))                        \
+        else if (stride == 2 * sizeof(type))                                                       \
             convert_each(from, name, 2 * sizeof(type), count, wanted, to);                         \
         else                                                                                       \
             convert_each(from, name, stride, count, wanted, to);                                   \
@@ -92,7 +95,8 @@ REAL_FOLD(real_min, TW_MIN, INFINITY);
 REAL_FOLD(real_max, TW_MAX, -INFINITY);
 REAL_FOLD(real_logsumexp, TW_LOGSUMEXP, -INFINITY);
 
-/* For these two types there is only `runs`, of a sum in f32, and at least a vector long. */
+/* For these two types there are only `runs` and whole leaves, of a sum in f32, at least a vector
+ * long. */
 #if VECTOR_BYTES >= 32 && TW_REAL_BITS == 32
 #define WIDENING_SUM(name, given)                                                                  \
     static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
@@ -100,7 +104,14 @@ REAL_FOLD(real_logsumexp, TW_LOGSUMEXP, -INFINITY);
         fold_runs((fold_kind){given, TW_SUM, sizeof(real)}, data, stride, count, bytes, identity,  \
                   state);                                                                          \
     }                                                                                              \
-    static const tw_fold_kernel name = {.dtype = (given), .op = TW_SUM, .runs = runs_##name}
+    static void leaf_##name(const char *const *rows, int count, int64_t bytes, char *state,        \
+                            int64_t plane) {                                                       \
+        (void)count;                                                                               \
+        fold_leaf_of((fold_kind){given, TW_SUM, sizeof(real)}, rows, TW_LEAF_ROWS, bytes, state,   \
+                     plane);                                                                       \
+    }                                                                                              \
+    static const tw_fold_kernel name = {                                                           \
+        .dtype = (given), .op = TW_SUM, .leaf = leaf_##name, .runs = runs_##name}
 WIDENING_SUM(f16_sum, TW_F16);
 WIDENING_SUM(bf16_sum, TW_BF16);
 #define WIDENING_FOLDS &f16_sum, &bf16_sum,

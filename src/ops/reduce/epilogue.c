@@ -94,8 +94,8 @@ static void store_reals(const tw_reduce_problem *p, tw_isa isa, const char *stat
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)
-            x[i] /= terms;
-        for (int64_t i = 0; i < count; i++)
+            x[i] = x[i] / terms * scale + zero;
+        for (int64_t i = 0; p->op != TW_MEAN && i < count; i++)
             x[i] = x[i] * scale + zero;
     }
     if (p->update) {
@@ -113,17 +113,40 @@ static void store_reals(const tw_reduce_problem *p, tw_isa isa, const char *stat
     store_floats(isa, floats, count, out, p->output, stride);
 }
 
+static void store_bools(const char *restrict state, int64_t count, char *restrict out,
+                        int64_t stride) {
+    for (int64_t i = 0; stride == 1 && i < count; i++)
+        out[i] = (char)(state[i] != 0);
+    for (int64_t i = 0; stride != 1 && i < count; i++)
+        out[i * stride] = (char)(state[i] != 0);
+}
+
+static inline void scatter(const char *state, size_t size, int64_t count, char *out,
+                           int64_t stride) {
+    for (int64_t i = 0; i < count; i++, state += size)
+        memcpy(out + i * stride, state, size);
+}
+
+static void copy_elements(const char *state, int64_t size, int64_t count, char *out,
+                          int64_t stride) {
+    switch (stride == size ? 0 : size) {
+    case 1: scatter(state, 1, count, out, stride); break;
+    case 2: scatter(state, 2, count, out, stride); break;
+    case 4: scatter(state, 4, count, out, stride); break;
+    case 8: scatter(state, 8, count, out, stride); break;
+    default: memcpy(out, state, (size_t)(count * size));
+    }
+}
+
 void tw_reduce_epilogue(const tw_reduce_problem *p, tw_isa isa, const char *state, int64_t plane,
                         int64_t count, char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
     const bool unchanged =
         p->op != TW_MEAN && p->op != TW_LOGSUMEXP && p->scale == 1 && !p->update && p->terms > 0;
-    if (unchanged && p->output == TW_BOOL && stride == 1)
-        for (int64_t i = 0; i < count; i++)
-            out[i] = (char)(state[i] != 0);
-    else if (unchanged && p->output == p->working && p->output != TW_BOOL &&
-             (stride == size || count == 1))
-        memcpy(out, state, (size_t)(count * size));
+    if (unchanged && p->output == TW_BOOL)
+        store_bools(state, count, out, stride);
+    else if (unchanged && p->output == p->working)
+        copy_elements(state, size, count, out, stride);
     else if (unchanged && p->working == TW_F32)
         store_floats(isa, (const float *)state, count, out, p->output, stride);
     else if (tw_is_integer(p->output))

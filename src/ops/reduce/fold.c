@@ -143,6 +143,11 @@ static bool is_in_place(const tw_fold_stack *f, const tw_terms *t, int64_t strid
     return is_readable(f->tree.kernel, t->dtype, stride) && bytes >= TW_LEAST_LEAF_BYTES;
 }
 
+static bool can_widen(const tw_fold_stack *f, tw_dtype dtype, int64_t stride, int64_t bytes) {
+    return f->widening && f->widening->dtype == dtype && stride == 2 &&
+           bytes >= TW_LEAST_LEAF_BYTES;
+}
+
 /* Adds a row of `count` terms, converted and padded. */
 static void add_spare_row(const tw_fold_stack *f, leaf *l, const tw_tree *tree, const char *from,
                           tw_dtype dtype, int64_t stride, int64_t count) {
@@ -154,11 +159,12 @@ static void add_spare_row(const tw_fold_stack *f, leaf *l, const tw_tree *tree, 
     l->rows[l->count++] = row;
 }
 
-static inline void push_leaf(const tw_fold_stack *f, leaf *l, tw_tree *tree) {
+static inline void push_leaf(const tw_fold_stack *f, const tw_fold_kernel *kernel, leaf *l,
+                             tw_tree *tree) {
     while (l->count < 2 || l->count & (l->count - 1))
         l->rows[l->count++] = f->identity;
-    tree->kernel->leaf(l->rows, l->count, tw_max(tree->bytes, TW_LEAST_LEAF_BYTES), tree->top,
-                       tree->plane);
+    kernel->leaf(l->rows, l->count, tw_max(tree->bytes, TW_LEAST_LEAF_BYTES), tree->top,
+                 tree->plane);
     tw_push(tree);
 }
 
@@ -167,17 +173,19 @@ static void fold_across(const tw_fold_stack *f, const tw_terms *t, int64_t colum
     const bool in_place = is_in_place(f, t, t->column_stride, tree->bytes);
     int64_t row = t->first_unit * TW_LEAF_ROWS;
     do {
+        const bool widens =
+            can_widen(f, t->dtype, t->column_stride, tree->bytes) && row + TW_LEAF_ROWS <= end;
         leaf l;
         for (l.count = 0; l.count < TW_LEAF_ROWS && row < end; row++) {
             const char *from =
                 t->data + (t->rank == 1 ? row * t->dimensions->stride
                                         : tw_locate(t->dimensions, t->rank, row).stride);
-            if (in_place)
+            if (in_place || widens)
                 l.rows[l.count++] = from;
             else
                 add_spare_row(f, &l, tree, from, t->dtype, t->column_stride, columns);
         }
-        push_leaf(f, &l, tree);
+        push_leaf(f, widens ? f->widening : tree->kernel, &l, tree);
     } while (row < end && tw_poll_at((int64_t)tree->count) == TW_OK);
 }
 
@@ -237,7 +245,7 @@ static void fold_leaves(const tw_fold_stack *f, walk *w, tw_tree *units) {
             else
                 add_spare_row(f, &l, &leaves, from, w->terms->dtype, w->stride, count);
         }
-        push_leaf(f, &l, &leaves);
+        push_leaf(f, leaves.kernel, &l, &leaves);
     }
     halve(f, w->terms, &leaves, units->bytes);
 }
@@ -252,7 +260,7 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
         kernel->runs(data, apart, count, bytes, f->identity, to);
         return;
     }
-    if (f->widening && f->widening->dtype == dtype && stride == 2 && bytes >= TW_LEAST_LEAF_BYTES) {
+    if (can_widen(f, dtype, stride, bytes)) {
         f->widening->runs(data, apart, count, bytes, f->identity, to);
         return;
     }

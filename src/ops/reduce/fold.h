@@ -34,6 +34,15 @@ static inline tw_dimension tw_locate(const tw_dimension *dimensions, int rank, i
     return at;
 }
 
+/* The innermost dimensions that are evenly spaced in the input, as one, whatever they are in the
+ * output. `*rank` is left counting the others. */
+static inline tw_dimension tw_line_of(const tw_dimension *dimensions, int *rank) {
+    tw_dimension line = dimensions[--*rank];
+    while (*rank && dimensions[*rank - 1].stride == line.length * line.stride)
+        line.length *= dimensions[--*rank].length;
+    return line;
+}
+
 typedef struct {
     int64_t rows, run;    /* in all, and in the innermost dimension */
     int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
@@ -106,7 +115,7 @@ typedef struct {
     tw_tree tree; /* the outermost, and empty */
     int64_t size; /* of an accumulator */
     char *identity, *spare;
-    const tw_fold_kernel *widening; /* NULL, or one whose `runs` reads 16-bit terms in place */
+    const tw_fold_kernel *widening; /* NULL, or one that reads 16-bit terms in place */
 } tw_fold_stack;
 
 /* The states that these terms stack up, and the accumulators that a state needs at least. */

@@ -113,22 +113,27 @@ static tw_status keep_dimensions(tw_job *job, const tw_dimension *list, int rank
     return TW_OK;
 }
 
-/* Tasks run along the last kept dimension. If that is short and few terms lie beside it, the
- * longest takes its place: a few passes over the memory cost less than a kernel call for
- * every few elements. */
+/* Tasks run along the kept dimensions' line. If each call of a kernel or of the epilogue would have
+ * only a few terms, the longest dimension goes last: gathering them costs less than those calls. */
 static void choose_last(const builder *b, tw_dimension *kept, int rank) {
-    enum { FEW_COLUMNS = 16, FEW_ELEMENTS = 256 };
+    enum { FEW_COLUMNS = 16, FEW_GATHERED = 256, FEW_IN_PLACE = 48 };
+    const tw_reduce_problem *p = b->problem;
+    const tw_dimension line = tw_line_of(kept, &(int){rank});
     tw_dimension *last = &kept[rank - 1], *longest = last;
     for (tw_dimension *d = kept; d < last; d++)
         longest = d->length > longest->length ? d : longest;
-    if (last->length < FEW_COLUMNS && last->length * b->problem->terms < FEW_ELEMENTS) {
+    const bool in_place = p->input == p->working &&
+                          line.stride == (int64_t)tw_dtype_size(p->input) &&
+                          line.length * line.stride >= TW_LEAST_LEAF_BYTES;
+    if (last->length < FEW_COLUMNS &&
+        last->length * p->terms < (in_place ? FEW_IN_PLACE : FEW_GATHERED)) {
         const tw_dimension moved = *longest;
         memmove(longest, longest + 1, (size_t)(last - longest) * sizeof moved);
         *last = moved;
     }
 }
 
-static tw_status add_source(builder *b, const tw_dimension *last_kept) {
+static tw_status add_source(builder *b, const tw_dimension *line) {
     tw_dimension list[TW_MAX_RANK], origin;
     const int rank = list_dimensions(b, true, list, &origin);
     tw_reduce_source *source = tw_array_extend(&b->job->sources, 1, sizeof *source);
@@ -138,7 +143,7 @@ static tw_status add_source(builder *b, const tw_dimension *last_kept) {
         (tw_reduce_source){.offset = origin.stride,
                            .rank = rank,
                            .folding = tw_choose_folding(b->problem, tw_has_caches(b->target),
-                                                        origin.length, &list[rank - 1], last_kept)};
+                                                        origin.length, &list[rank - 1], line)};
     TW_TRY(tile_of_cell(b, false, &source->tile));
     return keep_dimensions(b->job, list, rank, &source->first_dimension);
 }
@@ -166,8 +171,9 @@ static tw_status add_region(builder *b) {
                           .first_source = job->sources.count};
     TW_TRY(tile_of_cell(b, true, &region->destination));
     TW_TRY(keep_dimensions(job, kept, rank, &region->first_dimension));
+    const tw_dimension line = tw_line_of(kept, &(int){rank});
     do {
-        TW_TRY(add_source(b, &kept[rank - 1]));
+        TW_TRY(add_source(b, &line));
         region->sources++;
     } while (next_cell(b, true));
     qsort((tw_reduce_source *)job->sources.items + region->first_source, (size_t)region->sources,

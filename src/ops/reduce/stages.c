@@ -56,6 +56,14 @@ static tw_cycles price(const builder *b, tw_reduce_work work) {
     return tw_price_reduction(b->target, &work);
 }
 
+/* For each term. Without a contiguous axis, a core gathers them one by one. */
+static double gathering_cycles(const tw_target *target, const tw_reduce_problem *p) {
+    for (int axis = 0; axis < p->rank; axis++)
+        if (llabs(p->axis[axis].stride) == (int64_t)tw_dtype_size(p->input))
+            return 0;
+    return tw_has_caches(target);
+}
+
 /* A folded source is a reduction to `fold` times as many outputs, and then one of those. */
 static void price_sources(const builder *b, tw_reduce_task *t, bool update) {
     const tw_reduce_problem *p = problem_of(b, t->region);
@@ -74,6 +82,7 @@ static void price_sources(const builder *b, tw_reduce_task *t, bool update) {
         const tw_reduce_work halving = {tw_combine_op(p), p->working, false, columns, fold, 0};
         t->task.cycles.compute += price(b, leaves).compute +
                                   (f->fold > 1 ? price(b, halving).compute : 0) +
+                                  columns * (double)rows * gathering_cycles(b->target, p) +
                                   tw_price_reading(b->target, bytes, footprint);
         t->task.held_bytes += tw_has_caches(b->target) ? 0 : (int64_t)bytes;
     }

@@ -1,4 +1,4 @@
-/* A task takes its columns a *segment* at a time: a run along the region's last dimension, short
+/* A task takes its columns a *segment* at a time: a run along one of the region's lines, short
  * enough that its states stay in L1. */
 #include "ops/reduce/schedule.h"
 #include "tensor/element.h"
@@ -10,7 +10,9 @@ typedef struct {
     const tw_reduce_task *task;
     const tw_region *region;
     const tw_reduce_problem *problem;
-    const tw_dimension *kept, *last;
+    const tw_dimension *kept;
+    tw_dimension line;
+    bool interleaved; /* lines are closer together than their elements */
     const tw_fold_kernel *kernel;
     tw_dimension partial_rows;
     int64_t segment, width, height;
@@ -26,7 +28,7 @@ static tw_terms terms_of(const context *c, int64_t i) {
     }
     const tw_reduce_source *source = tw_source_at(c->job, task->first_source + i);
     return (tw_terms){.dtype = c->problem->input,
-                      .column_stride = c->last->stride,
+                      .column_stride = c->line.stride,
                       .dimensions = tw_dimension_at(c->job, source->first_dimension),
                       .rank = source->rank,
                       .folding = source->folding,
@@ -39,13 +41,15 @@ static context context_of(const tw_reduce_schedule *s, const tw_reduce_task *tas
     context c = {.job = job, .task = task, .region = tw_region_at(job, task->region)};
     c.problem = tw_problem_at(job, c.region->problem);
     c.kept = tw_dimension_at(job, c.region->first_dimension);
-    c.last = &c.kept[c.region->rank - 1];
+    int outer = c.region->rank;
+    c.line = tw_line_of(c.kept, &outer);
+    c.interleaved = task->columns > c.line.length && c.kept[outer - 1].stride < c.line.stride;
     c.kernel =
         tw_find_fold_kernel(s->isa, c.problem->working,
                             task->sources ? tw_local_op(c.problem) : tw_combine_op(c.problem));
     c.partial_rows =
         (tw_dimension){task->from.rows, task->from.plane * tw_planes_of(c.problem->op), 0};
-    c.width = c.segment = tw_min(tw_min(task->columns, c.last->length),
+    c.width = c.segment = tw_min(tw_min(task->columns, c.line.length),
                                  SEGMENT_BYTES / (int64_t)tw_dtype_size(c.problem->working));
     for (int64_t i = 0; i < tw_max(task->sources, 1); i++) {
         const tw_terms terms = terms_of(&c, i);
@@ -105,11 +109,25 @@ static void store_partials(const tw_tile *tile, const context *c, const tw_tree 
     }
 }
 
-/* For columns of one line along the last dimension. False once the call has been interrupted. */
-static bool run_segments(const tw_tile *tile, const context *c, tw_fold_stack *stack, int64_t first,
-                         int64_t end) {
+/* A line may be several runs of the output. */
+static void store_results(const tw_tile *tile, const context *c, const tw_fold_stack *stack,
+                          tw_dimension at, int64_t column, int64_t count) {
     char *out =
         ((const tw_reduce_operands *)tile->call)[c->region->problem].out + c->region->out_offset;
+    const tw_dimension *last = &c->kept[c->region->rank - 1];
+    int64_t run = last->length == c->line.length ? count : last->length - column % last->length;
+    for (int64_t done = 0; done < count; done += run, run = last->length) {
+        at = done ? tw_locate(c->kept, c->region->rank - 1, (column + done) / last->length) : at;
+        tw_reduce_epilogue(c->problem, ((const tw_reduce_schedule *)tile->schedule)->isa,
+                           stack->tree.top + done * stack->size, stack->tree.plane,
+                           tw_min(run, count - done), out + at.out_stride, last->out_stride);
+    }
+    tw_note_held(tile, count * (int64_t)tw_dtype_size(c->problem->output));
+}
+
+/* For columns of one line. False once the call has been interrupted. */
+static bool run_segments(const tw_tile *tile, const context *c, tw_fold_stack *stack, int64_t first,
+                         int64_t end) {
     const int64_t terms = tw_max(c->problem->terms, 1);
     for (int64_t column = first; column < end; column += c->segment) {
         const int64_t count = tw_min(c->segment, end - column);
@@ -117,14 +135,10 @@ static bool run_segments(const tw_tile *tile, const context *c, tw_fold_stack *s
             return false;
         const tw_dimension at = tw_locate(c->kept, c->region->rank, column);
         fold_segment(tile, c, stack, c->region->offset + at.stride, column, count);
-        if (c->task->to.rows) {
+        if (c->task->to.rows)
             store_partials(tile, c, &stack->tree, column, count);
-        } else {
-            tw_reduce_epilogue(c->problem, ((const tw_reduce_schedule *)tile->schedule)->isa,
-                               stack->tree.top, stack->tree.plane, count, out + at.out_stride,
-                               c->last->out_stride);
-            tw_note_held(tile, count * (int64_t)tw_dtype_size(c->problem->output));
-        }
+        else
+            store_results(tile, c, stack, at, column, count);
     }
     return true;
 }
@@ -137,9 +151,8 @@ void tw_run_reduce_task(tw_tile *tile, int64_t number) {
     tw_fold_stack stack = tw_take_fold_stack(tile, c.kernel, c.width, c.height);
     if (c.kernel->dtype == TW_F32 && tw_is_float(c.problem->input) && !tw_is_real(c.problem->input))
         stack.widening = tw_find_fold_kernel(s->isa, c.problem->input, c.kernel->op);
-    const int64_t first = task->first_column, end = first + task->columns, length = c.last->length;
-    const bool interleaved = task->columns > length && c.last[-1].stride < c.last->stride;
-    const int64_t turn = interleaved ? c.segment : length;
+    const int64_t first = task->first_column, end = first + task->columns, length = c.line.length;
+    const int64_t turn = c.interleaved ? c.segment : length;
     for (int64_t from = 0; from < length; from += turn)
         for (int64_t line = first - first % length; line < end; line += length)
             if (!run_segments(tile, &c, &stack, tw_max(first, line + from),
