@@ -157,6 +157,30 @@ def test_random_gradients_and_biases(seed):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 if dtype == "f4" else 1e-12)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_gradients_have_the_same_bits_by_items_and_by_tiles(seed):
+    """One thread takes whole items, and seven share out the tiles of two."""
+    rng = np.random.default_rng(seed)
+    (queries, keys), depths = rng.integers(200, 400, 2), rng.choice([24, 37, 64, 80], 2)
+    shapes = zip((queries, keys, keys, queries), depths.repeat(2), strict=True)
+    dtype = rng.choice(["f4", "f8", "f2"])
+    operands = [rng.standard_normal((2, *shape)).astype(dtype) for shape in shapes]
+    layout = rng.random((2, -(-queries // 5), -(-keys // 7))) < rng.choice([0.1, 0.6])
+    layout[:, 0], layout[:, :, 1] = False, False
+    if seed % 2:
+        operands[seed // 2 % 4][0, rng.choice([2, 9, 100])] = np.nan
+    bias = np.where(rng.random((queries, keys)) < 0.1, -np.inf, 0.5) if seed % 3 == 0 else None
+    q, k, v, gradient = operands
+    options, results = {"block_size": (5, 7), "causal": seed % 5 == 0, "bias": bias}, []
+    for threads in 1, 7:
+        tw.set_num_threads(threads)
+        results.append(tw.attention_gradient(q, k, v, layout, gradient, **options))
+    tw.set_num_threads(0)
+    for by_items, by_tiles in zip(*results, strict=True):
+        assert np.array_equal(by_items, by_tiles, equal_nan=True)
+    assert not results[0][1][:, 7:14].any() and not results[0][2][:, 7:14].any()
+
+
 def test_masked_rows_take_no_part_in_gradients(rng):
     q, k, v, gradient = rng.standard_normal((4, 40, 8), "f4")
     layout = np.eye(5, dtype=bool)

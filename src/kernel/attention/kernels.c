@@ -1,4 +1,5 @@
 /* See attention.h. */
+#include "base/sizes.h"
 #include "kernel/attention/attention.h"
 #include "kernel/attention/softmax.h"
 #include "kernel/dense/tiles.h"
@@ -37,19 +38,24 @@ TW_INLINE vec *statistic(tile *t, int which) {
     return (vec *)t->statistics + (int64_t)which * t->vectors;
 }
 
-/* Calls `body` with the tile's number of vectors as a constant. */
-#define WITH_VECTORS(t, body)                                                                      \
+/* A chunk's share of the scores, or of the products. */
+TW_INLINE vec *of_chunk(tile *t, chunk *c, char *all) {
+    return (vec *)all + c->before * t->vectors;
+}
+
+/* Calls `body` with a number of vectors as a constant. */
+#define WITH_VECTORS(number, body)                                                                 \
     TW_UNROLLED_FOR (less, TILE_MOST_VECTORS) {                                                    \
         const int vectors = less + 1;                                                              \
-        if ((t)->vectors == vectors)                                                               \
+        if ((number) == vectors)                                                                   \
             (body);                                                                                \
     }
 
 /* The products of a chunk's rows with the lanes' operand, on one side: Q K^T, or G V^T. */
 static void multiply(tile *t, chunk *c, int side, char *to) {
     const int64_t depth = side ? t->value_depth : t->depth;
-    WITH_VECTORS(
-        t, dot_rows(c->rows[side], c->apart[side], c->count, depth, t->operands[side], vectors, to))
+    WITH_VECTORS(t->vectors, dot_rows(c->rows[side], c->apart[side], c->count, depth,
+                                      t->operands[side], vectors, (char *)of_chunk(t, c, to)))
 }
 
 /* sums = sums * factors + rows^T weights */
@@ -58,13 +64,13 @@ static void accumulate(tile *t, chunk *c, int side, const char *weights, const v
     const int64_t depth = side ? t->value_depth : t->depth;
     TW_UNROLLED_FOR (contiguous, 2)
         if (contiguous == (c->apart[side] == REAL_BYTES))
-            WITH_VECTORS(t, add_outer(c->rows[side], c->apart[side], contiguous, c->count, depth,
-                                      weights, vectors, factors, sums))
+            WITH_VECTORS(t->vectors, add_outer(c->rows[side], c->apart[side], contiguous, c->count,
+                                               depth, weights, vectors, factors, sums))
 }
 
 /* Scaled, biased and masked. */
 static void make_scores(tile *t, chunk *c, double scale) {
-    vec *scores = (vec *)t->scores;
+    vec *scores = of_chunk(t, c, t->scores);
     const int64_t count = c->count, vectors = t->vectors;
     const vec_bits bits = ((vec_bits){0} + 1) << lane_numbers();
     multiply(t, c, 0, t->scores);
@@ -80,8 +86,9 @@ static void make_scores(tile *t, chunk *c, double scale) {
 }
 
 /* Raises one vector's running maximum over a chunk, and gives the factor for the older sums. */
-TW_INLINE vec raise_greatest(tile *t, int64_t count, int v) {
-    const vec *scores = (const vec *)t->scores + v, before = statistic(t, TW_GREATEST)[v];
+TW_INLINE vec raise_greatest(tile *t, chunk *c, int v) {
+    const int64_t count = c->count;
+    const vec *scores = of_chunk(t, c, t->scores) + v, before = statistic(t, TW_GREATEST)[v];
     vec greatest = before, other = before;
     for (int64_t row = 0; row < count; row += 2) {
         greatest = vec_max(scores[row * t->vectors], greatest);
@@ -117,7 +124,7 @@ static void update_forward(tile *t, chunk *c) {
     vec factors[TILE_MOST_VECTORS], *scores = (vec *)t->scores;
     make_scores(t, c, 1);
     for (int v = 0; v < vectors; v++) {
-        factors[v] = raise_greatest(t, c->count, v);
+        factors[v] = raise_greatest(t, c, v);
         const vec greatest = statistic(t, TW_GREATEST)[v];
         vec total = vec_zero();
         for (int64_t i = v; i < end; i += vectors)
@@ -226,42 +233,108 @@ static void end_one(tile *t) {
 
 /* ---- Backward -------------------------------------------------------------------------------- */
 
-/* The expectation of dP is not known until the end, so the sums are (P * dP) K and P K apart. Both
- * passes scale the scores after the product, and so get the same bits for them. */
+static void begin_scores(tile *t) {
+    clear_sums(t, 0, 0);
+}
+
+/* Scaling after the product gives the scores the bits that they get at the keys. */
+static void update_scores(tile *t, chunk *c) {
+    make_scores(t, c, t->scale);
+    multiply(t, c, 1, t->products);
+    for (int v = 0; v < t->vectors; v++)
+        raise_greatest(t, c, v);
+}
+
+/* Leaves the weights before their division, and -Inf for a hidden one. They are summed in runs. */
+static void end_scores(tile *t) {
+    const int64_t vectors = t->vectors, end = t->kept * vectors, run = 128 * vectors;
+    vec *scores = (vec *)t->scores;
+    const vec *products = (const vec *)t->products;
+    for (int64_t first = 0; first < end; first += run) {
+        for (int v = 0; v < vectors; v++) {
+            const vec greatest = statistic(t, TW_GREATEST)[v];
+            vec total = vec_zero(), expected = vec_zero();
+            for (int64_t i = first + v; i < tw_min(first + run, end); i += vectors) {
+                const vec weight = lifted_weight(scores[i], greatest, 0);
+                total += weight;
+                expected += if_seen(weight * products[i], scores[i]);
+                scores[i] = where_seen(weight, (vec_bits)(scores[i] != minus_infinity()));
+            }
+            statistic(t, TW_TOTAL)[v] += total;
+            statistic(t, TW_EXPECTED)[v] += expected;
+        }
+    }
+    for (int v = 0; v < vectors; v++) {
+        statistic(t, TW_TOTAL)[v] = share_of(statistic(t, TW_TOTAL)[v]);
+        statistic(t, TW_EXPECTED)[v] *= statistic(t, TW_TOTAL)[v];
+    }
+}
+
+/* Makes P in place of a score, and dS in place of dP. */
+TW_INLINE void differentiate(vec *score, vec *product, vec weight, vec expected) {
+    weight = if_seen(weight, *score);
+    *product = if_seen(weight * (*product - expected), *score);
+    *score = weight;
+}
+
+static void add_up(tile *t, chunk *c, int side, char *weights) {
+    vec ones[TILE_MOST_VECTORS];
+    TW_UNROLLED_FOR (v, TILE_MOST_VECTORS)
+        ones[v] = vec_splat(1);
+    accumulate(t, c, side, (char *)of_chunk(t, c, weights), ones, t->sums[side]);
+}
+
 static void begin_at_queries(tile *t) {
-    clear_sums(t, t->depth, t->depth);
+    memset(t->sums[0], 0, (size_t)(t->depth * t->vectors) * VECTOR_BYTES);
 }
 
 static void update_at_queries(tile *t, chunk *c) {
     const int64_t vectors = t->vectors, end = c->count * vectors;
-    vec factors[TILE_MOST_VECTORS], *scores = (vec *)t->scores, *products = (vec *)t->products;
-    make_scores(t, c, t->scale);
-    multiply(t, c, 1, t->products);
+    vec *scores = of_chunk(t, c, t->scores), *products = of_chunk(t, c, t->products);
     for (int v = 0; v < vectors; v++) {
-        factors[v] = raise_greatest(t, c->count, v);
-        const vec greatest = statistic(t, TW_GREATEST)[v];
-        vec total = vec_zero(), expected = vec_zero();
-        for (int64_t i = v; i < end; i += vectors) {
-            const vec weight = lifted_weight(scores[i], greatest, 0);
-            expected += products[i] = if_seen(weight * products[i], scores[i]);
-            total += scores[i] = weight;
-        }
-        statistic(t, TW_TOTAL)[v] = vec_fma(statistic(t, TW_TOTAL)[v], factors[v], total);
-        statistic(t, TW_EXPECTED)[v] = vec_fma(statistic(t, TW_EXPECTED)[v], factors[v], expected);
+        const vec share = statistic(t, TW_TOTAL)[v], expected = statistic(t, TW_EXPECTED)[v];
+        for (int64_t i = v; i < end; i += vectors)
+            differentiate(&scores[i], &products[i], scores[i] * share, expected);
     }
-    accumulate(t, c, 0, t->products, factors, t->sums[0]);
-    accumulate(t, c, 0, t->scores, factors, t->sums[1]);
+    add_up(t, c, 0, t->products);
 }
 
-static void end_at_queries(tile *t) {
-    const int64_t vectors = t->vectors, end = t->depth * vectors;
-    vec *sums = (vec *)t->sums[0];
-    for (int v = 0; v < vectors; v++) {
-        const vec share = statistic(t, TW_TOTAL)[v] = share_of(statistic(t, TW_TOTAL)[v]);
-        const vec expected = statistic(t, TW_EXPECTED)[v] *= share;
-        const vec factor = share * vec_splat((real)t->scale);
-        for (int64_t i = v; i < end; i += vectors)
-            sums[i] = (sums[i] - expected * ((const vec *)t->sums[1])[i]) * factor;
+static void scale_gradient(tile *t) {
+    scale_vectors(t->sums[0], t->depth * t->vectors, t->scale);
+}
+
+/* For a strip of the depth: each key's sums += its weights, by lane, times the lanes' rows. */
+TW_INLINE void add_to_strip(tile *t, chunk *c, int64_t lanes, const vec *weights, const vec *right,
+                            int64_t pitch, int vectors, vec *sums) {
+    const int height = TILE_POINTERS(vectors);
+    for (int64_t first = 0; first < c->count; first += height) {
+        const char *lefts[TILE_MOST_ROWS];
+        vec *to[TILE_MOST_ROWS];
+        tile_acc acc;
+        TW_UNROLLED_FOR (r, height) {
+            const int64_t row = first + r < c->count ? first + r : first;
+            lefts[r] = (const char *)(weights + row * t->vectors);
+            to[r] = sums + c->indices[row] * pitch;
+            TW_UNROLLED_FOR (v, vectors)
+                acc[r][v] = to[r][v];
+        }
+        for (int64_t lane = 0; TW_HOT(lane < lanes); lane++)
+            tile_step(lefts, lane * REAL_BYTES, (const char *)(right + lane * pitch), height,
+                      vectors, acc);
+        TW_UNROLLED_FOR (r, height)
+            TW_UNROLLED_FOR (v, vectors)
+                to[r][v] = acc[r][v];
+    }
+}
+
+static void to_keys(tile *t, chunk *c, int64_t lanes, char *const rows[2]) {
+    for (int side = 0; side < 2; side++) {
+        const vec *weights = of_chunk(t, c, side ? t->scores : t->products);
+        const int64_t pitch = vectors_in(side ? t->value_depth : t->depth);
+        for (int64_t v = 0; v < pitch; v += TILE_MOST_VECTORS)
+            WITH_VECTORS(tw_min(pitch - v, TILE_MOST_VECTORS),
+                         add_to_strip(t, c, lanes, weights, (const vec *)rows[side] + v, pitch,
+                                      vectors, (vec *)t->at_keys[side] + v))
     }
 }
 
@@ -271,27 +344,18 @@ static void begin_at_keys(tile *t) {
 
 static void update_at_keys(tile *t, chunk *c) {
     const int vectors = t->vectors;
-    vec ones[TILE_MOST_VECTORS], *score = (vec *)t->scores, *product = (vec *)t->products;
-    TW_UNROLLED_FOR (v, TILE_MOST_VECTORS)
-        ones[v] = vec_splat(1);
+    vec *score = (vec *)t->scores, *product = (vec *)t->products;
     make_scores(t, c, t->scale);
     multiply(t, c, 1, t->products);
     for (int64_t row = 0; row < c->count; row++) {
         const real *of = (const real *)c->statistics + (int64_t)c->indices[row] * TW_STATISTICS;
         const vec greatest = vec_splat(of[TW_GREATEST]), share = vec_splat(of[TW_TOTAL]),
                   expected = vec_splat(of[TW_EXPECTED]);
-        for (int v = 0; v < vectors; v++, score++, product++) {
-            const vec weight = if_seen(lifted_weight(*score, greatest, 0) * share, *score);
-            *product = if_seen(weight * (*product - expected), *score);
-            *score = weight;
-        }
+        for (int v = 0; v < vectors; v++, score++, product++)
+            differentiate(score, product, lifted_weight(*score, greatest, 0) * share, expected);
     }
-    accumulate(t, c, 0, t->products, ones, t->sums[0]);
-    accumulate(t, c, 1, t->scores, ones, t->sums[1]);
-}
-
-static void end_at_keys(tile *t) {
-    scale_vectors(t->sums[0], t->depth * t->vectors, t->scale);
+    add_up(t, c, 0, t->products);
+    add_up(t, c, 1, t->scores);
 }
 
 /* ---- The softmax of a row -------------------------------------------------------------------- */
@@ -349,8 +413,10 @@ static void softmax_gradient(const void *weights, const void *gradient, int64_t 
 const tw_attention_kernel TW_SYMBOL(tw_attention) = {
     TILE_MOST_VECTORS,
     {[TW_ATTEND] = {begin_forward, update_forward, end_forward},
-     [TW_AT_QUERIES] = {begin_at_queries, update_at_queries, end_at_queries},
-     [TW_AT_KEYS] = {begin_at_keys, update_at_keys, end_at_keys},
+     [TW_SCORE] = {begin_scores, update_scores, end_scores},
+     [TW_AT_KEYS] = {begin_at_keys, update_at_keys, scale_gradient},
+     [TW_AT_QUERIES] = {begin_at_queries, update_at_queries, scale_gradient},
      [TW_ONE_QUERY] = {begin_one, update_one, end_one}},
+    to_keys,
     softmax,
     softmax_gradient};

@@ -5,6 +5,9 @@
 #include "plan/executor.h"
 #include "tensor/tensor.h"
 
+/* For each thread. Backward, scratch grows with the keys, and one long sequence must not pin it. */
+enum { MOST_KEPT_SCRATCH = 8 << 20 };
+
 static tw_status plan_and_run(tw_attention_call *call, const tw_tensor *layout,
                               const tw_attention_options *options, const tw_run_options *run) {
     tw_attention_schedule *s;
@@ -12,6 +15,8 @@ static tw_status plan_and_run(tw_attention_call *call, const tw_tensor *layout,
     tw_status status = tw_check_attention_memory(call);
     if (status == TW_OK)
         status = tw_execute(&s->schedule, call, run);
+    if (s->schedule.scratch_bytes > MOST_KEPT_SCRATCH)
+        free(tw_detach_scratch().memory);
     tw_release(s);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Block-sparse attention: out = softmax(scale * Q K^T + bias, where the layout allows) V, for each
- * item of the leading axes. The forward pass is one stage, and the backward pass mostly two. A
- * *unit* is one tile of queries, or of keys, of one item, and a task is a run of units. */
+ * item of the leading axes. A task is a run of *units*, each one tile of queries, or of keys, of
+ * one item. Backward, those are two stages. With enough items there is one, whose units are items.
+ */
 #ifndef TW_OPS_ATTENTION_ATTENTION_H
 #define TW_OPS_ATTENTION_ATTENTION_H
 
@@ -48,6 +49,7 @@ typedef struct {
     tw_schedule schedule;
     tw_attention_problem problem;
     const tw_kernel_set *set;
+    bool by_items;
     tw_tiling tilings[2]; /* of each stage */
     struct {
         int64_t first, end;
@@ -67,8 +69,8 @@ static inline bool tw_has_few_queries(const tw_attention_problem *p, const tw_ke
            p->keys <= MOST_SCORES / p->queries;
 }
 
-static inline int tw_attention_stages(const tw_attention_problem *p, const tw_kernel_set *set) {
-    return 1 + (p->backward && !tw_has_few_queries(p, set));
+static inline int64_t tw_tiles_in_item(const tw_tiling *tiling) {
+    return tw_ceil_div(tiling->rows, tiling->width);
 }
 
 /* The lanes that a tile of `count` rows is computed in. 1: a query at a time is faster. */
@@ -79,10 +81,10 @@ static inline int64_t tw_lanes_for(const tw_attention_problem *p, const tw_kerne
                : tw_round_up(count, tw_lanes_of(set));
 }
 
-const tw_tile_start *tw_start_of_unit(const tw_attention_problem *p, const tw_tiling *tiling,
-                                      int64_t unit);
+const tw_tile_start *tw_start_of_tile(const tw_attention_problem *p, const tw_tiling *tiling,
+                                      int64_t number);
 int64_t tw_attention_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set,
-                                   int64_t width);
+                                   const tw_tiling *tiling, int stage, bool by_items);
 void tw_run_attention_task(tw_tile *tile, int64_t task);
 
 int64_t tw_few_queries_scratch_bytes(const tw_attention_problem *p, const tw_kernel_set *set);

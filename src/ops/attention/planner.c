@@ -81,19 +81,26 @@ static tw_status tile_layout(const tw_planner *planner, int stage, int64_t width
                         (int64_t)(planner->request->key_bytes / sizeof(uint32_t)) - PROBLEM_WORDS);
 }
 
-static int64_t count_units(const tw_attention_problem *p, const tw_tiling *tiling) {
-    return has_results(p) ? p->items * tw_ceil_div(tiling->rows, tiling->width) : 0;
+static int count_stages(const tw_planner *planner) {
+    const tw_attention_problem *p = planner->request->key;
+    return 1 + (p->backward && !tw_has_few_queries(p, kernels_for(planner)));
 }
 
-/* Adds a unit's cost to a task. A tile broadcasts each element of a key or a value once, for all
- * its vectors, and a single query loads them in vectors. A backward stage does twice the forward
- * one's products. A scratchpad holds the unit's own rows, and receives those that it visits. */
-static void price(const tw_planner *planner, const tw_tiling *tiling, int64_t unit, tw_task *task) {
+static int64_t count_tiles(const tw_attention_problem *p, const tw_tiling *tiling) {
+    return has_results(p) ? p->items * tw_tiles_in_item(tiling) : 0;
+}
+
+/* Adds a tile's cost to a task. A tile broadcasts each element of a key or a value once, for all
+ * its vectors, and a single query loads them in vectors. A backward stage does about twice the
+ * forward one's products. A scratchpad holds the tile's own rows, and receives those that it
+ * visits. */
+static void price(const tw_planner *planner, const tw_tiling *tiling, int64_t number,
+                  tw_task *task) {
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
     const tw_kernel_set *set = kernels_for(planner);
-    const tw_tile_start *start = tw_start_of_unit(p, tiling, unit);
-    const int64_t first = unit % tw_ceil_div(tiling->rows, tiling->width) * tiling->width,
+    const tw_tile_start *start = tw_start_of_tile(p, tiling, number);
+    const int64_t first = number % tw_tiles_in_item(tiling) * tiling->width,
                   count = tw_min(tiling->width, tiling->rows - first),
                   lanes = tw_lanes_for(p, set, count),
                   visited = start[1].columns_before - start->columns_before;
@@ -118,8 +125,8 @@ static void price(const tw_planner *planner, const tw_tiling *tiling, int64_t un
 
 static tw_task price_all(const tw_planner *planner, const tw_tiling *tiling) {
     tw_task all = {0};
-    for (int64_t unit = 0; unit < count_units(planner->request->key, tiling); unit++)
-        price(planner, tiling, unit, &all);
+    for (int64_t number = 0; number < count_tiles(planner->request->key, tiling); number++)
+        price(planner, tiling, number, &all);
     return all;
 }
 
@@ -127,19 +134,20 @@ static tw_task price_all(const tw_planner *planner, const tw_tiling *tiling) {
 static tw_status propose(tw_planner *planner, int64_t width) {
     const tw_attention_problem *p = planner->request->key;
     const tw_target *target = planner->target;
-    double cycles = 1, held = 0;
-    for (int stage = 0; stage < tw_attention_stages(p, kernels_for(planner)); stage++) {
+    double cycles = 1, bytes = 0;
+    for (int stage = 0; stage < count_stages(planner); stage++) {
         tw_tiling tiling;
         const tw_status status = tile_layout(planner, stage, width, &tiling);
         const tw_task all = status == TW_OK ? price_all(planner, &tiling) : (tw_task){0};
         tw_clear_tiling(&tiling);
         TW_TRY(status);
         const int64_t tiles =
-            tw_has_caches(target) ? 1 : tw_max(1, tw_min(target->tiles, count_units(p, &tiling)));
+            tw_has_caches(target) ? 1 : tw_max(1, tw_min(target->tiles, count_tiles(p, &tiling)));
         cycles += tw_total(all.cycles) / (double)tiles;
-        held = fmax(held, (double)all.held_bytes / (double)tiles);
+        bytes = fmax(bytes, (double)all.held_bytes / (double)tiles +
+                                (double)tw_attention_scratch_bytes(p, kernels_for(planner), &tiling,
+                                                                   stage, false));
     }
-    const double bytes = held + (double)tw_attention_scratch_bytes(p, kernels_for(planner), width);
     const config c = {{cycles, bytes, .overfill = bytes / tw_memory_limit(target)}, width};
     return tw_propose(planner, &c.candidate);
 }
@@ -151,19 +159,34 @@ static tw_status estimate(tw_planner *planner) {
     return TW_OK;
 }
 
-static tw_status add_tasks(const tw_planner *planner, tw_attention_schedule *s,
-                           const tw_tiling *tiling) {
+/* Whole items take five products, where two stages take seven. They pay unless they would leave
+ * too many cores idle. */
+static bool goes_by_items(const tw_planner *planner, const tw_tiling *tiling) {
+    const tw_attention_problem *p = planner->request->key;
+    const int64_t tiles = count_tiles(p, tiling);
+    if (count_stages(planner) == 1 || !tiles || !tw_has_caches(planner->target))
+        return false;
+    const int64_t cores =
+        tw_tiles_worth(planner->target, price_all(planner, tiling).cycles.compute, INT64_MAX);
+    return 5 * tw_round_up(p->items, cores) <= 7 * p->items;
+}
+
+static tw_status add_tasks(const tw_planner *planner, tw_attention_schedule *s, int stage) {
+    const tw_tiling *tiling = &s->tilings[stage];
     const double all = price_all(planner, tiling).cycles.compute;
-    const int64_t units = count_units(&s->problem, tiling),
+    const int64_t each = s->by_items ? tw_tiles_in_item(tiling) : 1,
+                  units = count_tiles(&s->problem, tiling) / each,
                   tasks = units ? tw_tiles_worth(planner->target, all, units) : 0,
-                  scratch = tw_attention_scratch_bytes(&s->problem, s->set, tiling->width);
+                  scratch =
+                      tw_attention_scratch_bytes(&s->problem, s->set, tiling, stage, s->by_items);
     double assigned = 0;
     for (int64_t i = 0, unit = 0; i < tasks; i++) {
         const double goal = i + 1 < tasks ? all * (double)(i + 1) / (double)tasks : INFINITY;
         tw_task task = {(int)i, .scratch_bytes = scratch};
         s->units[s->schedule.tasks.count].first = unit;
-        while (unit < units && assigned + task.cycles.compute < goal)
-            price(planner, tiling, unit++, &task);
+        for (; unit < units && assigned + task.cycles.compute < goal; unit++)
+            for (int64_t number = unit * each; number < (unit + 1) * each; number++)
+                price(planner, tiling, number, &task);
         s->units[s->schedule.tasks.count].end = unit;
         assigned += task.cycles.compute;
         TW_TRY(tw_add_task(&s->schedule, task));
@@ -185,13 +208,14 @@ static tw_status build(tw_planner *planner, const tw_candidate *candidate, tw_sc
     s->problem = *p;
     s->set = kernels_for(planner);
     s->schedule.at_half_peak = !tw_prices_instructions(target);
-    s->schedule.shared_bytes =
-        p->backward * p->items * p->queries * TW_STATISTICS * tw_real_bytes(s->set);
-    for (int stage = 0; stage < tw_attention_stages(p, s->set); stage++) {
+    for (int stage = 0; stage < count_stages(planner) && !s->by_items; stage++) {
         TW_TRY(tile_layout(planner, stage, ((const config *)candidate)->width, &s->tilings[stage]));
+        s->by_items = stage == 0 && goes_by_items(planner, s->tilings);
         TW_TRY(tw_add_stage(*out, names[p->backward + stage]));
-        TW_TRY(add_tasks(planner, s, &s->tilings[stage]));
+        TW_TRY(add_tasks(planner, s, stage));
     }
+    if (p->backward && !s->by_items)
+        s->schedule.shared_bytes = p->items * p->queries * TW_STATISTICS * tw_real_bytes(s->set);
     return TW_OK;
 }
 

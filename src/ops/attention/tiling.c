@@ -69,6 +69,7 @@ static tw_status add_tile(tw_tiling *t, int64_t first, const uint32_t **runs) {
         *span = (tw_column_span){(int32_t)begin, (int32_t)edge, lanes};
         *next = (tw_tile_start){t->spans.count, next->columns_before + edge - begin};
     }
+    t->most_columns = tw_max(t->most_columns, next->columns_before - next[-1].columns_before);
     return tw_poll();
 }
 

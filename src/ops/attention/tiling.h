@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     int64_t width, rows, columns, block_rows; /* a tile has `width` rows, at most 64 */
     bool lower, upper;                        /* only that triangle is seen, with the diagonal */
+    int64_t most_columns;                     /* that a tile sees */
     tw_array starts, spans; /* layouts follow one another, and one more start ends the last */
 } tw_tiling;
 
