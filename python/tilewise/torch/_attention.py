@@ -1,4 +1,4 @@
-"""Block-sparse attention with gradients. Both passes are fused, and keep no weights."""
+"""Block-sparse attention with gradients. Both passes are fused, and the first saves no weights."""
 
 from collections.abc import Sequence
 from typing import Any, cast
