@@ -95,6 +95,8 @@ def _has_own_dispatch(tensor: Any) -> bool:
 
 def _view_operand(tensor: Any, name: str, written: bool) -> Array:
     """A subclass with its own dispatch is read only if it gives its elements as a plain copy."""
+    if tensor.is_complex() or tensor.is_quantized:
+        raise TypeError(f"{name} holds {tensor.dtype}, which this call cannot take")
     tensor = detached(tensor, name)
     if not written and (_has_own_dispatch(tensor) or tensor.is_neg()):
         tensor = tensor.clone()
@@ -162,8 +164,6 @@ def as_input(x: Any, name: str) -> Array:
     if is_sparse(x):
         raise TypeError(f"{name} is a sparse {type(x).__name__}, where a dense array is needed")
     if is_tensor(x):
-        if x.is_complex() or x.is_quantized:
-            raise TypeError(f"{name} holds {x.dtype}, which this call cannot take")
         return _view_operand(x, name, written=False)
     if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")

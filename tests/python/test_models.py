@@ -251,6 +251,14 @@ def test_the_example_compares_a_saved_model(tmp_path):
     assert float(printed.split()[-1]) < 1e-5
 
 
+@pytest.mark.parametrize("options", [{"quantize": "int8"}, {"trainable": True}, {}], ids=str)
+def test_peft_s_adapters_are_left_to_train(options):
+    adapters = {"lora_A": nn.Linear(64, 32), "lora_B": nn.ModuleDict({"a": nn.Linear(32, 64)})}
+    model = nn.ModuleDict({"base_layer": prune(nn.Linear(64, 64), 0.9), **adapters})
+    assert dense_layers(twt.sparsify(model, min_gain=0, **options)) == ["lora_A", "lora_B.a"]
+    assert all(x.requires_grad for part in adapters.values() for x in part.parameters())
+
+
 def test_a_new_adapter_goes_on_training_over_a_frozen_layer():
     base, down, up = prune(nn.Linear(512, 512), 0.9), nn.Linear(512, 64), nn.Linear(64, 512)
     nn.init.zeros_(up.weight)

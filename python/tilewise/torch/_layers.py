@@ -155,7 +155,7 @@ class SparseConv(SparseLayer):
 
     def forward(self, input: Tensor) -> Tensor:
         axes = len(self.stride)
-        if not isinstance(input, Tensor) or input.is_nested:
+        if not isinstance(input, Tensor) or input.is_nested or input.layout != torch.strided:
             check_floats(**{"the input": input})
         if input.ndim - axes not in (1, 2) or input.shape[-1 - axes] != self.in_channels:
             raise ValueError(

@@ -298,6 +298,8 @@ def judge(
         return None, (f"left: {tied.obstacle}",)
     check_copies(tied.first)
     weight, mask = tied.weight
+    if weight.requires_grad and any(".lora_" in f".{name}" for name in tied.layers):
+        return None, ("left: it is an adapter that trains",)
     if int8 and not _int8.can_take(weight):
         return None, (_NOT_QUANTIZED,)
     full = not int8 and bool(torch.all(weight if mask is None else mask))

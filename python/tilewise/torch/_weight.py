@@ -172,7 +172,9 @@ class Weight:
     def pin(self) -> None:
         """For gradients and tracers, whose operators take the matrix's tensors."""
         if (onnx := sys.modules.get("torch.onnx")) and onnx.is_in_onnx_export():
-            raise RuntimeError("ONNX has no sparse layers: export tilewise.torch.densify(model)")
+            raise RuntimeError(
+                "ONNX has no sparse layers: export tilewise.torch.densify(model).requires_grad_()"
+            )
         self._pinned = True
         self._unpack()
 
