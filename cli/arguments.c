@@ -111,9 +111,12 @@ double real_option(const arguments *args, int option, double otherwise) {
 }
 
 tw_dtype dtype_option(const arguments *args, int option) {
+    static const char *const in_full[] = {
+        [TW_F32] = "float32", [TW_F64] = "float64", [TW_F16] = "float16", [TW_BF16] = "bfloat16"};
     const char *text = args->values[option];
     for (tw_dtype dtype = TW_F32; text && tw_dtype_size(dtype); dtype++)
-        if (strcmp(text, tw_dtype_name(dtype)) == 0)
+        if (strcmp(text, tw_dtype_name(dtype)) == 0 ||
+            (dtype < sizeof in_full / sizeof *in_full && strcmp(text, in_full[dtype]) == 0))
             return dtype;
     if (text)
         fail_usage(args->command, "--%s takes a type such as f32 or f64, not '%s'",

@@ -1,6 +1,7 @@
 /* tilewise reduce */
 #include "reduce.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,19 @@ static uint64_t take_axes(const arguments *args, int rank) {
     }
 }
 
+/* A scaled min or max of narrow integers needs room. */
+static tw_dtype natural_dtype(const tw_reduction *r) {
+    const tw_dtype dtype = tw_reduce_dtype(r->op, r->x->dtype);
+    switch (isnan(r->scale) ? 0 : dtype) {
+    case TW_I8:
+    case TW_U8:
+    case TW_I16:
+    case TW_U16: return TW_I32;
+    case TW_U32: return TW_I64;
+    default: return dtype;
+    }
+}
+
 static tw_tensor create_result(const tw_reduction *r, tw_dtype dtype, bool keepdims) {
     int64_t shape[TW_MAX_RANK];
     int rank = 0;
@@ -43,7 +57,7 @@ static tw_tensor create_result(const tw_reduction *r, tw_dtype dtype, bool keepd
         if (keepdims || !(r->axes >> axis & 1))
             shape[rank++] = r->axes >> axis & 1 ? 1 : r->x->shape[axis];
     tw_tensor y;
-    check(tw_tensor_create(dtype ? dtype : tw_reduce_dtype(r->op, r->x->dtype), rank, shape, &y));
+    check(tw_tensor_create(dtype ? dtype : natural_dtype(r), rank, shape, &y));
     return y;
 }
 

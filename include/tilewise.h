@@ -663,7 +663,9 @@ TW_API tw_status tw_attention(const tw_tensor *q, const tw_tensor *k, const tw_t
                               const tw_attention_options *options, const tw_run_options *run);
 
 /* From the gradient at tw_attention's output to those at q, k and v, which have their shapes and
- * type. The scores are recomputed in tiles: it keeps three numbers for each query. */
+ * type. The scores are recomputed. Each thread's scratch holds those of up to 64 queries, and may
+ * hold one item's gradients at k and v, so it grows with the keys. There is no plan to size a
+ * workspace by: leave that NULL. */
 TW_API tw_status tw_attention_gradient(const tw_tensor *q, const tw_tensor *k, const tw_tensor *v,
                                        const tw_tensor *layout, const tw_tensor *gradient,
                                        const tw_tensor *at_q, const tw_tensor *at_k,

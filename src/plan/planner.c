@@ -288,24 +288,34 @@ static tw_status record_candidates(tw_planner *p) {
     return list ? TW_OK : TW_FAIL(TW_ERROR_MEMORY, "out of memory for the list of candidates");
 }
 
+static double relative_time(const tw_candidate *c, const tw_candidate *best) {
+    return c->seconds > 0          ? c->seconds / best->seconds
+           : c->counted_cycles > 0 ? c->counted_cycles / fmax(best->counted_cycles, 1)
+                                   : c->cycles / fmax(cost_of(best), 1);
+}
+
 /* The cheapest others that fit, and differ enough from one another. */
 static tw_status record_runners_up(tw_planner *p) {
     const tw_candidate *shown[RUNNERS_UP + 1] = {tw_candidate_at(p, place_of_best(p))},
                                            *best = shown[0];
     const tw_tuning *tuning = space_of(p)->tuning;
-    json_t *list = json_array();
-    for (int64_t i = 0, count = 1; i < p->candidates.count && count <= RUNNERS_UP; i++) {
+    int count = 1;
+    for (int64_t i = 0; i < p->candidates.count && count <= RUNNERS_UP; i++) {
         const tw_candidate *c = tw_candidate_at(p, i);
         bool fresh = c != best && c->overfill <= 1 && (c->seconds > 0) == (best->seconds > 0);
         for (int j = 0; tuning && j < count; j++)
             fresh &= !tuning->alike(shown[j], c);
         if (!fresh)
             continue;
-        json_t *item = describe_candidate(p, shown[count++] = c);
-        tw_put(&item, "relative_time",
-               json_real(c->seconds > 0          ? c->seconds / best->seconds
-                         : c->counted_cycles > 0 ? c->counted_cycles / fmax(best->counted_cycles, 1)
-                                                 : c->cycles / fmax(cost_of(best), 1)));
+        int at = count++;
+        for (; at > 1 && relative_time(c, best) < relative_time(shown[at - 1], best); at--)
+            shown[at] = shown[at - 1];
+        shown[at] = c;
+    }
+    json_t *list = json_array();
+    for (int i = 1; i < count; i++) {
+        json_t *item = describe_candidate(p, shown[i]);
+        tw_put(&item, "relative_time", json_real(relative_time(shown[i], best)));
         tw_append(&list, item);
     }
     p->best->runners_up = list;

@@ -33,6 +33,24 @@ def test_mul_computes_in_the_dense_type(a, rng, given, computed, shape):
     assert_product(np.load("c.npy"), a, b)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "f4"])
+def test_a_scaled_maximum_has_room_as_in_python(folder, dtype):
+    x = np.array([[10, 200], [100, 3]], dtype)
+    np.save("x.npy", x)
+    words = ["reduce", "x.npy", "--op", "max", "--axis", "0", "--scale", "-200", "-o", "y.npy"]
+    for more, wanted in ([], tw.reduce(x, "max", 0, scale=2).dtype), (["--dtype=float64"], "f8"):
+        tilewise(*words, *more)
+        assert np.load("y.npy").tolist() == [-20000, -40000] and np.load("y.npy").dtype == wanted
+
+
+def test_runners_up_come_in_order(a):
+    w = tw.SparseMatrix(a, dtype="f4")
+    for plan in tw.plan_sddmm, tw.plan_matmul:
+        report = plan(w, 16, target="ipu-mk2").report()
+        times = [candidate["relative_time"] for candidate in report["runners_up"]]
+        assert len(times) > 1 and times == sorted(times)
+
+
 def test_mul_as_a_layer_on_text_files(a, rng):
     x, bias = rng.standard_normal((40, 5)), rng.standard_normal((30, 1))
     scipy.io.mmwrite("x.mtx", x)
