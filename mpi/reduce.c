@@ -230,7 +230,7 @@ static void store_totals(const reducer *r, const tw_tensor *out) {
     const int64_t size = (int64_t)tw_dtype_size(r->problem.working);
     for (int64_t line = 0; line < lines.count; line++)
         tw_reduce_epilogue(&r->problem, r->local->schedule->target.isa,
-                           (const char *)r->totals.data + line * lines.length * size,
+                           (char *)r->totals.data + line * lines.length * size,
                            r->problem.outputs * size, lines.length, tw_line_at(out, line),
                            lines.stride);
 }

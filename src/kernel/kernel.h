@@ -29,6 +29,7 @@ struct tw_kernel_set {
     tw_finite_kernel *all_finite;
     tw_store_kernel *store;
     tw_norm_kernel *norm;
+    tw_divide_kernel *divide;
     tw_axpy_kernel *axpy;
     tw_csr_kernel *csr_gather, *csr_scatter;
     tw_indices_kernel *indices_within;

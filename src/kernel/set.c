@@ -12,6 +12,7 @@ tw_patch_kernel TW_SYMBOL(tw_pack_patches);
 tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
 tw_norm_kernel TW_SYMBOL(tw_norm);
+tw_divide_kernel TW_SYMBOL(tw_divide);
 tw_axpy_kernel TW_SYMBOL(tw_axpy);
 tw_csr_kernel TW_SYMBOL(tw_csr_gather), TW_SYMBOL(tw_csr_scatter);
 tw_indices_kernel TW_SYMBOL(tw_indices_within);
@@ -31,6 +32,7 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .all_finite = TW_SYMBOL(tw_all_finite),
     .store = TW_SYMBOL(tw_store),
     .norm = TW_SYMBOL(tw_norm),
+    .divide = TW_SYMBOL(tw_divide),
     .axpy = TW_SYMBOL(tw_axpy),
     .csr_gather = TW_SYMBOL(tw_csr_gather),
     .csr_scatter = TW_SYMBOL(tw_csr_scatter),

@@ -166,6 +166,24 @@ def test_runs_of_every_length_count_every_term_once(rng, dtype):
                 assert np.array_equal(tw.reduce(view, op, axis), reference(view, op, axis)[0])
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2"])
+@pytest.mark.parametrize("period", [1, 3, 9, 26, 165])
+def test_folded_rows_that_are_converted_count_every_term_once(rng, period, dtype):
+    for rows in 2, 15, 16, 54, 97, 278, 1100:
+        x = rng.integers(-1, 2, (9, 2, rows, 2 * period)).astype(dtype)
+        for view in x, x[..., ::2]:
+            for axis in (2,), (0, 2):
+                assert np.array_equal(tw.reduce(view, "sum", axis), view.sum(axis, "f8"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_mean_is_its_sum_divided_and_rounded_once(rng, dtype):
+    for terms in 1, 3, 7, 49:
+        x = rng.standard_normal((terms, 1001)).astype(dtype)
+        expected = (tw.reduce(x, "sum", 0).astype("f8") / terms).astype(dtype)
+        assert np.array_equal(tw.reduce(x, "mean", 0), expected)
+
+
 @pytest.mark.parametrize("shape", [(19, 131, 3, 37), (41, 2, 700, 9), (300, 5, 2, 3)])
 @pytest.mark.parametrize("dtype", ["f8", "f2", "i2", "?"])
 def test_kept_axes_may_lie_in_any_order(rng, shape, dtype):

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -189,6 +190,16 @@ def test_tiles_are_loaded_evenly(side):
     report = tw.plan_reduce((side, side), axis=0, **IPU).report()
     assert report["peak_tile_bytes"] < 1.4 * 4 * side * side / 1472
     assert tw.plan_reduce((side * side,), **IPU).report()["tiles_used"] > 1400
+
+
+@pytest.mark.parametrize("columns", [1024, 1062, 1500, 2100, 3100, 6574])
+def test_cores_share_ragged_rows_evenly(folder, columns):
+    cycles = []
+    for tiles in 1, 2:
+        (folder / "cpu.json").write_text(json.dumps(tw.describe_target() | {"tiles": tiles}))
+        plan = tw.plan_reduce((4000, columns), axis=0, target="cpu.json")
+        cycles.append(plan.report()["cycles"]["compute"])
+    assert cycles[1] < 0.55 * cycles[0]
 
 
 def test_a_plan_keeps_the_type_of_its_output():

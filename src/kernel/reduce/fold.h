@@ -179,6 +179,13 @@ TW_INLINE bool fold_is_decided(fold_kind kind, uint64_t bytes) {
     return kind.op == TW_ANY ? bytes : kind.op == TW_ALL && (bytes - ones) & ~bytes & ones << 7;
 }
 
+/* A run's last vector, with the identity in the lanes that have been taken. */
+TW_INLINE vec fold_tail(fold_kind kind, const char *run, int64_t bytes, vec identity,
+                        vec_bits in_tail) {
+    const vec_bits last = (vec_bits)fold_term(kind, fold_load(kind, run, bytes - VECTOR_BYTES));
+    return (vec)((last & in_tail) | ((vec_bits)identity & ~in_tail));
+}
+
 /* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums.
  * Fetching is left to the hardware, as prefetch instructions slow a Zen 4 core by a third. */
 TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
@@ -208,11 +215,16 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
     }
     for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
         some = fold_two(kind, some, fold_term(kind, fold_load(kind, run, at)));
-    if (at < bytes) {
-        const vec_bits last = (vec_bits)fold_term(kind, fold_load(kind, run, bytes - VECTOR_BYTES));
-        some = fold_two(kind, some, (vec)((last & in_tail) | ((vec_bits)identity & ~in_tail)));
-    }
+    if (at < bytes)
+        some = fold_two(kind, some, fold_tail(kind, run, bytes, identity, in_tail));
     return fold_two(kind, all, some);
+}
+
+/* A run of one or two vectors, without fold_run's branches. */
+TW_INLINE vec fold_pair(fold_kind kind, const char *run, int64_t bytes, vec identity,
+                        vec_bits in_tail) {
+    return fold_two(kind, fold_term(kind, fold_load(kind, run, 0)),
+                    fold_tail(kind, run, bytes, identity, in_tail));
 }
 
 /* A run that does not fill a vector. Narrow elements past its last whole lane come with the same
@@ -230,8 +242,8 @@ TW_INLINE vec fold_short_run(fold_kind kind, const char *run, int64_t bytes, vec
 TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64_t count,
                          int64_t bytes, const void *neutral, char *state) {
     const vec identity = vec_load(neutral);
-    const bool is_short = bytes < VECTOR_BYTES;
-    const int tail = (int)(bytes % VECTOR_BYTES / REAL_BYTES);
+    const bool is_short = bytes < VECTOR_BYTES, is_pair = bytes <= 2 * VECTOR_BYTES;
+    const int tail = bytes == 2 * VECTOR_BYTES ? LANES : (int)(bytes % VECTOR_BYTES / REAL_BYTES);
     vec_bits taken = {0}; /* of the last vector, where narrow elements may be taken twice */
     TW_UNROLLED_FOR (lane, LANES)
         taken[lane] -= is_short ? lane < tail : kind.size < REAL_BYTES || lane >= LANES - tail;
@@ -241,7 +253,9 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
         const int runs = (int)tw_min(count - first, LANES);
         for (int l = 0; is_short && l < runs; l++)
             of_run[l] = fold_short_run(kind, data + (first + l) * stride, bytes, identity, taken);
-        for (int l = 0; !is_short && l < runs; l++)
+        for (int l = 0; !is_short && is_pair && l < runs; l++)
+            of_run[l] = fold_pair(kind, data + (first + l) * stride, bytes, identity, taken);
+        for (int l = 0; !is_pair && l < runs; l++)
             of_run[l] = fold_run(kind, data + (first + l) * stride, bytes, identity, taken);
         for (int l = runs; l < LANES; l++)
             of_run[l] = identity;

@@ -152,3 +152,8 @@ FOLD(integer_prod, int64_t, TW_I64, TW_PROD, .bits = 1);
 const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {
     &real_sum, &real_squares,   &real_prod,    &real_min,
     &real_max, &real_logsumexp, INTEGER_FOLDS, WIDENING_FOLDS NULL};
+
+void TW_SYMBOL(tw_divide)(char *state, int64_t count, int64_t divisor) {
+    for (int64_t i = 0; i < count; i++)
+        ((real *)state)[i] /= (real)divisor;
+}

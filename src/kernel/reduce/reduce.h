@@ -50,6 +50,9 @@ typedef struct {
     void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
 } tw_fold_kernel;
 
+/* Divides a state of reals in place. */
+typedef void tw_divide_kernel(char *state, int64_t count, int64_t divisor);
+
 /* Reals have every op but mean, all and any; 64-bit integers sums, products, min and max; other
  * integers min and max; and bools all and any. */
 const tw_fold_kernel *tw_find_fold_kernel(tw_isa isa, tw_dtype dtype, tw_reduce_op op);

@@ -138,11 +138,19 @@ static void copy_elements(const char *state, int64_t size, int64_t count, char *
     }
 }
 
-void tw_reduce_epilogue(const tw_reduce_problem *p, tw_isa isa, const char *state, int64_t plane,
+/* Whether dividing in the working type gives the bits that store_reals would. */
+static bool is_plain_mean(const tw_reduce_problem *p) {
+    return p->op == TW_MEAN && (p->working == TW_F64 ? p->output == TW_F64
+                                                     : p->output != TW_F64 && p->terms <= 1 << 24);
+}
+
+void tw_reduce_epilogue(const tw_reduce_problem *p, tw_isa isa, char *state, int64_t plane,
                         int64_t count, char *out, int64_t stride) {
     const int64_t size = (int64_t)tw_dtype_size(p->working);
-    const bool unchanged =
-        p->op != TW_MEAN && p->op != TW_LOGSUMEXP && p->scale == 1 && !p->update && p->terms > 0;
+    const bool unchanged = (is_plain_mean(p) || (p->op != TW_MEAN && p->op != TW_LOGSUMEXP)) &&
+                           p->scale == 1 && !p->update && p->terms > 0;
+    if (unchanged && p->op == TW_MEAN)
+        tw_find_kernel_set(isa, p->working)->divide(state, count, p->terms);
     if (unchanged && p->output == TW_BOOL)
         store_bools(state, count, out, stride);
     else if (unchanged && p->output == p->working)

@@ -24,21 +24,21 @@ static bool takes_whole_runs(const tw_reduce_problem *p, bool cached, int64_t ro
     if (rows == run && bytes >= TW_LEAST_LEAF_BYTES && reduced->stride == size)
         return cached || p->input == p->working;
     const bool innermost = reduced->stride > 0 && reduced->stride < kept->stride;
+    const bool in_place = reduced->stride == size && p->input == p->working;
+    const bool adjacent = kept->stride == run * reduced->stride; /* so converted many at a time */
     return cached && innermost && kept->length >= FEWEST_COLUMNS &&
-           run >= (reduced->stride == size && (p->input == p->working || kept->stride == run * size)
-                       ? LEAST_WHOLE_RUN
-                       : SHORTEST_RUN);
+           run >= (in_place || adjacent ? LEAST_WHOLE_RUN : SHORTEST_RUN);
 }
 
-tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
-                             const tw_dimension *reduced, const tw_dimension *kept) {
+static tw_folding shape_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
+                                const tw_dimension *reduced, const tw_dimension *kept) {
     const int64_t size = (int64_t)tw_dtype_size(problem->working);
     const int64_t most_bytes = cached ? CACHED_ROW_BYTES : UNCACHED_ROW_BYTES;
-    tw_folding f = {rows, reduced->length, 1, 1, false};
+    tw_folding f = {rows, reduced->length, 1, 1, .by_runs = false};
     if (rows == 0)
         return f;
     if (takes_whole_runs(problem, cached, rows, reduced, kept))
-        return (tw_folding){rows, f.run, TW_LEAST_LEAF_BYTES / size, 1, true};
+        return (tw_folding){rows, f.run, TW_LEAST_LEAF_BYTES / size, 1, .by_runs = true};
     const bool side_by_side =
         kept->length <= most_bytes && reduced->stride == kept->length * kept->stride;
     const bool along =
@@ -64,16 +64,21 @@ static int64_t long_rows_in_run(const tw_folding *f) {
     return tw_ceil_div(f->run, f->fold);
 }
 
-int64_t tw_units(const tw_folding *f) {
-    if (f->fold == 1)
-        return tw_ceil_div(f->rows, TW_LEAF_ROWS);
-    if (f->by_runs)
-        return f->rows / f->run;
-    return tw_ceil_div(f->rows / f->run * long_rows_in_run(f), TW_FOLDED_UNIT_ROWS);
+static tw_folding counted(tw_folding f) {
+    f.runs = f.rows ? f.rows / f.run : 0;
+    f.units = f.fold == 1 ? tw_ceil_div(f.rows, TW_LEAF_ROWS)
+              : f.by_runs ? f.runs
+                          : tw_ceil_div(f.runs * long_rows_in_run(&f), TW_FOLDED_UNIT_ROWS);
+    return f;
+}
+
+tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
+                             const tw_dimension *reduced, const tw_dimension *kept) {
+    return counted(shape_folding(problem, cached, rows, reduced, kept));
 }
 
 int64_t tw_rows_before(const tw_folding *f, int64_t unit) {
-    if (unit >= tw_units(f))
+    if (unit >= f->units)
         return f->rows;
     if (f->fold == 1 || f->by_runs)
         return unit * (f->by_runs ? f->run : TW_LEAF_ROWS);
@@ -101,8 +106,8 @@ int64_t tw_fold_width(const tw_fold_kernel *kernel, const tw_terms *t) {
 }
 
 tw_terms tw_plain_rows(const char *data, tw_dtype dtype, const tw_dimension *rows) {
-    const tw_folding f = {rows->length, rows->length, 1, 1, false};
-    return (tw_terms){data, dtype, (int64_t)tw_dtype_size(dtype), rows, 1, f, 0, tw_units(&f), 0};
+    const tw_folding f = counted((tw_folding){rows->length, rows->length, 1, 1, .by_runs = false});
+    return (tw_terms){data, dtype, (int64_t)tw_dtype_size(dtype), rows, 1, f, 0, f.units, 0};
 }
 
 int64_t tw_fold_height(const tw_terms *terms) {
@@ -148,15 +153,16 @@ static bool can_widen(const tw_fold_stack *f, tw_dtype dtype, int64_t stride, in
            bytes >= TW_LEAST_LEAF_BYTES;
 }
 
-/* Adds a row of `count` terms, converted and padded. */
-static void add_spare_row(const tw_fold_stack *f, leaf *l, const tw_tree *tree, const char *from,
-                          tw_dtype dtype, int64_t stride, int64_t count) {
-    char *row = f->spare + l->count * tree->plane;
+/* Converts `count` terms at once, and adds them as rows. The last is padded. */
+static void add_spare_rows(const tw_fold_stack *f, leaf *l, const tw_tree *tree, const char *from,
+                           tw_dtype dtype, int64_t stride, int64_t count) {
+    char *row = f->spare + l->count * tree->plane, *end = row + count * f->size;
     tree->kernel->widen(from, dtype, stride, count, row);
-    for (int64_t at = count * f->size; at < tw_max(tree->bytes, TW_LEAST_LEAF_BYTES);
-         at += TW_SLACK)
-        memcpy(row + at, f->identity, TW_SLACK);
+    for (; row + tree->bytes < end; row += tree->bytes)
+        l->rows[l->count++] = row;
     l->rows[l->count++] = row;
+    for (; end < row + tw_max(tree->bytes, TW_LEAST_LEAF_BYTES); end += TW_SLACK)
+        memcpy(end, f->identity, TW_SLACK);
 }
 
 static inline void push_leaf(const tw_fold_stack *f, const tw_fold_kernel *kernel, leaf *l,
@@ -183,7 +189,7 @@ static void fold_across(const tw_fold_stack *f, const tw_terms *t, int64_t colum
             if (in_place || widens)
                 l.rows[l.count++] = from;
             else
-                add_spare_row(f, &l, tree, from, t->dtype, t->column_stride, columns);
+                add_spare_rows(f, &l, tree, from, t->dtype, t->column_stride, columns);
         }
         push_leaf(f, widens ? f->widening : tree->kernel, &l, tree);
     } while (row < end && tw_poll_at((int64_t)tree->count) == TW_OK);
@@ -233,19 +239,30 @@ static void halve(const tw_fold_stack *f, const tw_terms *t, tw_tree *leaves, in
     leaves->kernel->halve(state, bytes, kept, leaves->plane);
 }
 
+static bool is_at_whole_leaf(const walk *w) {
+    const int64_t left = w->length - w->at;
+    return left >= TW_LEAF_ROWS * w->width ||
+           (w->length == w->width && w->runs - w->run >= TW_LEAF_ROWS);
+}
+
 static void fold_leaves(const tw_fold_stack *f, walk *w, tw_tree *units) {
+    const tw_dtype dtype = w->terms->dtype;
     tw_tree leaves = tw_subtree(units, units->top, w->width * f->size);
     while (leaves.count < TW_FOLDED_UNIT_LEAVES && w->run < w->runs) {
+        const bool widens = can_widen(f, dtype, w->stride, leaves.bytes) && is_at_whole_leaf(w);
         leaf l;
-        for (l.count = 0; l.count < TW_LEAF_ROWS && w->run < w->runs; advance(w, w->width)) {
+        for (l.count = 0; l.count < TW_LEAF_ROWS && w->run < w->runs;) {
             const char *from = w->start + w->at * w->stride;
-            const int64_t count = tw_min(w->width, w->length - w->at);
-            if (w->in_place && count == w->width)
+            const int64_t left = w->length - w->at;
+            const bool in_place = (w->in_place || widens) && left >= w->width;
+            const int64_t count = tw_min(left, (in_place ? 1 : TW_LEAF_ROWS - l.count) * w->width);
+            if (in_place)
                 l.rows[l.count++] = from;
             else
-                add_spare_row(f, &l, &leaves, from, w->terms->dtype, w->stride, count);
+                add_spare_rows(f, &l, &leaves, from, dtype, w->stride, count);
+            advance(w, count);
         }
-        push_leaf(f, leaves.kernel, &l, &leaves);
+        push_leaf(f, widens ? f->widening : leaves.kernel, &l, &leaves);
     }
     halve(f, w->terms, &leaves, units->bytes);
 }
@@ -321,11 +338,30 @@ static bool is_decided_early(const tw_fold_stack *f, const walk *w, const tw_tre
     return false;
 }
 
-/* The results of the period that lies `offset` bytes after the walk's. */
-static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *units) {
-    w.data += offset;
-    w.start += offset;
-    const tw_terms *t = w.terms;
+/* At the first unit of the period that begins at `column`. */
+static walk begin_walk(const tw_fold_stack *f, const tw_terms *t, int64_t column) {
+    const tw_folding *folding = &t->folding;
+    const int64_t period = folding->period;
+    const char *data = t->data + column * t->column_stride;
+    walk w = {.terms = t,
+              .data = data,
+              .start = data,
+              .runs = folding->runs,
+              .length = folding->run * period,
+              .width = folding->fold * period,
+              .stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride};
+    w.in_place = is_in_place(f, t, w.stride, w.width * f->size);
+    if (t->first_unit) {
+        const int64_t row = tw_rows_before(folding, t->first_unit);
+        enter_run(&w, row / folding->run);
+        w.at = row % folding->run * period;
+    }
+    return w;
+}
+
+/* The results of the period that begins at `column`. */
+static void fold_along(const tw_fold_stack *f, const tw_terms *t, int64_t column, tw_tree *units) {
+    walk w = begin_walk(f, t, column);
     if (units->kernel->dtype == TW_BOOL && units->bytes == 1 && is_decided_early(f, &w, units)) {
         tw_push(units);
         return;
@@ -354,23 +390,6 @@ static void fold_along(const tw_fold_stack *f, walk w, int64_t offset, tw_tree *
     }
 }
 
-/* At the first unit of the first period. */
-static walk begin_walk(const tw_fold_stack *f, const tw_terms *t) {
-    const tw_folding *folding = &t->folding;
-    const int64_t period = folding->period, row = tw_rows_before(folding, t->first_unit);
-    walk w = {.terms = t,
-              .data = t->data,
-              .start = t->data,
-              .runs = folding->rows / folding->run,
-              .length = folding->run * period,
-              .width = folding->fold * period,
-              .stride = period > 1 ? t->column_stride : t->dimensions[t->rank - 1].stride};
-    w.in_place = is_in_place(f, t, w.stride, w.width * f->size);
-    enter_run(&w, row / folding->run);
-    w.at = row % folding->run * period;
-    return w;
-}
-
 void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *to) {
     if (t->folding.by_runs || t->folding.fold == 1) {
         tw_tree tree = tw_subtree(&f->tree, to, columns * f->size);
@@ -380,10 +399,9 @@ void tw_fold(const tw_fold_stack *f, const tw_terms *t, int64_t columns, char *t
         tw_close(&tree);
         return;
     }
-    const walk first = begin_walk(f, t);
     for (int64_t column = 0; column < columns; column += t->folding.period) {
         tw_tree units = tw_subtree(&f->tree, to + f->tree.step, t->folding.period * f->size);
-        fold_along(f, first, column * t->column_stride, &units);
+        fold_along(f, t, column, &units);
         const char *state = tw_close(&units);
         for (int plane = 0; plane < units.kernel->planes; plane++)
             memcpy(to + plane * units.plane + column * f->size, state + plane * units.plane,

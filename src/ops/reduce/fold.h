@@ -47,12 +47,12 @@ typedef struct {
     int64_t rows, run;    /* in all, and in the innermost dimension */
     int64_t fold, period; /* a fold of 1 is none, and then the period is 1 */
     bool by_runs;         /* a unit is one contiguous run, which the kernel reduces whole */
+    int64_t runs, units;
 } tw_folding;
 
 /* For `rows` rows with these innermost dimensions, on tiles with or without caches. */
 tw_folding tw_choose_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
                              const tw_dimension *reduced, const tw_dimension *kept);
-int64_t tw_units(const tw_folding *f);
 int64_t tw_rows_before(const tw_folding *f, int64_t unit);
 
 typedef struct {

@@ -46,8 +46,8 @@ tw_reduce_op tw_local_op(const tw_reduce_problem *problem);
 tw_reduce_op tw_combine_op(const tw_reduce_problem *problem);
 
 /* From a row of states to the output: the mean's division or the logarithm, then scale, update and
- * the conversion. */
-void tw_reduce_epilogue(const tw_reduce_problem *problem, tw_isa isa, const char *state,
-                        int64_t plane, int64_t count, char *out, int64_t stride);
+ * the conversion. It may overwrite the states. */
+void tw_reduce_epilogue(const tw_reduce_problem *problem, tw_isa isa, char *state, int64_t plane,
+                        int64_t count, char *out, int64_t stride);
 
 #endif

@@ -180,17 +180,22 @@ static int64_t units_a_task(int64_t units, int64_t cuts, int64_t tiles) {
     return size;
 }
 
+/* Equal cuts of at least `least` columns, in whole `steps`, and no more of them than tiles. */
+static int64_t even_grain(int64_t columns, int64_t least, int64_t step, int64_t tiles) {
+    return tw_round_up(tw_ceil_div(columns, tw_max(1, tw_min(columns / least, tiles))), step);
+}
+
 /* The fewest columns that a task takes. A kernel sums a vector's worth of whole runs at a time, so
  * those are kept together if the rows are enough to share out. */
-static int64_t grain_for(const builder *b, const tw_reduce_problem *problem, const tw_folding *f,
-                         int64_t tiles) {
-    const bool cached = tw_has_caches(b->target);
-    const int64_t least =
-        (cached ? CACHED_RUN_BYTES : b->target->vector_bytes * b->target->workers) /
-        (int64_t)tw_dtype_size(problem->input);
-    if (f->by_runs && cached && tw_units(f) >= 2 * tiles)
-        return tw_round_up(tw_ceil_div(least, f->run), f->fold);
-    return f->fold > 1 ? f->period : least;
+static int64_t grain_for(const builder *b, int64_t region, const tw_folding *f, int64_t tiles) {
+    const int64_t size = (int64_t)tw_dtype_size(problem_of(b, region)->input),
+                  columns = tw_region_at(b->job, region)->columns;
+    if (!tw_has_caches(b->target))
+        return f->fold > 1 ? f->period : b->target->vector_bytes * b->target->workers / size;
+    if (f->by_runs && f->units >= 2 * tiles)
+        return even_grain(columns, tw_ceil_div(CACHED_RUN_BYTES / size, f->run), f->fold, tiles);
+    return f->fold > 1 ? f->period
+                       : even_grain(columns, CACHED_RUN_BYTES / size, TW_CACHE_LINE / size, tiles);
 }
 
 /* The region takes the tiles from `start` to `start + share`, which may be fractions. */
@@ -198,8 +203,8 @@ static tw_status add_unplaced(builder *b, int64_t index, double start, double sh
     const tw_region *region = tw_region_at(b->job, index);
     const tw_reduce_problem *problem = problem_of(b, index);
     const tw_folding *f = &tw_source_at(b->job, region->first_source)->folding;
-    const int64_t tiles = tw_max(llround(share), 1), units = tw_max(tw_units(f), 1);
-    const int64_t grain = grain_for(b, problem, f, tiles);
+    const int64_t tiles = tw_max(llround(share), 1), units = tw_max(f->units, 1);
+    const int64_t grain = grain_for(b, index, f, tiles);
     const int64_t grains = tw_ceil_div(region->columns, grain);
     const int64_t cuts = tiles == 1 || grains >= MOST_TASKS_A_TILE * tiles ? tiles : grains;
     /* Rounded partials would make the bits depend on the number of threads. */

@@ -33,7 +33,13 @@ static tw_terms terms_of(const context *c, int64_t i) {
                       .rank = source->rank,
                       .folding = source->folding,
                       .first_unit = task->first_unit,
-                      .end_unit = tw_min(task->end_unit, tw_units(&source->folding))};
+                      .end_unit = tw_min(task->end_unit, source->folding.units)};
+}
+
+/* Segments are about equal, since a short last one would cost a pass over the rows. */
+static int64_t segment_of(int64_t columns, int64_t size) {
+    const int64_t segments = tw_max(1, (columns * size + SEGMENT_BYTES / 2) / SEGMENT_BYTES);
+    return tw_min(columns, tw_round_up(tw_ceil_div(columns, segments), TW_CACHE_LINE / size));
 }
 
 static context context_of(const tw_reduce_schedule *s, const tw_reduce_task *task) {
@@ -49,8 +55,8 @@ static context context_of(const tw_reduce_schedule *s, const tw_reduce_task *tas
                             task->sources ? tw_local_op(c.problem) : tw_combine_op(c.problem));
     c.partial_rows =
         (tw_dimension){task->from.rows, task->from.plane * tw_planes_of(c.problem->op), 0};
-    c.width = c.segment = tw_min(tw_min(task->columns, c.line.length),
-                                 SEGMENT_BYTES / (int64_t)tw_dtype_size(c.problem->working));
+    c.width = c.segment = segment_of(tw_min(task->columns, c.line.length),
+                                     (int64_t)tw_dtype_size(c.problem->working));
     for (int64_t i = 0; i < tw_max(task->sources, 1); i++) {
         const tw_terms terms = terms_of(&c, i);
         c.width = tw_max(c.width, tw_fold_width(c.kernel, &terms));
