@@ -6,6 +6,11 @@
 #include "ops/cholesky/schedule.h"
 #include "simd/subnormals.h"
 
+/* Of rows, of slabs, or of squares along a slab. */
+typedef struct {
+    int64_t first, end;
+} tw_range;
+
 typedef struct {
     const tw_cholesky_schedule *s;
     const tw_cholesky_call *call;

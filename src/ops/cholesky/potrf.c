@@ -2,13 +2,8 @@
  * each. A block is packed by the first step that needs it, and unpacked by the last. */
 #include "ops/cholesky/algorithms.h"
 
-/* Of slabs, or of squares along one. */
-typedef struct {
-    int64_t first, end;
-} range;
-
-static range range_of(const tw_cholesky_schedule *s, int64_t block) {
-    return (range){block * s->config.block, tw_min((block + 1) * s->config.block, s->slabs)};
+static tw_range range_of(const tw_cholesky_schedule *s, int64_t block) {
+    return (tw_range){block * s->config.block, tw_min((block + 1) * s->config.block, s->slabs)};
 }
 
 static tw_slabs slabs_in(const tw_cholesky_work *work, int64_t first, int64_t end) {
@@ -25,7 +20,7 @@ tw_lanes tw_slab_source(const tw_cholesky_work *work, int operand, bool transpos
     return (tw_lanes){first, m->dtype, tw_rows_in(work->s, slab, slab + 1), stride, step, ahead};
 }
 
-static void pack_block(const tw_cholesky_work *work, range rows, range columns) {
+static void pack_block(const tw_cholesky_work *work, tw_range rows, tw_range columns) {
     const tw_cholesky_schedule *s = work->s;
     for (int64_t slab = rows.first; slab < rows.end; slab++) {
         const tw_lanes from = tw_slab_source(work, TW_A, false, slab, columns.first * s->lanes);
@@ -34,7 +29,7 @@ static void pack_block(const tw_cholesky_work *work, range rows, range columns) 
     }
 }
 
-static void unpack_squares(const tw_cholesky_work *work, int64_t slab, range some,
+static void unpack_squares(const tw_cholesky_work *work, int64_t slab, tw_range some,
                            const char *from) {
     const tw_lanes to = tw_slab_source(work, TW_FACTOR, false, slab, some.first * work->s->lanes);
     if (some.first < some.end)
@@ -42,17 +37,17 @@ static void unpack_squares(const tw_cholesky_work *work, int64_t slab, range som
 }
 
 /* Squares above the diagonal are written as zeros. */
-static void unpack_block(const tw_cholesky_work *work, range rows, range columns) {
+static void unpack_block(const tw_cholesky_work *work, tw_range rows, tw_range columns) {
     for (int64_t slab = rows.first; slab < rows.end; slab++) {
         const int64_t edge = tw_max(columns.first, tw_min(columns.end, slab + 1));
-        unpack_squares(work, slab, (range){columns.first, edge},
+        unpack_squares(work, slab, (tw_range){columns.first, edge},
                        tw_square_at(work, slab, columns.first));
-        unpack_squares(work, slab, (range){edge, columns.end}, NULL);
+        unpack_squares(work, slab, (tw_range){edge, columns.end}, NULL);
     }
 }
 
 /* GEMM, or SYRK on the diagonal: updates one column of squares by the `earlier` columns. */
-static void update(const tw_cholesky_work *work, range rows, int64_t pivot, range earlier) {
+static void update(const tw_cholesky_work *work, tw_range rows, int64_t pivot, tw_range earlier) {
     const tw_cholesky_schedule *s = work->s;
     const tw_slabs slabs = slabs_in(work, tw_max(rows.first, pivot), rows.end);
     s->kernels->gemm_slabs(&slabs, pivot * s->lanes, tw_rows_in(s, pivot, pivot + 1),
@@ -61,13 +56,13 @@ static void update(const tw_cholesky_work *work, range rows, int64_t pivot, rang
 }
 
 /* POTRF of a diagonal block, or TRSM of one below it. */
-static void factor_block(const tw_cholesky_work *work, range rows, range columns) {
+static void factor_block(const tw_cholesky_work *work, tw_range rows, tw_range columns) {
     const tw_cholesky_schedule *s = work->s;
     for (int64_t pivot = columns.first; pivot < columns.end; pivot++) {
         char *square = tw_square_at(work, pivot, pivot);
         const int64_t width = tw_rows_in(s, pivot, pivot + 1);
         const tw_slabs below = slabs_in(work, tw_max(rows.first, pivot + 1), rows.end);
-        update(work, rows, pivot, (range){columns.first, pivot});
+        update(work, rows, pivot, (tw_range){columns.first, pivot});
         if (pivot >= rows.first)
             s->kernels->potrf_square(square, width);
         if (below.count)
@@ -112,7 +107,7 @@ static bool has_tiny_diagonal(const tw_cholesky_work *work) {
 }
 
 void tw_potrf_block(const tw_cholesky_work *work, int64_t step, int64_t row, int64_t column) {
-    const range rows = range_of(work->s, row), columns = range_of(work->s, column);
+    const tw_range rows = range_of(work->s, row), columns = range_of(work->s, column);
     bool *flushes = (bool *)work->packed + tw_slab_offset(work->s, work->s->slabs);
     if (step == 0)
         pack_block(work, rows, columns);

@@ -55,7 +55,7 @@ static double tiles_cycles(const tw_gemm_schedule *s) {
                            (double)bytes > tw_cache_bytes(target, 2));
     double cycles = k * fmax(m * vectors * core[TW_FMA], loads) * (is_large ? 1.25 : 1) +
                     passes * (STORE * m * vectors + TILE * down * across) * core[TW_FMA];
-    if (!(s->problem.layouts[TW_GEMM_A] & (TW_BY_ROWS | TW_BY_COLUMNS)))
+    if (s->problem.layouts[TW_GEMM_A] & TW_SCATTERED)
         cycles += m * k * across;
     if (!(s->problem.layouts[TW_GEMM_B] & (TW_BY_ROWS | TW_BROADCAST)))
         cycles += vectors * (vectors_in(s, s->problem.k) * (double)s->lanes *

@@ -62,8 +62,10 @@ static int32_t layout_of(const tw_gemm_call *call, int operand) {
     const int32_t native = TW_NATIVE | (columns < 2 || x->column == size ? TW_BY_ROWS : 0) |
                            (rows < 2 || x->row == size ? TW_BY_COLUMNS : 0) |
                            (stride == size ? TW_INTERLEAVED : 0);
-    return (x->dtype == p->dtype ? native : 0) | (x->dtype == TW_BF16 ? TW_IN_BF16 : 0) |
-           (p->items > 1 && !stride ? TW_BROADCAST : 0);
+    const int64_t nearest =
+        tw_min(columns < 2 ? 0 : llabs(x->column), rows < 2 ? 0 : llabs(x->row));
+    return (x->dtype == p->dtype ? native : 0) | (nearest > TW_CACHE_LINE / 4 ? TW_SCATTERED : 0) |
+           (x->dtype == TW_BF16 ? TW_IN_BF16 : 0) | (p->items > 1 && !stride ? TW_BROADCAST : 0);
 }
 
 static tw_status make_call(const tw_tensor *a, const tw_tensor *b, const tw_tensor *c,

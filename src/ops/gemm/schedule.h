@@ -15,7 +15,8 @@ enum {
     TW_BY_COLUMNS = 4,  /* that, and each column is */
     TW_INTERLEAVED = 8, /* that, and the batch's inner loop is */
     TW_BROADCAST = 16,  /* along that loop */
-    TW_IN_BF16 = 32
+    TW_IN_BF16 = 32,
+    TW_SCATTERED = 64 /* few elements share a cache line */
 };
 
 /* It has no padding, so that it can be part of a key. */
