@@ -27,6 +27,7 @@ typedef struct {
     tw_check *check;           /* of a checked run, and how that ended */
     tw_status checked;
     double start;
+    bool contended;
     _Atomic double preempted; /* about the longest that a worker waited for a core */
 } job;
 
@@ -155,6 +156,8 @@ static void work_in_team(void *context, int thread, int team) {
     const double preempted = thread ? tw_time_preempted(j->start) : 0;
     if (preempted > j->preempted)
         j->preempted = preempted;
+    if (thread && j->contended)
+        tw_sleep_when_idle();
 }
 
 int tw_team_for(const tw_schedule *schedule, int limit) {
@@ -203,6 +206,7 @@ tw_status tw_execute(const tw_schedule *schedule, const void *call, const tw_run
         j.counters = (counter *)scratch_of(&j, team);
         atomic_init(&j.counters[task].count, 0);
     }
+    j.contended = tw_is_contended();
     const tw_status status = tw_team_run(team, work_in_team, &j);
     const double lost = fmax(j.preempted, tw_time_preempted(j.start));
     tw_account_team(team, j.start, tw_seconds(), lost);

@@ -15,13 +15,17 @@ static const double MOST_CREDIT = 0.01;
 /* The back-off is this many times the excess loss, up to a limit. A retry costs more than its own
  * loss, as it can leave the caller on the busy core. So while retries keep failing, the back-off
  * grows to a share of the time for which they have. */
-static const double BACKOFF_FACTOR = 12, LONGEST_FIRST_BACKOFF = 0.1;
-static const double BUSY_SHARE = 0.25, LONGEST_BACKOFF = 1;
+static const double BACKOFF_FACTOR = 24, LONGEST_FIRST_BACKOFF = 0.1;
+static const double BUSY_SHARE = 0.5, LONGEST_BACKOFF = 1;
 
 static _Thread_local double credit_used, busy_since, alone_until, queued_so_far;
 
 bool tw_should_work_alone(double now) {
     return now < alone_until;
+}
+
+bool tw_is_contended(void) {
+    return credit_used > MOST_CREDIT / 2;
 }
 
 /* The second field of Linux's schedstat is the thread's nanoseconds on a run queue. It is read only

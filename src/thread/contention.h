@@ -10,6 +10,9 @@
 /* All times are tw_seconds(). */
 bool tw_should_work_alone(double now);
 
+/* Whether this thread's teams have lately lost so much that it may soon work alone. */
+bool tw_is_contended(void);
+
 /* For each member, as it ends: how long since `start` it has been runnable without a core. */
 double tw_time_preempted(double start);
 

@@ -128,3 +128,13 @@ void tw_team_barrier(int team) {
 #pragma omp barrier
     }
 }
+
+/* LLVM's and Intel's workers spin for 200 ms. GNU's stop within a few, and have no such call. The
+ * setting lasts until the next team, which takes its caller's. */
+#pragma weak kmp_set_blocktime
+void kmp_set_blocktime(int milliseconds); /* NOLINT(readability-redundant-declaration) */
+
+void tw_sleep_when_idle(void) {
+    if (kmp_set_blocktime)
+        kmp_set_blocktime(0);
+}

@@ -16,4 +16,8 @@ tw_status tw_team_run(int threads, void (*work)(void *context, int thread, int t
 /* Waits, inside `work`, for the whole team. */
 void tw_team_barrier(int team);
 
+/* For a worker, inside `work`: it is not to spin after this team. One that does holds a core, which
+ * can leave the caller sharing the other with a busy process. */
+void tw_sleep_when_idle(void);
+
 #endif

@@ -64,6 +64,9 @@ TEST(a_team_that_loses_its_cores_is_rested) {
     assert_true(rest > 0.98);
     tw_account_team(2, now + 5, now + 5.02, 0.02); /* a later hiccup starts afresh */
     assert_false(tw_should_work_alone(now + 5.2));
+    assert_true(tw_is_contended());
+    tw_account_team(2, now + 6, now + 6.02, 0); /* a short time without loss clears it */
+    assert_false(tw_is_contended());
 }
 
 TEST(a_cache_forgets_the_least_recently_used) {
