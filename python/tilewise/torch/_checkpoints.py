@@ -1,5 +1,6 @@
 """Compact checkpoints, and loading sparse layers into a dense model."""
 
+import functools
 import io
 import os
 from collections import OrderedDict
@@ -38,6 +39,7 @@ def _is_sparse_in(state: State, name: str) -> bool:
 def _empty_layers(model: nn.Module, state: State, trainable: bool) -> StandIns:
     """One for each that is sparse in the checkpoint. The model's own weights are never read."""
     stand_ins: StandIns = {}
+    empty = functools.cache(functools.partial(SparseMatrix.from_arrays, "coo"))
     for tied in candidates(model, loading=True):
         if names := [name for name in tied.layers if _is_sparse_in(state, name)]:
             if tied.obstacle:
@@ -45,8 +47,9 @@ def _empty_layers(model: nn.Module, state: State, trainable: bool) -> StandIns:
                 raise ValueError(f"{name} is sparse in the checkpoint, but here {tied.obstacle}")
             weight = tied.weight[0]
             shape = len(weight), weight.shape[1:].numel()
-            matrix = SparseMatrix.from_arrays("coo", shape, [], [], [], dtype=weight.dtype)
-            stand_ins |= stand_ins_for(tied, matrix, trainable)
+            stand_ins |= stand_ins_for(
+                tied, empty(shape, (), (), (), dtype=weight.dtype), trainable
+            )
     return stand_ins
 
 

@@ -71,12 +71,12 @@ def bare(matrix: SparseMatrix) -> SparseMatrix:
     return matrix.with_values(np.zeros(matrix.nnz, np.float16))
 
 
-def validated(pattern: Pattern) -> SparseMatrix:
-    """A new, bare matrix."""
+def validated(pattern: Pattern, values: Any = None) -> SparseMatrix:
+    """A new matrix, which without `values` is bare."""
     indptr, indices = (view_tensor(x.cpu()) for x in pattern[:2])
-    values = np.zeros(indices.shape, np.float16)
+    values = np.zeros(indices.shape, np.float16) if values is None else values
     matrix = SparseMatrix.from_arrays("csr", pattern.shape, indptr, indices, values)
-    if not np.array_equal(matrix.indices, indices):
+    if not _core.same_bits(matrix.indices, np.ascontiguousarray(indices, np.int32)):
         raise ValueError("each row's indices must ascend, without duplicates")
     return matrix
 

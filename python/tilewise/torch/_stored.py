@@ -115,7 +115,8 @@ def _from_compact(state: State, prefix: str, values: Tensor | None, own: Pattern
             f"values has shape {tuple(values.shape)}, but indices {tuple(pattern.indices.shape)}"
         )
     same = all(torch.equal(a.cpu(), b) for a, b in zip(pattern[:2], own[:2], strict=True))
-    return (planned(own) if same else validated(pattern)).with_values(values.detach().cpu())
+    values = values.detach().cpu()
+    return planned(own).with_values(values) if same else validated(pattern, values)
 
 
 def take_weight(
