@@ -30,6 +30,7 @@ struct tw_kernel_set {
     tw_store_kernel *store;
     tw_norm_kernel *norm;
     tw_divide_kernel *divide;
+    tw_log1p_kernel *log1p;
     tw_axpy_kernel *axpy;
     tw_csr_kernel *csr_gather, *csr_scatter;
     tw_indices_kernel *indices_within;

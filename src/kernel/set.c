@@ -13,6 +13,7 @@ tw_finite_kernel TW_SYMBOL(tw_all_finite);
 tw_store_kernel TW_SYMBOL(tw_store);
 tw_norm_kernel TW_SYMBOL(tw_norm);
 tw_divide_kernel TW_SYMBOL(tw_divide);
+tw_log1p_kernel TW_SYMBOL(tw_log1p);
 tw_axpy_kernel TW_SYMBOL(tw_axpy);
 tw_csr_kernel TW_SYMBOL(tw_csr_gather), TW_SYMBOL(tw_csr_scatter);
 tw_indices_kernel TW_SYMBOL(tw_indices_within);
@@ -33,6 +34,7 @@ const tw_kernel_set TW_SYMBOL(tw_set) = {
     .store = TW_SYMBOL(tw_store),
     .norm = TW_SYMBOL(tw_norm),
     .divide = TW_SYMBOL(tw_divide),
+    .log1p = TW_SYMBOL(tw_log1p),
     .axpy = TW_SYMBOL(tw_axpy),
     .csr_gather = TW_SYMBOL(tw_csr_gather),
     .csr_scatter = TW_SYMBOL(tw_csr_scatter),

@@ -43,8 +43,9 @@ TW_INLINE vec vec_min(vec limit, vec x) {
 
 TW_INLINE void vec_load_transposed(const char *const rows[LANES], int64_t at, vec t[LANES]) {
     TW_UNROLLED_FOR (i, LANES) {
-        t[i] = (vec){0};
+        real column[LANES];
         TW_UNROLLED_FOR (j, LANES)
-            t[i][j] = real_load(rows[j] + at + i * REAL_BYTES);
+            column[j] = real_load(rows[j] + at + i * REAL_BYTES);
+        memcpy(&t[i], column, sizeof column);
     }
 }

@@ -68,6 +68,31 @@ def test_logsumexp_is_accurate_over_the_whole_range(dtype):
     assert tw.reduce(x[:, 0], "logsumexp") == 0
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_logsumexp_of_whole_runs_leaves_out_one_greatest_term(rng, dtype):
+    for run in (*range(22, 70), 512, 1023, 1024):
+        x = rng.integers(-3, 1, (2, 19, run)).astype(dtype)  # so with many ties
+        x[0, 0], x[:, 1], x[:, 2] = 0, -np.inf, -9
+        x[0, 2, -1], x[0, 3, -1], x[1, 4, 0], x[0, 5, 1:], x[0, 6, -2:] = (
+            9,
+            np.nan,
+            np.nan,
+            -np.inf,
+            np.inf,
+        )
+        for view, axis in (x, 2), (x, (0, 2)), (x[..., ::-2], 2):
+            with np.errstate(invalid="ignore"):
+                expected = np.logaddexp.reduce(view.astype(np.longdouble), axis).astype(dtype)
+            tolerance = 4 * np.finfo(dtype).eps
+            np.testing.assert_allclose(tw.reduce(view, "logsumexp", axis), expected, tolerance)
+
+
+def test_the_logarithm_is_accurate_for_every_sum():
+    x = np.where(np.arange(700) <= np.arange(700)[:, None], 0, -np.inf)
+    expected = np.log(np.arange(1, 701, dtype=np.longdouble)).astype("f8")
+    np.testing.assert_array_max_ulp(tw.reduce(x, "logsumexp", 1), expected, 1)
+
+
 @pytest.mark.parametrize("dtype, tiny", [("f8", -45), ("f8", -720), ("f4", -45), ("f4", -88)])
 def test_logsumexp_keeps_tiny_terms_on_every_path(rng, dtype, tiny):
     for length in 2, 9, 300, 70_000:
@@ -155,9 +180,9 @@ def test_long_runs_count_every_term_once(rng, shape, dtype):
             assert np.array_equal(tw.reduce(x, op, (0, 2)), expected)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "?"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "?"])
 def test_runs_of_every_length_count_every_term_once(rng, dtype):
-    for run in (*range(3, 70), 4100, 4224, 20_001):
+    for run in (*range(3, 70), 4100, 4224, 20_001, 32_768):
         x = rng.integers(-1, 2, (3, 19, run)).astype(dtype)
         x[:, 0], x[:, 1] = 0, 1
         x[1, 2, -1], x[2, 3, 0] = 9, -9

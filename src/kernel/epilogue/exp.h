@@ -1,4 +1,4 @@
-/* exp(x - greatest) on vectors, for sums that hold exp(0). */
+/* exp(x - greatest) on vectors, for sums that hold exp(0), and the logarithm of such a sum. */
 #ifndef TW_KERNEL_EPILOGUE_EXP_H
 #define TW_KERNEL_EPILOGUE_EXP_H
 
@@ -63,6 +63,23 @@ TW_INLINE vec vec_unlift(vec x) {
     const vec_bits tiny = (vec_bits)(x < least_normal);
     return (vec)((((vec_bits)(x + least_normal) - (vec_bits)least_normal) & tiny) |
                  (vec_bits)((vec)((vec_bits)x & ~tiny) * vec_splat(1 / EXP_LIFTED_ONE)));
+}
+
+/* For a finite x >= 0, or NaN. With 1 + x = 2^n (1 + f) and t = f / (2 + f), which is within 0.172
+ * of 0, log(1 + f) is 2 atanh(t). Its first term is taken as f - t f, which rounds less. */
+TW_INLINE vec vec_log1p(vec x) {
+    enum { TERMS = TW_BY_TYPE(4, 10), FRACTION_BITS = TW_BY_TYPE(23, 52) };
+    const vec sum = x + 1, units = vec_splat(TW_BY_TYPE(0x1p23F, 0x1p52));
+    const vec_bits scaled = (vec_bits)(sum >= vec_splat((real)M_SQRT2));
+    const vec_bits n = ((vec_bits)sum - (vec_bits)vec_splat((real)M_SQRT1_2)) >> FRACTION_BITS;
+    const vec fraction = (vec)((vec_bits)sum - (n << FRACTION_BITS)) - 1;
+    const vec f = (vec)(((vec_bits)fraction & scaled) | ((vec_bits)x & ~scaled));
+    const vec t = f / (f + 2), square = t * t;
+    vec series = vec_zero();
+    TW_UNROLLED_FOR (i, TERMS)
+        series = vec_fma(series, square, vec_splat((real)(2.0 / (2 * (TERMS - i) + 1))));
+    return vec_fma((vec)((n & scaled) | (vec_bits)units) - units, vec_splat((real)M_LN2),
+                   vec_fms(t, vec_fms(square, series, f), f));
 }
 
 #endif

@@ -91,6 +91,12 @@ TW_INLINE vec fold_tree(fold_kind kind, const vec *terms, int count) {
     return x[0];
 }
 
+/* A finite base for a logsumexp's terms avoids Inf - Inf, more cheaply than vec_gap does. */
+TW_INLINE vec fold_base(vec greatest) {
+    const real most = TW_BY_TYPE(FLT_MAX, DBL_MAX);
+    return vec_min(vec_splat(most), vec_max(vec_splat(-most), greatest));
+}
+
 TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, int64_t at,
                             char *state, int64_t plane) {
     vec x[TW_LEAF_ROWS];
@@ -109,9 +115,7 @@ TW_INLINE void fold_leaf_at(fold_kind kind, const char *const *rows, int count, 
             x[i] = vec_max(x[2 * i], x[2 * i + 1]);
         }
     }
-    /* A finite base avoids Inf - Inf, more cheaply than vec_gap does. */
-    const real most = TW_BY_TYPE(FLT_MAX, DBL_MAX);
-    const vec base = vec_min(vec_splat(most), vec_max(vec_splat(-most), x[0]));
+    const vec base = fold_base(x[0]);
     losers[0] = vec_splat((real)-0.0);
     TW_UNROLLED_FOR (i, count - 1)
         losers[i + 1] = vec_exp_or_zero(vec_min(vec_zero(), losers[i + 1] - base));
@@ -186,13 +190,13 @@ TW_INLINE vec fold_tail(fold_kind kind, const char *run, int64_t bytes, vec iden
     return (vec)((last & in_tail) | ((vec_bits)identity & ~in_tail));
 }
 
-/* One run's terms down to one vector: trees of eight, four of those to a sum, and then the sums.
+/* One run's terms down to one vector: trees of eight, in sums of 4 and of 64, and then those.
  * Fetching is left to the hardware, as prefetch instructions slow a Zen 4 core by a third. */
 TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec identity,
                        vec_bits in_tail) {
-    enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4 };
+    enum { TREE_BYTES = TW_LEAF_ROWS * VECTOR_BYTES, TREES = 4, MANY_TREES = 64 };
     int64_t at = 0;
-    vec all = identity, some = identity;
+    vec all = identity, many = identity, some = identity;
     if (kind.dtype == TW_BOOL && fold_is_decided(kind, (uint64_t)tw_get_integer(run, TW_I64)))
         return vec_load(run);
     for (int trees = 1; bytes - at >= TREE_BYTES; at += TREE_BYTES, trees++) {
@@ -203,21 +207,25 @@ TW_INLINE vec fold_run(fold_kind kind, const char *run, int64_t bytes, vec ident
         }
         some = fold_two(kind, some, fold_tree(kind, x, TW_LEAF_ROWS));
         if (trees % TREES == 0) {
-            all = fold_two(kind, all, some);
+            many = fold_two(kind, many, some);
             some = identity;
             bool decided = false;
             TW_UNROLLED_FOR (i, VECTOR_BYTES / 8)
                 decided |=
-                    fold_is_decided(kind, (uint64_t)tw_get_integer((char *)&all + 8 * i, TW_I64));
+                    fold_is_decided(kind, (uint64_t)tw_get_integer((char *)&many + 8 * i, TW_I64));
             if (decided)
-                return all;
+                return many;
+            if (trees % MANY_TREES == 0) {
+                all = fold_two(kind, all, many);
+                many = identity;
+            }
         }
     }
     for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
         some = fold_two(kind, some, fold_term(kind, fold_load(kind, run, at)));
     if (at < bytes)
         some = fold_two(kind, some, fold_tail(kind, run, bytes, identity, in_tail));
-    return fold_two(kind, all, some);
+    return fold_two(kind, all, fold_two(kind, many, some));
 }
 
 /* A run of one or two vectors, without fold_run's branches. */
@@ -238,7 +246,18 @@ TW_INLINE vec fold_short_run(fold_kind kind, const char *run, int64_t bytes, vec
     return (vec)(((vec_bits)x & in_run) | ((vec_bits)identity & ~in_run));
 }
 
-/* LANES runs at a time, whose vectors are transposed so that their lanes combine side by side. */
+/* Lane l of the result combines the lanes of vector l. */
+TW_INLINE vec fold_lanes(fold_kind kind, const vec of_run[LANES]) {
+    enum { HALF = LANES / 2 };
+    const char *rows[LANES];
+    vec x[LANES];
+    TW_UNROLLED_FOR (l, LANES)
+        rows[l] = (const char *)&of_run[l];
+    vec_load_transposed(rows, 0, x);
+    return fold_two(kind, fold_tree(kind, x, HALF), fold_tree(kind, x + HALF, HALF));
+}
+
+/* LANES runs at a time. */
 TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64_t count,
                          int64_t bytes, const void *neutral, char *state) {
     const vec identity = vec_load(neutral);
@@ -248,8 +267,7 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
     TW_UNROLLED_FOR (lane, LANES)
         taken[lane] -= is_short ? lane < tail : kind.size < REAL_BYTES || lane >= LANES - tail;
     for (int64_t first = 0; first < count; first += LANES, state += (int64_t)LANES * kind.size) {
-        vec of_run[LANES], x[LANES] = {0};
-        const char *rows[LANES];
+        vec of_run[LANES];
         const int runs = (int)tw_min(count - first, LANES);
         for (int l = 0; is_short && l < runs; l++)
             of_run[l] = fold_short_run(kind, data + (first + l) * stride, bytes, identity, taken);
@@ -259,11 +277,7 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
             of_run[l] = fold_run(kind, data + (first + l) * stride, bytes, identity, taken);
         for (int l = runs; l < LANES; l++)
             of_run[l] = identity;
-        TW_UNROLLED_FOR (l, LANES)
-            rows[l] = (const char *)&of_run[l];
-        vec_load_transposed(rows, 0, x);
-        enum { HALF = LANES / 2 };
-        vec all = fold_two(kind, fold_tree(kind, x, HALF), fold_tree(kind, x + HALF, HALF));
+        vec all = fold_lanes(kind, of_run);
         for (int bits = TW_REAL_BITS / 2; bits >= 8 * kind.size; bits /= 2)
             all = fold_two(kind, all, (vec)((vec_bits)all >> bits));
         if (kind.size == REAL_BYTES)
@@ -271,6 +285,37 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
         for (int l = 0; kind.size < REAL_BYTES && l < LANES; l++)
             tw_set_integer(state + l * kind.size, kind.size == 1 ? TW_U8 : TW_U16,
                            (int64_t)((vec_bits)all)[l]);
+    }
+}
+
+/* Two passes over each LANES runs, which are at least a vector long. Terms that equal the greatest
+ * are counted apart from the rest, so that exactly one of them is left out. */
+TW_INLINE void fold_logsumexp_runs(const char *data, int64_t stride, int64_t count, int64_t bytes,
+                                   const void *neutral, char *state, int64_t plane) {
+    const fold_kind max = {REAL_DTYPE, TW_MAX, REAL_BYTES}, sum = {REAL_DTYPE, TW_SUM, REAL_BYTES};
+    vec_bits in_tail = {0};
+    TW_UNROLLED_FOR (lane, LANES)
+        in_tail[lane] -= lane >= LANES - bytes % VECTOR_BYTES / REAL_BYTES;
+    for (; count > 0; count -= LANES, state += VECTOR_BYTES) {
+        vec others[LANES] = {0}, ties[LANES] = {0};
+        fold_runs(max, data, stride, tw_min(count, LANES), bytes, neutral, state);
+        for (int l = 0; l < tw_min(count, LANES); l++, data += stride) {
+            const vec greatest = vec_splat(real_load(state + l * REAL_BYTES));
+            const vec base = fold_base(greatest);
+            vec rest = vec_zero(), equal = vec_zero();
+            for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
+                const vec x = at + VECTOR_BYTES <= bytes
+                                  ? vec_load(data + at)
+                                  : fold_tail(max, data, bytes, vec_load(neutral), in_tail);
+                const vec_bits is_tie = (vec_bits)(x == greatest);
+                rest += (vec)((vec_bits)vec_exp_or_zero(vec_min(vec_zero(), x - base)) & ~is_tie);
+                equal += (vec)((vec_bits)vec_splat(1) & is_tie);
+            }
+            others[l] = rest;
+            ties[l] = equal;
+        }
+        vec_store(state + plane, vec_fma(fold_lanes(sum, ties) - 1, vec_splat(EXP_LIFTED_ONE),
+                                         fold_lanes(sum, others)));
     }
 }
 

@@ -77,8 +77,10 @@ TW_INLINE void convert(const char *from, tw_dtype given, int64_t stride, int64_t
         fold_halve(kind_##name, state, bytes, kept, plane);                                        \
     }                                                                                              \
     static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
-                            const void *identity, char *state) {                                   \
-        if ((op) != TW_LOGSUMEXP)                                                                  \
+                            const void *identity, char *state, int64_t plane) {                    \
+        if ((op) == TW_LOGSUMEXP)                                                                  \
+            fold_logsumexp_runs(data, stride, count, bytes, identity, state, plane);               \
+        else                                                                                       \
             fold_runs(kind_##name, data, stride, count, bytes, identity, state);                   \
     }                                                                                              \
     static const tw_fold_kernel name = {dtype,         op,          1 + ((op) == TW_LOGSUMEXP),    \
@@ -100,7 +102,8 @@ REAL_FOLD(real_logsumexp, TW_LOGSUMEXP, -INFINITY);
 #if VECTOR_BYTES >= 32 && TW_REAL_BITS == 32
 #define WIDENING_SUM(name, given)                                                                  \
     static void runs_##name(const char *data, int64_t stride, int64_t count, int64_t bytes,        \
-                            const void *identity, char *state) {                                   \
+                            const void *identity, char *state, int64_t plane) {                    \
+        (void)plane;                                                                               \
         fold_runs((fold_kind){given, TW_SUM, sizeof(real)}, data, stride, count, bytes, identity,  \
                   state);                                                                          \
     }                                                                                              \
@@ -156,4 +159,9 @@ const tw_fold_kernel *const TW_SYMBOL(tw_folds)[] = {
 void TW_SYMBOL(tw_divide)(char *state, int64_t count, int64_t divisor) {
     for (int64_t i = 0; i < count; i++)
         ((real *)state)[i] /= (real)divisor;
+}
+
+void TW_SYMBOL(tw_log1p)(char *x, int64_t count) {
+    for (; count > 0; count -= LANES, x += VECTOR_BYTES)
+        vec_store_up_to(x, count, vec_log1p(vec_load_up_to(x, count)));
 }

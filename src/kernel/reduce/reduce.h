@@ -42,9 +42,9 @@ typedef struct {
     void (*halve)(char *state, int64_t bytes, int64_t kept, int64_t plane);
 
     /* The state of `count` runs of `bytes` each, `stride` apart: one result for each run. A run has
-     * at least four terms, and `identity` is a row of it. Not for a logsumexp. */
+     * at least four terms, or in a logsumexp TW_LEAST_LEAF_BYTES. `identity` is a row of it. */
     void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
-                 const void *identity, char *state);
+                 const void *identity, char *state, int64_t plane);
 
     /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. */
     void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
@@ -52,6 +52,9 @@ typedef struct {
 
 /* Divides a state of reals in place. */
 typedef void tw_divide_kernel(char *state, int64_t count, int64_t divisor);
+
+/* Replaces each x, which is finite and not negative, or else NaN, with log(1 + x). */
+typedef void tw_log1p_kernel(char *x, int64_t count);
 
 /* Reals have every op but mean, all and any; 64-bit integers sums, products, min and max; other
  * integers min and max; and bools all and any. */

@@ -54,13 +54,6 @@ static void store_integers(const tw_reduce_problem *p, const char *state, int64_
 
 enum { CHUNK = 256 };
 
-/* The C library's log is several times as fast as its log1p. The quotient restores what rounding
- * 1 + x lost. */
-static double log_one_plus(double x) {
-    const double sum = 1 + x;
-    return log(sum) + (x - (sum - 1)) / sum;
-}
-
 /* The kernel rounds whole vectors far faster than the rest, so the last of a row of 16-bit results
  * go through a buffer. */
 static void store_floats(tw_isa isa, const float *floats, int64_t count, char *out, tw_dtype dtype,
@@ -90,7 +83,10 @@ static void store_reals(const tw_reduce_problem *p, tw_isa isa, const char *stat
         tw_get_numbers(state + plane, p->working, size, count, other);
         const double unlift = ldexp(1, -TW_LOGSUMEXP_LIFT(p->working));
         for (int64_t i = 0; i < count; i++)
-            x[i] = x[i] + scale + log_one_plus(other[i] * unlift);
+            other[i] *= unlift;
+        tw_find_kernel_set(isa, TW_F64)->log1p((char *)other, count);
+        for (int64_t i = 0; i < count; i++)
+            x[i] = x[i] + scale + other[i];
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)

@@ -8,8 +8,10 @@ enum {
     CACHED_ROW_BYTES = 4096,  /* each row of a leaf has its own page, which prefetchers follow */
     UNCACHED_ROW_BYTES = 128, /* scratchpad tiles are many and small, and need small units */
     FOLDS_IN_A_RUN = 16,      /* at least, once a long row fills a vector, or halving dominates */
-    MOST_WHOLE_RUN_BYTES = 16384, /* the kernel's order is as accurate as pairwise up to here */
+    L1_RUN_BYTES = 16384,    /* of runs that are converted first, or that a logsumexp reads twice */
+    MOST_RUN_BYTES = 131072, /* the kernel's order is about as accurate as pairwise up to here */
     LEAST_WHOLE_RUN = 4,
+    LEAST_LOGSUMEXP_RUN = 24,
     SHORTEST_RUN = 48,  /* below it, gathering across columns beats halving for each */
     FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each is faster */
 };
@@ -19,14 +21,18 @@ static bool takes_whole_runs(const tw_reduce_problem *p, bool cached, int64_t ro
                              const tw_dimension *reduced, const tw_dimension *kept) {
     const int64_t run = reduced->length, bytes = run * (int64_t)tw_dtype_size(p->working),
                   size = (int64_t)tw_dtype_size(p->input);
-    if (p->op == TW_LOGSUMEXP || bytes > MOST_WHOLE_RUN_BYTES)
+    const bool in_place = reduced->stride == size && p->input == p->working;
+    const int64_t most = p->op == TW_LOGSUMEXP ? L1_RUN_BYTES / 4
+                         : in_place && cached  ? MOST_RUN_BYTES
+                                               : L1_RUN_BYTES;
+    if (bytes > most || (p->op == TW_LOGSUMEXP && (!cached || run < LEAST_LOGSUMEXP_RUN)))
         return false;
     if (rows == run && bytes >= TW_LEAST_LEAF_BYTES && reduced->stride == size)
-        return cached || p->input == p->working;
+        return cached || in_place;
     const bool innermost = reduced->stride > 0 && reduced->stride < kept->stride;
-    const bool in_place = reduced->stride == size && p->input == p->working;
     const bool adjacent = kept->stride == run * reduced->stride; /* so converted many at a time */
-    return cached && innermost && kept->length >= FEWEST_COLUMNS &&
+    return cached && innermost &&
+           (kept->length >= FEWEST_COLUMNS || kept->length * bytes >= CACHED_ROW_BYTES) &&
            run >= (in_place || adjacent ? LEAST_WHOLE_RUN : SHORTEST_RUN);
 }
 
@@ -91,10 +97,12 @@ static int64_t halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
-/* Whether a kernel can read such terms where they lie. Any byte passes for a bool. */
+/* Whether a kernel can read such terms where they lie. Any byte passes for a bool, and sums wrap
+ * alike with and without a sign. */
 static bool is_readable(const tw_fold_kernel *kernel, tw_dtype dtype, int64_t stride) {
     return stride == (int64_t)tw_dtype_size(dtype) &&
-           (dtype == kernel->dtype || (kernel->dtype == TW_BOOL && stride == 1));
+           (dtype == kernel->dtype || (kernel->dtype == TW_BOOL && stride == 1) ||
+            (kernel->dtype == TW_I64 && dtype == TW_U64));
 }
 
 /* The spare rows together must hold a run that is converted. */
@@ -274,21 +282,22 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
     const tw_fold_kernel *kernel = f->tree.kernel;
     const int64_t bytes = length * f->size;
     if (is_readable(kernel, dtype, stride)) {
-        kernel->runs(data, apart, count, bytes, f->identity, to);
+        kernel->runs(data, apart, count, bytes, f->identity, to, f->tree.plane);
         return;
     }
     if (can_widen(f, dtype, stride, bytes)) {
-        f->widening->runs(data, apart, count, bytes, f->identity, to);
+        f->widening->runs(data, apart, count, bytes, f->identity, to, f->tree.plane);
         return;
     }
-    const int64_t most = tw_min(TW_LEAF_ROWS * f->tree.plane, MOST_WHOLE_RUN_BYTES) / bytes;
+    const int64_t most = tw_max(1, tw_min(TW_LEAF_ROWS * f->tree.plane, L1_RUN_BYTES) / bytes);
     for (int64_t first = 0; first < count; first += most) {
         const int64_t some = tw_min(most, count - first),
                       at_once = apart == length * stride ? some : 1;
         for (int64_t i = 0; i < some; i += at_once)
             kernel->widen(data + (first + i) * apart, dtype, stride, at_once * length,
                           f->spare + i * bytes);
-        kernel->runs(f->spare, bytes, some, bytes, f->identity, to + first * f->size);
+        kernel->runs(f->spare, bytes, some, bytes, f->identity, to + first * f->size,
+                     f->tree.plane);
     }
 }
 
