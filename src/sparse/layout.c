@@ -264,9 +264,11 @@ static tw_status mark_filled(tw_layout *layout) {
     if (tw_layout_places(layout) == layout->entries)
         return TW_OK;
     uint8_t *filled = layout->filled = tw_allocate_zeros(tw_layout_places(layout) / 8 + 1, 1);
-    for (int64_t entry = 0; filled && entry < layout->entries; entry++) {
+    const void *places = layout->places;
+    const tw_dtype type = layout->place_type;
+    for (int64_t entry = 0, end = filled ? layout->entries : 0; entry < end; entry++) {
         TW_TRY(tw_poll_at(entry));
-        const uint64_t place = (uint64_t)tw_get_index(layout->places, layout->place_type, entry);
+        const uint64_t place = (uint64_t)tw_get_index(places, type, entry);
         filled[place / 8] |= (uint8_t)(1 << place % 8);
     }
     return filled ? TW_OK : TW_ERROR_MEMORY;

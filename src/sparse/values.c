@@ -38,6 +38,8 @@ static void pack_share(void *context, int thread, int team) {
     const tw_dtype wanted = j->layout->config.kernel->types.a;
     if (j->layout->place_type == TW_I32 && j->dtype == TW_F32 && wanted == TW_F32)
         scatter(*j, TW_I32, TW_F32, TW_F32, thread, team);
+    else if (j->layout->place_type == TW_I32 && j->dtype == TW_F64 && wanted == TW_F64)
+        scatter(*j, TW_I32, TW_F64, TW_F64, thread, team);
     else
         scatter(*j, j->layout->place_type, j->dtype, wanted, thread, team);
 }
