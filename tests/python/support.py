@@ -138,7 +138,8 @@ def random_view(rng, dtype, op, most=300_000):
         room = most // math.prod(shape)
         shape.append(int(min(room, rng.choice([1, 2, 3, 5, 16, 24, 67, 130, 1100, 5000, 70_000]))))
     steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
-    x = rng.standard_normal([n * abs(step) for n, step in zip(shape, steps, strict=True)])
+    padding = rng.choice([0, 0, 0, 1], len(shape))
+    x = rng.standard_normal((np.array(shape, int) + padding) * abs(steps))
     if op in ("all", "any"):
         x = (abs(x) > 2.5) == (op == "any")
     elif op == "prod":
@@ -147,7 +148,7 @@ def random_view(rng, dtype, op, most=300_000):
         x = 3 * x * (dtype != "?" or x > 0)
     x = np.asarray(abs(1.0 * x) if dtype[0] == "u" else x).astype(dtype)[
         (..., *(slice(None, None, step) for step in steps))
-    ]
+    ][(..., *map(slice, shape))]
     x = x.transpose(rng.permutation(len(shape))) if rng.random() < 0.4 else x
     if x.size < 3000 and rng.random() < 0.2:
         x = np.broadcast_to(x[..., None], (*x.shape, 70))

@@ -87,6 +87,14 @@ def test_logsumexp_of_whole_runs_leaves_out_one_greatest_term(rng, dtype):
             np.testing.assert_allclose(tw.reduce(view, "logsumexp", axis), expected, tolerance)
 
 
+@pytest.mark.parametrize("dtype, run", [("f4", 1024), ("f8", 512)])
+def test_a_whole_run_of_equal_terms_is_summed_accurately(rng, dtype, run):
+    x = np.repeat(rng.uniform(-16, -8, (500, 1)), run, 1).astype(dtype)
+    x[:, 0] = 0
+    expected = np.log1p((run - 1) * np.exp(x[:, 1].astype(np.longdouble))).astype(dtype)
+    np.testing.assert_array_max_ulp(tw.reduce(x, "logsumexp", 1), expected, 12)
+
+
 def test_the_logarithm_is_accurate_for_every_sum():
     x = np.where(np.arange(700) <= np.arange(700)[:, None], 0, -np.inf)
     expected = np.log(np.arange(1, 701, dtype=np.longdouble)).astype("f8")
@@ -199,6 +207,16 @@ def test_folded_rows_that_are_converted_count_every_term_once(rng, period, dtype
         for view in x, x[..., ::2]:
             for axis in (2,), (0, 2):
                 assert np.array_equal(tw.reduce(view, "sum", axis), view.sum(axis, "f8"))
+
+
+@pytest.mark.parametrize("op", ["min", "prod", "sum_squares", "logsumexp"])
+def test_converting_padded_runs_leaves_earlier_results_alone(op):
+    tw.set_num_threads(1)
+    for rows in range(9, 40):
+        for run in range(16, 100):
+            x = np.ones((rows, run + 1), "f2")[:, :-1]
+            expected = {"sum_squares": run, "logsumexp": 1 + math.log(run)}.get(op, 1)
+            assert np.all(abs(tw.reduce(x, op, 1) - expected) < 0.01), (rows, run)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -292,6 +292,7 @@ TW_INLINE void fold_runs(fold_kind kind, const char *data, int64_t stride, int64
  * are counted apart from the rest, so that exactly one of them is left out. */
 TW_INLINE void fold_logsumexp_runs(const char *data, int64_t stride, int64_t count, int64_t bytes,
                                    const void *neutral, char *state, int64_t plane) {
+    enum { SOME_BYTES = 16 * VECTOR_BYTES }; /* two levels of sums keep the error low */
     const fold_kind max = {REAL_DTYPE, TW_MAX, REAL_BYTES}, sum = {REAL_DTYPE, TW_SUM, REAL_BYTES};
     vec_bits in_tail = {0};
     TW_UNROLLED_FOR (lane, LANES)
@@ -302,16 +303,20 @@ TW_INLINE void fold_logsumexp_runs(const char *data, int64_t stride, int64_t cou
         for (int l = 0; l < tw_min(count, LANES); l++, data += stride) {
             const vec greatest = vec_splat(real_load(state + l * REAL_BYTES));
             const vec base = fold_base(greatest);
-            vec rest = vec_zero(), equal = vec_zero();
+            vec rest = vec_zero(), some = vec_zero(), equal = vec_zero();
             for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
                 const vec x = at + VECTOR_BYTES <= bytes
                                   ? vec_load(data + at)
                                   : fold_tail(max, data, bytes, vec_load(neutral), in_tail);
                 const vec_bits is_tie = (vec_bits)(x == greatest);
-                rest += (vec)((vec_bits)vec_exp_or_zero(vec_min(vec_zero(), x - base)) & ~is_tie);
+                some += (vec)((vec_bits)vec_exp_or_zero(vec_min(vec_zero(), x - base)) & ~is_tie);
                 equal += (vec)((vec_bits)vec_splat(1) & is_tie);
+                if (at % SOME_BYTES == SOME_BYTES - VECTOR_BYTES) {
+                    rest += some;
+                    some = vec_zero();
+                }
             }
-            others[l] = rest;
+            others[l] = rest + some;
             ties[l] = equal;
         }
         vec_store(state + plane, vec_fma(fold_lanes(sum, ties) - 1, vec_splat(EXP_LIFTED_ONE),

@@ -46,7 +46,8 @@ typedef struct {
     void (*runs)(const char *data, int64_t stride, int64_t count, int64_t bytes,
                  const void *identity, char *state, int64_t plane);
 
-    /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. */
+    /* Makes a row of terms from elements of any type that converts, `stride` bytes apart. It
+     * may write into the slack. */
     void (*widen)(const char *from, tw_dtype dtype, int64_t stride, int64_t count, char *to);
 } tw_fold_kernel;
 

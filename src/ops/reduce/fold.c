@@ -97,8 +97,8 @@ static int64_t halved_width(const tw_folding *f) {
     return f->fold == 1 ? 1 : f->period << (64 - __builtin_clzll((uint64_t)f->fold - 1));
 }
 
-/* Whether a kernel can read such terms where they lie. Any byte passes for a bool, and sums wrap
- * alike with and without a sign. */
+/* Whether a kernel can read such terms where they lie. Any byte passes for a bool, and 64-bit
+ * arithmetic wraps alike with and without a sign. */
 static bool is_readable(const tw_fold_kernel *kernel, tw_dtype dtype, int64_t stride) {
     return stride == (int64_t)tw_dtype_size(dtype) &&
            (dtype == kernel->dtype || (kernel->dtype == TW_BOOL && stride == 1) ||
@@ -289,7 +289,8 @@ static void fold_runs(const tw_fold_stack *f, const char *data, tw_dtype dtype, 
         f->widening->runs(data, apart, count, bytes, f->identity, to, f->tree.plane);
         return;
     }
-    const int64_t most = tw_max(1, tw_min(TW_LEAF_ROWS * f->tree.plane, L1_RUN_BYTES) / bytes);
+    const int64_t most =
+        tw_max(1, tw_min(TW_LEAF_ROWS * f->tree.plane - TW_SLACK, L1_RUN_BYTES) / bytes);
     for (int64_t first = 0; first < count; first += most) {
         const int64_t some = tw_min(most, count - first),
                       at_once = apart == length * stride ? some : 1;
