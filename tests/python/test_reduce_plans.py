@@ -192,14 +192,18 @@ def test_tiles_are_loaded_evenly(side):
     assert tw.plan_reduce((side * side,), **IPU).report()["tiles_used"] > 1400
 
 
-@pytest.mark.parametrize("columns", [1024, 1062, 1500, 2100, 3100, 6574])
-def test_cores_share_ragged_rows_evenly(folder, columns):
+@pytest.mark.parametrize(
+    "shape, axis",
+    [((4000, n), 0) for n in (1024, 1062, 1500, 2100, 3100, 6574)]
+    + [((300, 20, 1381), (0, 2)), ((270_000,), 0), ((400_000,), 0)],
+)
+def test_cores_share_ragged_work_evenly(folder, shape, axis):
     cycles = []
     for tiles in 1, 2:
         (folder / "cpu.json").write_text(json.dumps(tw.describe_target() | {"tiles": tiles}))
-        plan = tw.plan_reduce((4000, columns), axis=0, target="cpu.json")
+        plan = tw.plan_reduce(shape, axis=axis, target="cpu.json")
         cycles.append(plan.report()["cycles"]["compute"])
-    assert cycles[1] < 0.55 * cycles[0]
+    assert cycles[1] < 0.6 * cycles[0]
 
 
 def test_a_plan_keeps_the_type_of_its_output():

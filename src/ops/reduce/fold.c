@@ -10,10 +10,8 @@ enum {
     FOLDS_IN_A_RUN = 16,      /* at least, once a long row fills a vector, or halving dominates */
     L1_RUN_BYTES = 16384,    /* of runs that are converted first, or that a logsumexp reads twice */
     MOST_RUN_BYTES = 131072, /* the kernel's order is about as accurate as pairwise up to here */
-    LEAST_WHOLE_RUN = 4,
+    FEWEST_UNITS = 8,        /* in all, to share out, while rows are long enough to stream */
     LEAST_LOGSUMEXP_RUN = 24,
-    SHORTEST_RUN = 48,  /* below it, gathering across columns beats halving for each */
-    FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each is faster */
 };
 
 /* Each run costs a share of a transposition, so short ones need columns enough to fill it. */
@@ -32,8 +30,8 @@ static bool takes_whole_runs(const tw_reduce_problem *p, bool cached, int64_t ro
     const bool innermost = reduced->stride > 0 && reduced->stride < kept->stride;
     const bool adjacent = kept->stride == run * reduced->stride; /* so converted many at a time */
     return cached && innermost &&
-           (kept->length >= FEWEST_COLUMNS || kept->length * bytes >= CACHED_ROW_BYTES) &&
-           run >= (in_place || adjacent ? LEAST_WHOLE_RUN : SHORTEST_RUN);
+           (kept->length >= TW_FEWEST_COLUMNS || kept->length * bytes >= CACHED_ROW_BYTES) &&
+           run >= (in_place || adjacent ? TW_LEAST_WHOLE_RUN : TW_SHORTEST_RUN);
 }
 
 static tw_folding shape_folding(const tw_reduce_problem *problem, bool cached, int64_t rows,
@@ -48,13 +46,16 @@ static tw_folding shape_folding(const tw_reduce_problem *problem, bool cached, i
     const bool side_by_side =
         kept->length <= most_bytes && reduced->stride == kept->length * kept->stride;
     const bool along =
-        kept->length < FEWEST_COLUMNS || (reduced->stride > 0 && reduced->stride < kept->stride);
+        kept->length < TW_FEWEST_COLUMNS || (reduced->stride > 0 && reduced->stride < kept->stride);
     if (side_by_side)
         f.period = kept->length;
-    else if (!along || (f.run < SHORTEST_RUN && f.run <= kept->length))
+    else if (!along || (f.run < TW_SHORTEST_RUN && f.run <= kept->length))
         return f;
     for (int64_t bytes = f.period * size; 2 * bytes <= most_bytes; bytes *= 2) {
         if (2 * f.fold * (bytes < TW_LEAST_LEAF_BYTES ? 1 : FOLDS_IN_A_RUN) > f.run)
+            break;
+        if (f.fold >= 2 * TW_FOLDED_UNIT_ROWS &&
+            problem->outputs * (rows / f.fold) < 2 * FEWEST_UNITS * TW_FOLDED_UNIT_ROWS)
             break;
         f.fold *= 2;
     }

@@ -16,6 +16,12 @@
 /* Enough leaves to amortise the halving. */
 enum { TW_FOLDED_UNIT_LEAVES = 16, TW_FOLDED_UNIT_ROWS = TW_FOLDED_UNIT_LEAVES * TW_LEAF_ROWS };
 
+enum {
+    TW_LEAST_WHOLE_RUN = 4,
+    TW_SHORTEST_RUN = 48,  /* below it, gathering across columns beats halving for each */
+    TW_FEWEST_COLUMNS = 8, /* below it, so few lanes work that a pass for each is faster */
+};
+
 /* Strides count bytes. In a list the innermost comes last, and there is at least one. */
 typedef struct {
     int64_t length, stride, out_stride;

@@ -113,6 +113,16 @@ static tw_status keep_dimensions(tw_job *job, const tw_dimension *list, int rank
     return TW_OK;
 }
 
+/* Runs that only a kernel for whole ones reduces well, given columns enough. */
+static bool has_short_runs(const tw_reduce_problem *p) {
+    for (int axis = 0; axis < p->rank; axis++)
+        if (llabs(p->axis[axis].stride) == (int64_t)tw_dtype_size(p->input))
+            return tw_is_reduced(p, axis) && p->input == p->working &&
+                   p->axis[axis].length >= TW_LEAST_WHOLE_RUN &&
+                   p->axis[axis].length < TW_SHORTEST_RUN;
+    return false;
+}
+
 /* Tasks run along the kept dimensions' line. If each call of a kernel or of the epilogue would have
  * only a few terms, the longest dimension goes last: gathering them costs less than those calls. */
 static void choose_last(const builder *b, tw_dimension *kept, int rank) {
@@ -125,8 +135,9 @@ static void choose_last(const builder *b, tw_dimension *kept, int rank) {
     const bool in_place = p->input == p->working &&
                           line.stride == (int64_t)tw_dtype_size(p->input) &&
                           line.length * line.stride >= TW_LEAST_LEAF_BYTES;
-    if (last->length < FEW_COLUMNS &&
-        last->length * p->terms < (in_place ? FEW_IN_PLACE : FEW_GATHERED)) {
+    if ((last->length < FEW_COLUMNS &&
+         last->length * p->terms < (in_place ? FEW_IN_PLACE : FEW_GATHERED)) ||
+        (line.length < TW_FEWEST_COLUMNS && tw_has_caches(b->target) && has_short_runs(p))) {
         const tw_dimension moved = *longest;
         memmove(longest, longest + 1, (size_t)(last - longest) * sizeof moved);
         *last = moved;

@@ -186,14 +186,14 @@ static int64_t even_grain(int64_t columns, int64_t least, int64_t step, int64_t 
 }
 
 /* The fewest columns that a task takes. A kernel sums a vector's worth of whole runs at a time, so
- * those are kept together if the rows are enough to share out. */
+ * a page of those is kept together if the rows are enough to share out. */
 static int64_t grain_for(const builder *b, int64_t region, const tw_folding *f, int64_t tiles) {
     const int64_t size = (int64_t)tw_dtype_size(problem_of(b, region)->input),
                   columns = tw_region_at(b->job, region)->columns;
     if (!tw_has_caches(b->target))
         return f->fold > 1 ? f->period : b->target->vector_bytes * b->target->workers / size;
     if (f->by_runs && f->units >= 2 * tiles)
-        return even_grain(columns, tw_ceil_div(CACHED_RUN_BYTES / size, f->run), f->fold, tiles);
+        return even_grain(columns, tw_ceil_div(CACHED_RUN_BYTES / size, f->run), 1, tiles);
     return f->fold > 1 ? f->period
                        : even_grain(columns, CACHED_RUN_BYTES / size, TW_CACHE_LINE / size, tiles);
 }
