@@ -337,10 +337,11 @@ static bool is_decided(const tw_tree *units) {
            (*units->top != 0) == (units->kernel->op == TW_ANY);
 }
 
-/* Tries ever longer prefixes, which together are a small part of the run. */
+/* Tries ever longer prefixes, which together are a small part of the run, and fit the spare rows.
+ */
 static bool is_decided_early(const tw_fold_stack *f, const walk *w, const tw_tree *units) {
-    for (int64_t length = TW_LEAST_LEAF_BYTES; length <= tw_min(w->width, (w->length - w->at) / 8);
-         length *= 4) {
+    const int64_t most = tw_min(TW_LEAF_ROWS * w->width, (w->length - w->at) / 8);
+    for (int64_t length = TW_LEAST_LEAF_BYTES; length <= most; length *= 4) {
         fold_runs(f, w->start + w->at * w->stride, w->terms->dtype, w->stride, length, 0, 1,
                   units->top);
         if (is_decided(units))
