@@ -18,7 +18,7 @@ class Result(NamedTuple):
     @property
     def peer(self) -> str:
         """The fastest."""
-        return min(self.seconds.keys() - {OURS}, key=self.seconds.__getitem__)
+        return min(sorted(self.seconds.keys() - {OURS}), key=self.seconds.__getitem__)
 
     @property
     def speedup(self) -> float:
