@@ -90,8 +90,8 @@ static void store_reals(const tw_reduce_problem *p, tw_isa isa, const char *stat
     } else {
         const double zero = p->terms ? -0.0 : 0.0; /* an empty sum's is positive */
         for (int64_t i = 0; p->op == TW_MEAN && i < count; i++)
-            x[i] = x[i] / terms * scale + zero;
-        for (int64_t i = 0; p->op != TW_MEAN && i < count; i++)
+            x[i] /= terms;
+        for (int64_t i = 0; i < count; i++)
             x[i] = x[i] * scale + zero;
     }
     if (p->update) {

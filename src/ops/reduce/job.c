@@ -115,12 +115,9 @@ static tw_status keep_dimensions(tw_job *job, const tw_dimension *list, int rank
 
 /* Runs that only a kernel for whole ones reduces well, given columns enough. */
 static bool has_short_runs(const tw_reduce_problem *p) {
-    for (int axis = 0; axis < p->rank; axis++)
-        if (llabs(p->axis[axis].stride) == (int64_t)tw_dtype_size(p->input))
-            return tw_is_reduced(p, axis) && p->input == p->working &&
-                   p->axis[axis].length >= TW_LEAST_WHOLE_RUN &&
-                   p->axis[axis].length < TW_SHORTEST_RUN;
-    return false;
+    const int axis = tw_contiguous_axis(p);
+    return axis >= 0 && tw_is_reduced(p, axis) && p->input == p->working &&
+           p->axis[axis].length >= TW_LEAST_WHOLE_RUN && p->axis[axis].length < TW_SHORTEST_RUN;
 }
 
 /* Tasks run along the kept dimensions' line. If each call of a kernel or of the epilogue would have

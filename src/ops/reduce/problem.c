@@ -1,5 +1,7 @@
 #include "ops/reduce/problem.h"
 
+#include <stdlib.h>
+
 #include "tensor/element.h"
 #include "tensor/tensor.h"
 
@@ -30,6 +32,13 @@ tw_reduce_op tw_local_op(const tw_reduce_problem *problem) {
 
 tw_reduce_op tw_combine_op(const tw_reduce_problem *problem) {
     return problem->op == TW_SUM_SQUARES ? TW_SUM : tw_local_op(problem);
+}
+
+int tw_contiguous_axis(const tw_reduce_problem *problem) {
+    for (int axis = 0; axis < problem->rank; axis++)
+        if (llabs(problem->axis[axis].stride) == (int64_t)tw_dtype_size(problem->input))
+            return axis;
+    return -1;
 }
 
 int tw_out_axis(const tw_reduce_problem *problem, int axis) {

@@ -28,6 +28,9 @@ static inline bool tw_is_reduced(const tw_reduce_problem *problem, int axis) {
     return problem->axes >> axis & 1;
 }
 
+/* The first of x's axes along which its elements are adjacent, or -1. */
+int tw_contiguous_axis(const tw_reduce_problem *problem);
+
 /* Where one of x's axes is among out's, or -1. */
 int tw_out_axis(const tw_reduce_problem *problem, int axis);
 

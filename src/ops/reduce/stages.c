@@ -58,10 +58,7 @@ static tw_cycles price(const builder *b, tw_reduce_work work) {
 
 /* For each term. Without a contiguous axis, a core gathers them one by one. */
 static double gathering_cycles(const tw_target *target, const tw_reduce_problem *p) {
-    for (int axis = 0; axis < p->rank; axis++)
-        if (llabs(p->axis[axis].stride) == (int64_t)tw_dtype_size(p->input))
-            return 0;
-    return tw_has_caches(target);
+    return tw_has_caches(target) && tw_contiguous_axis(p) < 0;
 }
 
 /* A folded source is a reduction to `fold` times as many outputs, and then one of those. */
