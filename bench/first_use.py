@@ -90,9 +90,11 @@ def jobs(
         yield f"one product, n = {n}: graphs", [multiplying(a, n) for a in graphs]
     for n in 1, 16:
         yield f"one product, n = {n}: shuffled mesh, {mesh.nnz:,} entries", [multiplying(mesh, n)]
+    for n in 16, 64, 128, 256:
+        yield f"one product, n = {n}: layers", [multiplying(a, n) for a in layers]
     yield (
         "200 products of random widths below 100: layers",
-        [multiplying(a, *rng.integers(1, 100, 200)) for a in layers],
+        [multiplying(a, *rng.integers(1, 100, 200)) for a in layers[::5]],
     )
     square = [a for a in graphs if a.shape[0] == a.shape[1]]
     yield "PageRank: graphs", [(pagerank, links_of(a)) for a in square]
@@ -114,7 +116,7 @@ def main() -> None:
         for kind, folders in (("graphs", args.graphs), ("layers", args.layers))
     )
     rows = [("job", "cases", "median time over SciPy's", "worst")]
-    for name, cases in jobs(graphs, layers[::5], args.scale):
+    for name, cases in jobs(graphs, layers, args.scale):
         if ratios := [ratio(job, a, args.rounds) for job, a in cases]:
             rows.append(
                 (name, len(cases), f"{statistics.median(ratios):.2f}", f"{max(ratios):.2f}")

@@ -569,7 +569,11 @@ TW_API tw_status tw_run_matmul(const tw_plan *plan, const tw_tensor *b, const tw
 
 /* With no axes a layer is linear: y = x w^T, on [..., inputs]. Otherwise it is a convolution, as
  * PyTorch defines one, of [batch, channels, sides...]. w then has a row for each output channel,
- * and a column for each input channel and tap, in row-major order. The padding is zeros. */
+ * and a column for each input channel and tap, in row-major order. The padding is zeros.
+ *
+ * A *gated* linear layer is a transformer's gate and up projections as one product. w has two rows
+ * for each output, and so have the epilogue's bias and scale. Row 2i goes through the epilogue,
+ * whose gate is row 2i + 1 with its alpha, scale and bias. */
 typedef struct {
     size_t size;
     int axes;
@@ -577,9 +581,10 @@ typedef struct {
     int64_t padding_before[TW_MAX_IMAGE_AXES], padding_after[TW_MAX_IMAGE_AXES];
     int64_t width; /* the tokens, or an image's output pixels, to plan for; 0: any */
     int trains;    /* other values will follow, so w's pattern keeps the schedule for them */
+    int gated;
 } tw_layer_options;
 #define TW_LAYER_OPTIONS_INIT                                                                      \
-    { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0 }
+    { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0, 0 }
 
 /* Plans a linear layer or a convolution with the weight `w`, for inputs of every size in w's type.
  * The plan takes about 6.5 bytes for an f32 entry, and the caller need not keep w. */

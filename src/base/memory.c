@@ -42,18 +42,15 @@ void tw_prefer_huge_pages(void *memory, int64_t count, size_t size) {
         madvise((char *)memory - offset, offset + bytes, MADV_HUGEPAGE);
 }
 
-void *tw_array_extend(tw_array *array, int64_t count, size_t size) {
-    if (!array->items || count > array->capacity - array->count) {
-        int64_t capacity = tw_max(array->count + count, 2 * array->capacity);
-        size_t bytes;
-        void *items = count_bytes(capacity, size, &bytes) ? realloc(array->items, bytes) : NULL;
-        if (!checked(items, capacity, size))
-            return NULL;
-        array->items = items;
-        array->capacity = capacity;
-    }
-    array->count += count;
-    return (char *)array->items + (size_t)(array->count - count) * size;
+bool tw_array_grow(tw_array *array, int64_t count, size_t size) {
+    const int64_t capacity = tw_max(array->count + count, 2 * array->capacity);
+    size_t bytes;
+    void *items = count_bytes(capacity, size, &bytes) ? realloc(array->items, bytes) : NULL;
+    if (!checked(items, capacity, size))
+        return false;
+    array->items = items;
+    array->capacity = capacity;
+    return true;
 }
 
 void tw_array_trim(tw_array *array, size_t size) {

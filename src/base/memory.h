@@ -24,8 +24,17 @@ typedef struct {
     int64_t count, capacity;
 } tw_array;
 
-/* Appends `count` uninitialised items of `size` bytes and returns the first. */
-void *tw_array_extend(tw_array *array, int64_t count, size_t size);
+/* Makes room for `count` more items of `size` bytes. */
+bool tw_array_grow(tw_array *array, int64_t count, size_t size);
+
+/* Appends so many, uninitialised, and returns the first. */
+static inline void *tw_array_extend(tw_array *array, int64_t count, size_t size) {
+    if ((!array->items || count > array->capacity - array->count) &&
+        !tw_array_grow(array, count, size))
+        return NULL;
+    array->count += count;
+    return (char *)array->items + (size_t)(array->count - count) * size;
+}
 
 /* Gives back the spare capacity. */
 void tw_array_trim(tw_array *array, size_t size);

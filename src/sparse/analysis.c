@@ -12,12 +12,28 @@ static double most_blocks(const tw_pattern *pattern, int64_t side) {
     return (double)pattern->entries / (NEARLY_FULL * height * width);
 }
 
+/* The blocks that their top rows show, which is far quicker than merging all the rows. */
+static int64_t fewest_blocks(const tw_pattern *pattern, int64_t side) {
+    const int32_t *indices = pattern->indices, other_block = (int32_t)-side;
+    int64_t blocks = 0;
+    for (int64_t row = 0; row < pattern->rows; row += side) {
+        const int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1];
+        uint32_t of_row = begin < end;
+        for (int64_t entry = begin + 1; entry < end; entry++)
+            of_row += ((indices[entry] ^ indices[entry - 1]) & other_block) != 0;
+        blocks += of_row;
+    }
+    return blocks;
+}
+
 /* Blocks of one side are made of blocks of the side before, and most patterns fail at the first. */
 static tw_status detect(const tw_pattern *pattern, tw_analysis *analysis) {
     for (int64_t side = 4; side <= tw_min(TW_MOST_SIDE, tw_min(pattern->rows, pattern->columns));
          side *= 2) {
-        tw_pattern *mask;
-        TW_TRY(tw_mask_of(pattern, side, (int64_t)most_blocks(pattern, side), &mask));
+        const int64_t most = (int64_t)most_blocks(pattern, side);
+        tw_pattern *mask = NULL;
+        if (fewest_blocks(pattern, side) <= most)
+            TW_TRY(tw_mask_of(pattern, side, most, &mask));
         if (!mask)
             break;
         tw_release(analysis->mask);

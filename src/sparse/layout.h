@@ -37,11 +37,6 @@ typedef struct {
     tw_dtype place_type;
 } tw_layout;
 
-/* `layout` starts from zeros. Clear it whether or not this fails. With `close_gaps`, a part packs a
- * few rows of B that it does not need, so that the others are one run. It fails with
- * TW_ERROR_LIMIT where a band is too wide for the kernel's indices. */
-tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool close_gaps,
-                     tw_layout *layout);
 void tw_clear_layout(tw_layout *layout);
 
 /* Once no more values are to be packed. The gathered format drops `filled` too, which is a

@@ -1,17 +1,31 @@
 #include "sparse/reuse.h"
 
+#include <string.h>
+
 #include "base/interrupt.h"
 #include "base/memory.h"
 
 /* Unbroken runs of B's rows pack faster, so a few empty columns are better counted as used. */
-static void fill_few_gaps(uint64_t *seen, const tw_pattern *pattern) {
+static bool has_few_gaps(const uint64_t *seen, const tw_pattern *pattern) {
     enum { ONE_GAP_IN = 8 };
     int64_t gaps = pattern->columns;
     for (int64_t word = 0; word * 64 < pattern->columns; word++)
         gaps -= seen[word] ? __builtin_popcountll(seen[word]) : 0;
-    if (gaps * ONE_GAP_IN <= pattern->columns && pattern->columns <= pattern->entries)
-        for (int64_t column = 0; column < pattern->columns; column++)
-            seen[column / 64] |= 1ULL << column % 64;
+    return gaps * ONE_GAP_IN <= pattern->columns && pattern->columns <= pattern->entries;
+}
+
+/* Most patterns show few gaps long before their last entry. */
+static void mark_used(const tw_pattern *pattern, uint64_t *seen) {
+    for (int64_t entry = 0; entry < pattern->entries;) {
+        for (const int64_t end = tw_min(entry + pattern->columns, pattern->entries); entry < end;
+             entry++)
+            seen[pattern->indices[entry] / 64] |= 1ULL << pattern->indices[entry] % 64;
+        if (has_few_gaps(seen, pattern)) {
+            memset(seen, 0xff, (size_t)(pattern->columns / 64) * sizeof *seen);
+            seen[(pattern->columns - 1) / 64] = UINT64_MAX >> (-pattern->columns & 63);
+            return;
+        }
+    }
 }
 
 /* Through a bitmap, so that a matrix of 2^31 columns and few entries costs little. */
@@ -22,9 +36,7 @@ static tw_status rank_columns(const tw_pattern *pattern, tw_reuse *reuse) {
     reuse->columns = tw_allocate(tw_min(pattern->columns, pattern->entries), sizeof(int32_t));
     bool allocated = seen && before && reuse->columns;
     if (allocated) {
-        for (int64_t entry = 0; entry < pattern->entries; entry++)
-            seen[pattern->indices[entry] / 64] |= 1ULL << pattern->indices[entry] % 64;
-        fill_few_gaps(seen, pattern);
+        mark_used(pattern, seen);
         for (int64_t word = 0; word < words; word++) {
             if (seen[word])
                 before[word] = (int32_t)reuse->used;
@@ -51,29 +63,24 @@ static void tally(int64_t *counts, int64_t *sums, int64_t distance) {
     sums[octave] += distance;
 }
 
-static void measure_row(tw_reuse *reuse, int64_t row, int64_t *latest, int64_t *run_begins) {
+/* `latest` has, for each rank, the entries up to and including its last one in an earlier row. */
+static void measure_entry(tw_reuse *reuse, int64_t row, int64_t entry, const int64_t *latest,
+                          const int64_t *run_begins) {
     const int64_t *pointers = reuse->pattern->pointers;
-    const int64_t begin = pointers[row], end = pointers[row + 1];
-    const int32_t *ranks = reuse->ranks;
-    for (uint64_t left = reuse->heights; left; left &= left - 1) {
-        const int h = __builtin_ctzll(left);
-        if (reuse->filled_rows % h == 0)
-            run_begins[h] = begin;
-        int64_t fresh = 0;
-        for (int64_t entry = begin; entry < end; entry++)
-            fresh += latest[ranks[entry]] <= run_begins[h];
-        reuse->unions[h] += fresh;
-    }
-    int64_t continuing = 0;
-    for (int64_t entry = begin, above = row ? pointers[row - 1] : 0; entry < end; entry++)
-        continuing += ranks[entry] && latest[ranks[entry] - 1] > above;
-    reuse->continuing += continuing;
-    for (int64_t entry = begin; entry < end; entry++) {
-        if (entry > begin)
-            tally(reuse->gaps, reuse->gap_sums, ranks[entry] - ranks[entry - 1]);
-        if (latest[ranks[entry]])
-            tally(reuse->reuses, reuse->reuse_sums, entry + 1 - latest[ranks[entry]]);
-    }
+    const int32_t rank = reuse->ranks[entry];
+    for (uint64_t left = reuse->heights; left; left &= left - 1)
+        reuse->unions[__builtin_ctzll(left)] += latest[rank] <= run_begins[__builtin_ctzll(left)];
+    reuse->continuing += rank && latest[rank - 1] > (row ? pointers[row - 1] : 0);
+    if (entry > pointers[row])
+        tally(reuse->gaps, reuse->gap_sums, rank - reuse->ranks[entry - 1]);
+    if (latest[rank])
+        tally(reuse->reuses, reuse->reuse_sums, entry + 1 - latest[rank]);
+}
+
+/* One entry of every `stride`, at a place that follows the golden ratio and so no stencil's or
+ * block's period. */
+static int64_t sample_at(int64_t sample, int64_t stride) {
+    return sample * stride + (int64_t)((uint32_t)sample * 0x9e3779b9U * (uint64_t)stride >> 32);
 }
 
 static void scale(int64_t *counts, int count, double factor) {
@@ -81,37 +88,40 @@ static void scale(int64_t *counts, int count, double factor) {
         counts[i] = llround(fmin((double)counts[i] * factor, 0x1p62));
 }
 
-/* A large pattern is sampled, in windows of rows that hold whole runs of every kernel's height. */
 tw_status tw_measure_reuse(const tw_pattern *pattern, tw_reuse *reuse) {
-    enum { WINDOW_ROWS = 48, FEWEST_WINDOWS = 64, FEWEST_ENTRIES = 1 << 15 };
+    enum { ENTRIES_FOR_ONE = 1024, LONGEST_STRIDE = 64 }; /* the stride grows as their root */
     reuse->pattern = pattern;
     TW_TRY(rank_columns(pattern, reuse));
-    /* For each rank, the entries up to and including its latest. */
     int64_t *latest = tw_allocate_zeros(reuse->used, sizeof *latest);
     if (!latest)
         return TW_ERROR_MEMORY;
+    const int32_t *ranks = reuse->ranks;
     const int64_t stride = tw_max(
-        1, tw_min(pattern->entries / FEWEST_ENTRIES, pattern->rows / WINDOW_ROWS / FEWEST_WINDOWS));
-    int64_t run_begins[TW_MOST_HEIGHT + 1] = {0}, sampled = 0;
+        1, tw_min((int64_t)sqrt((double)pattern->entries / ENTRIES_FOR_ONE), LONGEST_STRIDE));
+    int64_t run_begins[TW_MOST_HEIGHT + 1] = {0}, run_ends[TW_MOST_HEIGHT + 1] = {0}, samples = 0;
     tw_status status = TW_OK;
-    for (int64_t row = 0; status == TW_OK && row < pattern->rows; row++) {
+    for (int64_t row = 0, next = 0; status == TW_OK && row < pattern->rows; row++) {
         const int64_t begin = pattern->pointers[row], end = pattern->pointers[row + 1];
         if (begin == end)
             continue;
         status = tw_poll_between(begin, end);
-        if (reuse->filled_rows / WINDOW_ROWS % stride == 0) {
-            measure_row(reuse, row, latest, run_begins);
-            sampled += end - begin;
+        for (uint64_t left = reuse->heights; left; left &= left - 1) {
+            const int h = __builtin_ctzll(left);
+            const bool begins = reuse->filled_rows == run_ends[h];
+            run_begins[h] = begins ? begin : run_begins[h];
+            run_ends[h] += begins * h;
         }
+        for (; next < end; next = sample_at(++samples, stride))
+            measure_entry(reuse, row, next, latest, run_begins);
         for (int64_t entry = begin; entry < end; entry++)
-            latest[reuse->ranks[entry]] = entry + 1;
+            latest[ranks[entry]] = entry + 1;
         reuse->filled_rows++;
         reuse->lengths[63 - __builtin_clzll((uint64_t)(end - begin))]++;
         reuse->longest_row = tw_max(reuse->longest_row, end - begin);
     }
     free(latest);
     if (stride > 1 && status == TW_OK) {
-        const double factor = (double)pattern->entries / (double)sampled;
+        const double factor = (double)pattern->entries / (double)samples;
         int64_t *const tallies[] = {reuse->gaps, reuse->gap_sums, reuse->reuses, reuse->reuse_sums};
         for (int i = 0; i < TW_COUNT_OF(tallies); i++)
             scale(tallies[i], TW_OCTAVES, factor);

@@ -1,5 +1,6 @@
 /* Reuse statistics from one pass over a pattern: enough to estimate any candidate's work in
- * constant time. Empty columns are left out, unless few; the others are numbered by *rank*. */
+ * constant time. Gaps, reuses and unions come from a sample of a large pattern's entries. Empty
+ * columns are left out, unless few; the others are numbered by *rank*. */
 #ifndef TW_SPARSE_REUSE_H
 #define TW_SPARSE_REUSE_H
 

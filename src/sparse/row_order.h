@@ -15,16 +15,13 @@ typedef struct {
     uint16_t shared; /* in the first row of a pair, or of a group: the steps that are shared */
 } tw_segment;
 
-/* A segment's ranks as a bit set, modulo its size: exact for the bands that fit in L1. */
-enum { TW_SIGNATURE_WORDS = 4 };
-typedef struct {
-    uint64_t words[TW_SIGNATURE_WORDS];
-} tw_signature;
+/* The rows that are candidates for a pair at one time. */
+enum { TW_CANDIDATES = 64 };
 
-/* Each has an item for every row of a block. */
 typedef struct {
-    tw_segment *segments;
-    tw_signature *signatures;
+    tw_segment *segments;              /* one for every row of a block */
+    uint8_t (*columns)[TW_CANDIDATES]; /* for pairs: each of a band's, all zeros between sweeps */
+    uint8_t **in_both; /* for pairs: by row and entry, whether the partner has it too */
 } tw_row_scratch;
 
 typedef uint32_t tw_sort_key(const tw_segment *item);

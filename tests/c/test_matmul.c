@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "support.h"
+#include "tensor/element.h"
 
 static tw_tensor vector_of(const double *x, int64_t length) {
     return tw_tensor_view(x, TW_F64, 1, &length);
@@ -255,6 +256,79 @@ TEST(bad_operands_are_refused) {
     tw_sparse_free(a);
 }
 
+/* One row of x w^T, with the epilogue's alpha, scale and bias. */
+static double before_gating(const tw_sparse *w, const tw_tensor *x, const tw_epilogue *e,
+                            int64_t token, int64_t row) {
+    const int64_t *pointers;
+    const int32_t *columns;
+    const void *values;
+    OK(tw_sparse_csr(w, &pointers, &columns, &values));
+    double sum = 0;
+    for (int64_t entry = pointers[row]; entry < pointers[row + 1]; entry++)
+        sum += tw_get_real(values, tw_sparse_dtype(w), entry) * get(x, token, columns[entry]);
+    return e->alpha * (e->scale ? get(e->scale, row, 0) : 1) * sum +
+           (e->bias ? get(e->bias, row, 0) : 0);
+}
+
+static void check_gated(const tw_sparse *w, const tw_plan *plan, int64_t tokens) {
+    const tw_dtype dtype = tw_sparse_dtype(w);
+    const int64_t outputs = tw_sparse_rows(w) / 2;
+    matrix x = random_matrix(dtype, tokens, tw_sparse_columns(w), (layout)random_below(LAYOUTS));
+    matrix y = random_matrix(dtype, tokens, outputs, (layout)random_below(LAYOUTS));
+    matrix residual = random_matrix(dtype, tokens, outputs, (layout)random_below(LAYOUTS));
+    matrix bias = random_matrix(dtype, 2 * outputs, 1, PADDED),
+           scale = random_matrix(dtype, 2 * outputs, 1, BY_ROWS);
+    tw_tensor vectors[] = {bias.tensor, scale.tensor};
+    vectors[0].rank = vectors[1].rank = 1;
+    tw_epilogue e = TW_EPILOGUE_INIT;
+    e.alpha = random_below(3) ? 1 : -0.5;
+    e.bias = random_below(2) ? &vectors[0] : NULL;
+    e.scale = random_below(3) ? NULL : &vectors[1];
+    e.residual = random_below(3) ? NULL : &residual.tensor;
+    e.activation = TW_SILU;
+    OK(tw_run_layer(plan, &x.tensor, &y.tensor, &e, NULL));
+    const double tolerance = dtype == TW_F64 ? 1e-12 : dtype == TW_F32 ? 1e-4 : 0.02;
+    for (int64_t i = 0; i < tokens * outputs; i++) {
+        const int64_t token = i / outputs, row = i % outputs;
+        const double own = before_gating(w, &x.tensor, &e, token, 2 * row) +
+                           (e.residual ? get(e.residual, token, row) : 0);
+        const double wanted =
+            own / (1 + exp(-own)) * before_gating(w, &x.tensor, &e, token, 2 * row + 1);
+        assert_true(fabs(get(&y.tensor, token, row) - wanted) <= tolerance * (1 + fabs(wanted)));
+    }
+    e.gate = &residual.tensor;
+    REFUSED(tw_run_layer(plan, &x.tensor, &y.tensor, &e, NULL), TW_ERROR_VALUE, "no gate besides");
+    matrix *const all[] = {&x, &y, &residual, &bias, &scale};
+    for (int i = 0; i < TW_COUNT_OF(all); i++)
+        free_matrix(all[i]);
+}
+
+TEST(a_gated_layer_multiplies_pairs_of_rows) {
+    static const tw_dtype types[] = {TW_F32, TW_F64, TW_F16, TW_BF16};
+    tw_layer_options options = TW_LAYER_OPTIONS_INIT;
+    tw_plan *plan;
+    options.gated = 1;
+    seed(9);
+    for (int i = 0; i < 24; i++) {
+        tw_sparse *given = random_sparse(2 + 2 * random_below(150), 1 + random_below(60), 0.3,
+                                         (pattern_kind)random_below(PATTERNS)),
+                  *w;
+        OK(tw_sparse_cast(given, types[i % 4], &w));
+        options.width = i % 3 * i % 17;
+        OK(tw_plan_layer(w, &options, &plan));
+        check_gated(w, plan, 1);
+        check_gated(w, plan, 1 + random_below(i % 5 ? 40 : 200));
+        tw_plan_free(plan);
+        tw_sparse_free(w);
+        tw_sparse_free(given);
+    }
+    tw_sparse *odd = random_sparse(3, 4, 0.5, UNIFORM);
+    REFUSED(tw_plan_layer(odd, &options, &plan), TW_ERROR_VALUE, "in pairs, but w has 3");
+    options.axes = 1;
+    REFUSED(tw_plan_layer(odd, &options, &plan), TW_ERROR_VALUE, "cannot be gated");
+    tw_sparse_free(odd);
+}
+
 TEST(a_matrix_serves_many_widths_from_its_cache) {
     seed(4);
     tw_sparse *a = random_sparse(40, 50, 0.3, UNIFORM);
@@ -282,6 +356,7 @@ int test_matmul(void) {
         cmocka_unit_test(measured_traced_and_drawn_plans),
         cmocka_unit_test(a_small_job_stays_on_one_tile),
         cmocka_unit_test(bad_operands_are_refused),
+        cmocka_unit_test(a_gated_layer_multiplies_pairs_of_rows),
         cmocka_unit_test(a_matrix_serves_many_widths_from_its_cache)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

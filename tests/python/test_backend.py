@@ -38,7 +38,7 @@ def compiled(dense, **options):
 STEPS = {
     "bert": {"sharedproduct": 2, "product": 7, "attention": 2, "normalize": 1},
     "gpt2": {"product": 8, "attention": 2, "normalize": 4},
-    "llama": {"sharedproduct": 2, "product": 9, "attention": 2},
+    "llama": {"sharedproduct": 2, "gatedproduct": 2, "product": 5, "attention": 2},
     "vit": {"sharedproduct": 2, "attention": 2},
     "resnet": {"product": 12},
 }
@@ -130,19 +130,63 @@ def test_what_must_not_be_fused_is_not(name):
     torch.testing.assert_close(ours, theirs)
 
 
+def written_between(m, x):
+    y = m.a(x)
+    x.mul_(2)
+    return functional.silu(m.b(x)) * y
+
+
+GATES = {
+    "gate first": (1, lambda m, x: m.c(functional.silu(m.a(x)) * m.b(x))),
+    "up first": (1, lambda m, x: m.norm(m.a(x) * functional.gelu(m.b(x)))),
+    "one layer twice": (1, lambda m, x: m.a(x).relu() * m.a(x)),
+    "no activation": (1, lambda m, x: m.a(x) * m.b(x) + m.c(x)),
+    "two activations": (0, lambda m, x: m.a(x).relu() * functional.silu(m.b(x))),
+    "gate used twice": (0, lambda m, x: functional.silu(m.a(x)) * (y := m.b(x)) + y),
+    "two inputs": (0, lambda m, x: functional.silu(m.a(x)) * m.b(x + 1)),
+    "written input": (0, written_between),
+}
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_gate_and_up_are_one_product(name, graphs):
+    joined, wiring = GATES[name]
+    dense = prune(Wired(wiring))
+    model, fast = compiled(dense)
+    for x in torch.randn(2, 5, 24), torch.randn(3, 50, 24):
+        assert_close(fast(x.clone()), dense(x.clone()))
+    assert [calls["gatedproduct"] for calls in graphs] == [joined]
+    torch.testing.assert_close(model.state_dict(), dense.state_dict(), rtol=0, atol=0)
+    model.a.values.mul_(2), dense.a.weight.data.mul_(2)
+    assert_close(fast(x.clone()), dense(x.clone()))
+
+
+@pytest.mark.parametrize("quantized", ["b", "ab"])
+def test_a_gate_in_int8(quantized):
+    model, x = prune(Wired(GATES["gate first"][1])), torch.randn(9, 24)
+    for name in "abc":
+        quantize = "int8" if name in quantized else None
+        holder = twt.sparsify(nn.Sequential(getattr(model, name)), min_gain=0, quantize=quantize)
+        setattr(model, name, holder[0])
+    expected = model(x)
+    assert_close(torch.compile(model, backend="tilewise")(x), expected)
+    assert_close(model(x), expected)
+
+
 def block(m, x):
     q, k = m.a(x), m.b(x)
     return m.norm(m.batch(m.c(q * k)) + x)
 
 
-def test_every_write_shows_without_compiling_again(graphs):
-    model, fast = compiled(prune(Wired(block)))
+@pytest.mark.parametrize("wiring", [block, lambda m, x: m.c(m.a(x) - m.b(x))])
+def test_every_write_shows_without_compiling_again(wiring, graphs):
+    model, fast = compiled(prune(Wired(wiring)))
     x = torch.randn(9, 24)
     for tensor in [None, *model.parameters(), model.batch.running_var]:
         if tensor is not None:
             tensor.data.mul_(1.25)
         assert_close(fast(x), twt.densify(copy.deepcopy(model))(x))
-    other = prune(Wired(block), 0.4)
+    other = prune(Wired(wiring), 0.4)
     model.load_state_dict(other.state_dict())
     assert_close(fast(x), other(x))
     assert_close(model(x), other(x))

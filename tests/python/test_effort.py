@@ -110,7 +110,7 @@ def stencil(rng, side):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("n", [1, 3, 16, 40])
+@pytest.mark.parametrize("n", [1, 3, 16, 40, 112])
 @pytest.mark.parametrize("kind", ["layer", "stencil"])
 def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
     a = random_sparse(rng, 300, 300) if kind == "layer" else stencil(rng, 14)
@@ -135,11 +135,25 @@ def test_the_whole_epilogue_keeps_its_bits_too(rng):
 
 def test_a_wide_product_of_a_layer_is_planned_at_once_and_once_only(rng):
     w, before = tw.SparseMatrix(random_sparse(rng, 200, 200)), searched()
-    b = rng.standard_normal((200, 100))
+    b = rng.standard_normal((200, 150))
     first = w @ b
-    for n in range(64, 120):
+    for n in range(128, 240, 3):
         w @ np.ones((200, n))
     assert searched() == before + 1 and (w @ b).tobytes() == first.tobytes()
+
+
+@pytest.mark.parametrize("kernel", ["sparse", "dense", "direct"])
+@pytest.mark.parametrize("pins", [{}, {"bands": 7, "block_rows": 48}, {"k_split": 2}])
+def test_a_plan_is_the_same_however_many_threads_build_it(rng, kernel, pins, tmp_path):
+    a, b = random_sparse(rng, 333, 700, density=0.3), rng.standard_normal((700, 40))
+    a, b, host, plans = a.astype("f4"), b.astype("f4"), tmp_path / "two.json", set()
+    host.write_text(json.dumps(tw.describe_target()))
+    for threads in 1, 2, 3, 7:
+        tw.set_num_threads(threads)
+        plan = tw.plan_matmul(tw.SparseMatrix(a), 40, target=host, kernel=kernel, **pins)
+        np.testing.assert_allclose(plan(b), a @ b, atol=2e-4)
+        plans.add((plan(b).tobytes(), plan.svg(), plan.report()["plan_bytes"]))
+    assert len(plans) == 1
 
 
 def test_changing_widths_share_a_few_plans(rng):

@@ -27,6 +27,7 @@ from ._geometry import VECTOR, Geometry, width_of
 from ._int8 import as_floats, without_zeros
 from ._origins import Origin, head_of
 from ._patterns import Pattern, bare, lend
+from ._stacks import rows_of, stack_rows
 from ._virtual import Virtual
 
 _owners: weakref.WeakKeyDictionary[Any, "weakref.ref[Weight]"] = weakref.WeakKeyDictionary()
@@ -39,30 +40,6 @@ def _fingerprint_of(matrix: SparseMatrix) -> Tensor:
     checksum = _core.checksum(matrix.indices, _core.checksum(matrix.indptr, 0))
     signs = [(checksum >> bit & 1) * 2 - 1 for bit in range(32)]
     return torch.tensor(signs, dtype=torch.float32, device="cpu")
-
-
-def stack_rows(matrices: Sequence[SparseMatrix]) -> SparseMatrix:
-    indptr = np.cumsum(np.concatenate([[0], *(np.diff(a.indptr) for a in matrices)]))
-    arrays = (
-        np.concatenate([getattr(a, name) for a in matrices]) for name in ("indices", "values")
-    )
-    shape = len(indptr) - 1, matrices[0].shape[1]
-    stack = SparseMatrix.from_arrays("csr", shape, indptr, *arrays, dtype=matrices[0].dtype)
-    quantized = [a.quantized for a in matrices if a.quantized]
-    if len(quantized) < len(matrices):
-        return stack
-    return stack.with_quantized(*map(np.concatenate, zip(*quantized, strict=True)))
-
-
-def rows_of(a: SparseMatrix, first: int, count: int) -> SparseMatrix:
-    indptr = a.indptr[first : first + count + 1]
-    arrays = (x[indptr[0] : indptr[-1]] for x in (a.indices, a.values))
-    shape = count, a.shape[1]
-    rows = SparseMatrix.from_arrays("csr", shape, indptr - indptr[0], *arrays, dtype=a.dtype)
-    if not a.quantized:
-        return rows
-    values, scales = a.quantized
-    return rows.with_quantized(values[indptr[0] : indptr[-1]], scales[first : first + count])
 
 
 class _Unpacked(NamedTuple):
@@ -87,8 +64,8 @@ class Weight:
     """
 
     @torch.inference_mode(False)
-    def __init__(self, matrix: SparseMatrix) -> None:
-        matrix = without_zeros(matrix)
+    def __init__(self, matrix: SparseMatrix, gated: bool = False) -> None:
+        matrix, self._gated = without_zeros(matrix), gated
         self._checksum = _fingerprint_of(matrix)
         self.fingerprint = self._checksum.clone()
         self._exports = Exports()
@@ -120,7 +97,7 @@ class Weight:
         self._indices: Callable[[], Tensor | None] = lambda: None
         values = self._lend(matrix).values
         self.shape, self.entries, self.dtype = matrix.shape, matrix.nnz, values.dtype
-        self.rows = self.shape[0]
+        self.rows = self.shape[0] // 2 if self._gated else self.shape[0]  # of a result
         present = functools.partial(Weight._present, weakref.ref(self), self._checksum)
         self._origin = Origin((*self.shape, self.entries), self._checksum, present)
         self.vouch_for(values)
@@ -201,7 +178,7 @@ class Weight:
 
     def _pack(self, geometry: Geometry, width: int) -> "_core.Plan":
         changes = self._changes and not self.quantized
-        plan = _core.plan_layer(self.matrix._handle, geometry, width, changes)
+        plan = _core.plan_layer(self.matrix._handle, geometry, width, changes, self._gated)
         if self.quantized:
             self._plans.pop((), None)  # a convolution's, from before its input was known
         self._plans[geometry] = _core.get_num_threads(), plan
@@ -209,21 +186,26 @@ class Weight:
         return plan
 
     @staticmethod
-    def stacked(weights: Sequence["Weight"]) -> "Weight":
-        """Frozen weights of layers that share an input, as one, which takes over their values."""
-        first, numbers = weights[0], [weight._number for weight in weights]
-        if first._stack is None or first._stack[0] != numbers:
-            stack, row = Weight(stack_rows([weight.matrix for weight in weights])), 0
-            for weight in weights:
-                weight._recover = functools.partial(stack._rows, row, weight.shape[0])
+    def stacked(weights: Sequence["Weight"], gated: bool = False) -> "Weight":
+        """Frozen weights of layers that share an input, as one, which takes over their values. The
+        rows of a gated pair alternate."""
+        for weight in weights:
+            weight._check_copies()
+        first, name = weights[0], [gated, *(weight._number for weight in weights)]
+        if first._stack is None or first._stack[0] != name:
+            numbers = np.arange(len(weights), dtype=np.min_scalar_type(len(weights)))
+            rows = [weight.rows for weight in weights]
+            owners = np.tile(numbers, first.rows) if gated else numbers.repeat(rows)
+            stack = Weight(stack_rows([weight.matrix for weight in weights], owners), gated)
+            for i, weight in enumerate(weights):
+                weight._recover = functools.partial(stack._rows, owners == i)
                 weight._plans.clear()
                 weight.release()
-                row += weight.shape[0]
-            first._stack = numbers, stack
+            first._stack = name, stack
         return first._stack[1]
 
-    def _rows(self, first: int, count: int) -> SparseMatrix:
-        rows = rows_of(self.matrix, first, count)
+    def _rows(self, chosen: np.ndarray) -> SparseMatrix:
+        rows = rows_of(self.matrix, chosen)
         self.release()
         return rows
 

@@ -87,8 +87,10 @@ tw_status tw_sddmm(const tw_sparse *a, const tw_tensor *x, const tw_tensor *y, t
             key.problem.b_order = key.problem.c_order = TW_BY_COLUMNS;
     }
 
+    tw_run_options options = TW_RUN_OPTIONS_INIT;
+    TW_TRY(tw_take_options(&options, run, "run"));
     tw_schedule *s;
-    TW_TRY(tw_schedule_product(&tw_sddmm_product, a->csr->pattern, &key, &s));
+    TW_TRY(tw_schedule_product(&tw_sddmm_product, a->csr->pattern, &key, options.threads, &s));
     const tw_status status = sample(s, a, &p, scale, run, out);
     tw_release(s);
     return status;

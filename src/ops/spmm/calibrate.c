@@ -134,7 +134,8 @@ static int by_cycles(const void *first, const void *second) {
 static tw_status run_trial(generator random, int64_t number, const tw_target *host, trial *t) {
     TW_TRY(generate_trial(random, number, t));
     const tw_product_key key = {.problem = t->problem};
-    const tw_product_model model = {&tw_spmm_product, &t->problem, &t->analysis, host, INFINITY};
+    const tw_product_model model = {&tw_spmm_product, &t->problem, &t->analysis, host,
+                                    .most_bytes = INFINITY};
     TW_TRY(tw_analyse_for(t->pattern, &model, &key.constraints, &t->analysis));
     tw_planner p = {.request = &(tw_request){.operation = &tw_spmm_product.operation},
                     .target = host,
@@ -181,7 +182,7 @@ static double misfit(const tw_target *target, const tw_array *trials) {
     double sum = 0;
     for (const trial *t = trials->items; t < (const trial *)trials->items + trials->count; t++) {
         const tw_product_model model = {&tw_spmm_product, &t->problem, &t->analysis, target,
-                                        INFINITY};
+                                        .most_bytes = INFINITY};
         double errors[PLANS_A_TRIAL], mean = 0;
         for (int i = 0; i < t->count; i++) {
             const sample *s = &t->samples[i];

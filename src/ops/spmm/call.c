@@ -148,6 +148,21 @@ static tw_epilogue_operand operand_of(const tw_tensor *x, const tw_spmm_call *ca
                                  x->strides[call->column_axis]};
 }
 
+/* The bias and the scale alternate as A's rows do. */
+static void part_gates(tw_spmm_call *call) {
+    tw_epilogue_args *own = &call->epilogue;
+    const tw_epilogue_args odd = tw_epilogue_at(own, 1, 0);
+    own->bias_stride *= 2;
+    own->scale.row *= 2;
+    call->of_gates = (tw_epilogue_args){own->alpha,
+                                        0,
+                                        -INFINITY,
+                                        INFINITY,
+                                        odd.bias,
+                                        own->bias_stride,
+                                        .scale = {odd.scale.data, own->scale.row, 0}};
+}
+
 tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epilogue,
                        tw_spmm_call *call) {
     const tw_tensor *b = call->product.b, *c = call->c;
@@ -162,8 +177,11 @@ tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epi
     if ((unsigned)e.activation > TW_SILU)
         return TW_FAIL(TW_ERROR_VALUE, "activation: %d is no tw_activation", (int)e.activation);
     tw_epilogue_operand bias, scale;
-    TW_TRY(tw_take_vector(e.bias, "bias", problem->m, c, &bias));
-    TW_TRY(tw_take_vector(e.scale, "scale", problem->m, c, &scale));
+    const int64_t rows = call->gated ? 2 * problem->m : problem->m;
+    TW_TRY(tw_take_vector(e.bias, "bias", rows, c, &bias));
+    TW_TRY(tw_take_vector(e.scale, "scale", rows, c, &scale));
+    if (call->gated && e.gate)
+        return TW_FAIL(TW_ERROR_VALUE, "a gated layer takes no gate besides its own");
     if ((call->residual = e.residual))
         TW_TRY(check_like_c(e.residual, "residual", c));
     if ((call->gate = e.gate))
@@ -182,8 +200,10 @@ tw_status tw_bind_spmm(const tw_product_problem *problem, const tw_epilogue *epi
                                         operand_of(e.residual, call),
                                         operand_of(e.gate, call),
                                         e.activation};
+    if (call->gated && rows)
+        part_gates(call);
     call->plain = e.alpha == 1 && e.beta == 0 && !e.bias && e.min == -INFINITY &&
-                  e.max == INFINITY && !tw_needs_store_kernel(&call->epilogue);
+                  e.max == INFINITY && !call->gated && !tw_needs_store_kernel(&call->epilogue);
     if (b->dtype == TW_U8 && (!call->plain || call->normalises))
         return TW_FAIL(TW_ERROR_VALUE, "a product with uint8 is exact, and takes no epilogue");
     return TW_OK;

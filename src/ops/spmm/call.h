@@ -12,9 +12,12 @@ typedef struct {
     int row_axis, column_axis; /* whose strides those are */
     const tw_tensor *residual, *gate;
     tw_epilogue_args epilogue;
-    tw_norm_args norm; /* if it `normalises`, but for X and Y */
+    tw_epilogue_args of_gates; /* if it is `gated` */
+    tw_norm_args norm;         /* if it `normalises`, but for X and Y */
     bool normalises;
-    bool plain;         /* the epilogue, the norm aside, changes nothing */
+    bool gated; /* A has two rows for each of C's, as the bias and scale have: its own, and its gate
+                 */
+    bool plain; /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
     bool has_tiny;      /* among them */
 } tw_spmm_call;

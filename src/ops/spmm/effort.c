@@ -20,7 +20,7 @@
 /* What the steps cost, in cycles for each entry and row. Planning has a fixed part too. Its entries
  * are quicker on diagonals, and where rows reach across more of B than a cache holds they are
  * slower and gain less. */
-static const double PLANNING = 70, ON_DIAGONALS = 24, SCATTERED = 320, SEARCHING = 4e5;
+static const double PLANNING = 45, ON_DIAGONALS = 24, SCATTERED = 320, SEARCHING = 3e5;
 static const double TRANSPOSING = 15, PACKING = 3;
 enum { SAMPLED_ROWS = 32, WIDE_REACH = 1 << 17 };
 
@@ -31,11 +31,12 @@ static const double SETTLED = 4;
 /* A plan with clustered rows is kept below this share of the other's measured time. */
 static const double GAIN = 0.97;
 
-/* Pairs of rows that share their loads of B sum out of order. From these densities and widths on
- * they gain too much to go without, and a plan costs only a few of SciPy's products. */
+/* Pairs of rows that share their loads of B gain a tenth or more, but sum out of order, so they
+ * must serve from the first call or never. From this density and width on, that call about repays
+ * them. */
 static bool needs_pairs(const tw_pattern *pattern, int64_t n) {
     const double elements = (double)pattern->rows * (double)pattern->columns;
-    return n >= 48 && (double)pattern->entries >= (n >= 64 ? 0.04 : 0.125) * elements;
+    return n >= 128 && (double)pattern->entries >= 0.04 * elements;
 }
 
 /* Each class's least width, and the width that it is planned for while no one width prevails. */
@@ -112,7 +113,7 @@ static tw_status schedule(const request *r, tw_product_problem problem, int64_t 
     if (!pattern)
         return tw_null_status();
     return tw_schedule_product(&tw_spmm_product, pattern,
-                               &(tw_product_key){problem, .limits = limits}, out);
+                               &(tw_product_key){problem, .limits = limits}, r->run.threads, out);
 }
 
 static tw_product_problem with_width(tw_product_problem problem, int64_t n) {

@@ -36,6 +36,11 @@ static tw_status key_for(const tw_sparse *w, const tw_layer_options *o, tw_produ
     TW_TRY(tw_check_convolution(o, tw_sparse_columns(w)));
     if (o->width < 0 || o->width > TW_MAX_PLANNED_WIDTH)
         return TW_FAIL(TW_ERROR_VALUE, "width is %" PRId64 ", outside 0 to 2^40", o->width);
+    if (o->gated && o->axes)
+        return TW_FAIL(TW_ERROR_VALUE, "a convolution cannot be gated");
+    if (o->gated && tw_sparse_rows(w) % 2)
+        return TW_FAIL(TW_ERROR_VALUE, "a gated layer's rows come in pairs, but w has %" PRId64,
+                       tw_sparse_rows(w));
     /* A B that lies by columns is always packed, so the plan takes any layout, and patches. Each
      * thread is priced on an item of its own. */
     const int64_t rows = tw_sparse_rows(w), threads = tw_get_num_threads();
@@ -68,7 +73,7 @@ tw_status tw_plan_layer(const tw_sparse *w, const tw_layer_options *options, tw_
         return tw_null_status();
     tw_schedule *s;
     TW_TRY((o.trains ? tw_schedule_product : tw_schedule_unshared)(&tw_spmm_product, csr->pattern,
-                                                                   &key, &s));
+                                                                   &key, 0, &s));
     layer_plan *layer = tw_plan_create(sizeof *layer, s);
     if (layer) {
         layer->plan.is_layer = true;
@@ -118,7 +123,8 @@ tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor 
                        tw_dtype_name(layer->dtype));
     tw_run_options options = TW_RUN_OPTIONS_INIT;
     TW_TRY(tw_take_options(&options, run, "run"));
-    const int team = (int)team_for(plan->schedule, tw_tensor_elements(y) / tw_max(planned->m, 1));
+    const int64_t outputs = layer->options.gated ? planned->m / 2 : planned->m;
+    const int team = (int)team_for(plan->schedule, tw_tensor_elements(y) / tw_max(outputs, 1));
     if (team < (options.threads ? options.threads : tw_get_num_threads()))
         options.threads = team;
     run = &options;
@@ -126,8 +132,9 @@ tw_status tw_run_layer(const tw_plan *plan, const tw_tensor *x, const tw_tensor 
         return tw_convolve(plan, &layer->options, x, y, epilogue, run);
     tw_product_problem problem;
     tw_spmm_call call;
-    TW_TRY(tw_check_spmm_shapes(planned->k, planned->m, TW_RIGHT, planned->int8, x, y, &problem,
-                                &call));
+    TW_TRY(
+        tw_check_spmm_shapes(planned->k, outputs, TW_RIGHT, planned->int8, x, y, &problem, &call));
+    call.gated = layer->options.gated;
     TW_TRY(tw_bind_spmm(&problem, epilogue, &call));
     return tw_run_spmm(plan, &call, run);
 }
@@ -139,14 +146,12 @@ typedef struct {
     const tw_block *block;
     const int32_t *columns; /* of the band */
     tw_sparse_arrays coo;
-    int32_t *slot_rows; /* where rows are split */
 } unpacking;
 
 static void unpack_entry(void *context, int64_t place, int64_t row, int64_t b_row) {
     unpacking *u = context;
-    const int64_t *listed = tw_destinations_of(u->layout, u->block), i = u->coo.count++;
-    row = listed ? listed[row] : u->block->first_piece + row;
-    ((int32_t *)u->coo.outer)[i] = row < 0 ? u->slot_rows[~row] : (int32_t)row;
+    const int64_t i = u->coo.count++;
+    ((int32_t *)u->coo.outer)[i] = (int32_t)(u->block->first_piece + row);
     ((int32_t *)u->coo.inner)[i] = u->columns[b_row];
     tw_set_real(u->coo.values, u->coo.value_type, i,
                 tw_get_real(u->layer->plan.values, u->layout->config.kernel->types.a, place));
@@ -184,21 +189,16 @@ static tw_status restore_scales(const unpacking *u, tw_sparse *integers, tw_spar
 
 static tw_status unpack(unpacking *u) {
     const tw_layout *layout = u->layout;
-    const tw_split_k *split = &layout->split_k;
-    for (int64_t i = 0; split->slots && i < split->combiners[layout->config.parts].first_sum; i++)
-        for (int64_t slot = 0; slot < split->sums[i].depth; slot++)
-            u->slot_rows[split->sums[i].first_slot + slot] = split->sums[i].row;
-    for (const tw_part *part = layout->parts; part < layout->parts + layout->config.parts; part++) {
-        for (int64_t block = part->first_block; block < part[1].first_block; block++) {
-            TW_TRY(tw_poll());
-            u->block = tw_block_at(layout, block);
-            for (int64_t i = u->block->first_sweep; i < u->block[1].first_sweep; i++) {
-                const tw_band_sweep *sweep = tw_sweep_at(layout, i);
-                u->columns = tw_columns_of(layout, part) +
-                             tw_band_begin(part->used, layout->config.bands, sweep->band);
-                tw_visit_entries(layout, sweep,
-                                 layout->config.kernel->int8 ? unpack_run : unpack_entry, u);
-            }
+    const tw_part *part = layout->parts;
+    for (int64_t block = 0; block < part[1].first_block; block++) {
+        TW_TRY(tw_poll());
+        u->block = tw_block_at(layout, block);
+        for (int64_t i = u->block->first_sweep; i < u->block[1].first_sweep; i++) {
+            const tw_band_sweep *sweep = tw_sweep_at(layout, i);
+            u->columns = tw_columns_of(layout, part) +
+                         tw_band_begin(part->used, layout->config.bands, sweep->band);
+            tw_visit_entries(layout, sweep, layout->config.kernel->int8 ? unpack_run : unpack_entry,
+                             u);
         }
     }
     return TW_OK;
@@ -214,16 +214,13 @@ tw_status tw_layer_weight(const tw_plan *plan, tw_sparse **out) {
                    .coo = {TW_COO, s->key.problem.m, s->key.problem.k, .index_type = TW_I32,
                            layer->dtype, tw_allocate(entries, sizeof(int32_t)),
                            tw_allocate(entries, sizeof(int32_t)),
-                           tw_allocate(entries, tw_dtype_size(layer->dtype))},
-                   .slot_rows = tw_allocate(s->layout.split_k.slots, sizeof(int32_t))};
-    tw_status status =
-        u.coo.outer && u.coo.inner && u.coo.values && u.slot_rows ? unpack(&u) : TW_ERROR_MEMORY;
+                           tw_allocate(entries, tw_dtype_size(layer->dtype))}};
+    tw_status status = u.coo.outer && u.coo.inner && u.coo.values ? unpack(&u) : TW_ERROR_MEMORY;
     tw_sparse *integers = NULL;
     if (status == TW_OK)
         status = tw_sparse_from_arrays(&u.coo, NULL, s->key.problem.int8 ? &integers : out);
     if (integers)
         status = restore_scales(&u, integers, out);
-    free(u.slot_rows);
     free(u.coo.outer);
     free(u.coo.inner);
     free(u.coo.values);
@@ -263,7 +260,7 @@ tw_status tw_predict_layer(const tw_sparse *w, const tw_layer_options *options, 
     if (!pattern)
         return tw_null_status();
     tw_schedule *s;
-    TW_TRY(tw_schedule_unshared(&tw_spmm_product, pattern, &key, &s));
+    TW_TRY(tw_schedule_unshared(&tw_spmm_product, pattern, &key, 0, &s));
     const double packing = o.trains ? (double)pattern->entries * PACKED_ENTRY_CYCLES : 0;
     const double cycles =
         on_team(&s->target, cycles_for(s, key.problem.n), team_for(s, key.problem.n));

@@ -24,6 +24,24 @@ static void store_rows(const tw_loop *p, const char *accumulators, int64_t row, 
         call->c_row, call->c_column, call->plain ? NULL : &epilogue});
 }
 
+/* Blocks begin on even rows, so each has its gates. Those are finished first, in place, and in C's
+ * type, as a gate has it. */
+static void store_gated(const tw_loop *p, int64_t row, int64_t rows) {
+    const tw_spmm_call *call = p->tile->call;
+    const tw_kernel *kernel = p->layout->config.kernel;
+    const tw_dtype dtype = call->c->dtype;
+    const int64_t pitch = 2 * accumulator_row(p), size = (int64_t)tw_dtype_size(dtype);
+    char *gates = p->accumulators + pitch / 2;
+    const tw_epilogue_args of_gates = tw_epilogue_at(&call->of_gates, row, 0);
+    tw_epilogue_args own = tw_epilogue_for(call, p->panel.item, row, p->panel.column);
+    own.gate = (tw_epilogue_operand){gates, pitch, size};
+    if (own.alpha != 1 || own.bias || own.scale.data || dtype != kernel->types.c)
+        kernel->set->store(&(tw_store_args){gates, pitch, rows, p->panel.columns, gates, dtype,
+                                            pitch, size, &of_gates});
+    kernel->set->store(&(tw_store_args){p->accumulators, pitch, rows, p->panel.columns,
+                                        c_at(p, row), dtype, call->c_row, call->c_column, &own});
+}
+
 /* Each slice of a pass has its own split-K slots. */
 static char *slot_at(const tw_loop *p, int64_t slot) {
     slot += p->slice % p->layout->config.n_split * p->layout->split_k.slots;
@@ -88,14 +106,15 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
     const tw_config *config = &p->layout->config;
     const tw_kernel *kernel = config->kernel;
     const int64_t *listed = tw_destinations_of(p->layout, block),
-                  row = listed ? 0 : block->first_piece;
+                  row = listed ? 0 : block->first_piece >> call->gated;
     const int64_t rows = block[1].first_piece - block->first_piece, pitch = accumulator_row(p);
     const tw_epilogue_args epilogue = tw_epilogue_for(call, p->panel.item, row, p->panel.column);
     const bool bare = call->plain && (p->panel.columns & (kernel->unit - 1)) == 0;
     const bool kernel_can_store = !p->layout->split_k.slots && call->c->dtype == kernel->types.c &&
                                   call->c_column == (int64_t)tw_dtype_size(kernel->types.c) &&
                                   ((bare && !listed) || !kernel->narrow) &&
-                                  !tw_needs_store_kernel(&epilogue) && !config->long_sums;
+                                  !tw_needs_store_kernel(&epilogue) && !config->long_sums &&
+                                  !call->gated;
     const tw_rescale rescale =
         kernel->int8 ? tw_begin_int8_block(p, block, call->values) : (tw_rescale){0};
     const bool exact = call->product.b->dtype == TW_U8;
@@ -137,6 +156,8 @@ static void multiply_block(tw_loop *p, const tw_block *block) {
         tw_rescale_long_sums(p, block, &rescale);
     if (exact)
         tw_store_exact_sums(p, block, &rescale, c_at(p, row), call->c_row, call->c_column);
+    else if (call->gated)
+        store_gated(p, row, rows / 2);
     else if (!stored && listed)
         store_listed(p, listed, rows);
     else if (!stored)

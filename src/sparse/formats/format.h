@@ -40,8 +40,9 @@ typedef struct {
 
 /* The encoder's state for one group. It is passed by value, so that it stays in registers. */
 typedef struct {
-    const int32_t *ranks;   /* each entry's place in the part's list of columns */
-    const int64_t *entries; /* each entry's place in A; NULL: the same */
+    const int32_t *ranks;    /* each entry's place in the part's list of columns */
+    const int64_t *entries;  /* each entry's place in A; NULL: the same */
+    uint8_t *const *in_both; /* see tw_row_scratch */
     void *places;
     tw_dtype place_type;
     int64_t height, first_value;

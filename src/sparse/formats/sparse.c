@@ -24,11 +24,13 @@ static int64_t encode(const tw_group_encoder g, const tw_kernel *kernel, tw_segm
     return steps;
 }
 
+/* A group of one row has no other to share the load of a value or an index with, nor its loop. */
 static double cost(const tw_step_load *t) {
-    const double values = t->work->steps * t->config->kernel->rows;
-    return t->config->kernel->narrow
-               ? values * t->vectors * t->price[TW_FMA] + values * t->price[TW_GATHERED_PIECE]
-               : tw_wide_cost(t);
+    const tw_kernel *kernel = t->config->kernel;
+    const double *price = t->price, values = t->work->steps * kernel->rows;
+    if (kernel->narrow)
+        return values * t->vectors * price[TW_FMA] + values * price[TW_GATHERED_PIECE];
+    return tw_wide_cost(t) + (kernel->rows == 1) * values * price[TW_SCALAR_LOAD];
 }
 
 const tw_packed_format tw_sparse_format = {.applies = tw_suits_width,

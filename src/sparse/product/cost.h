@@ -16,6 +16,7 @@ typedef struct {
     const tw_analysis *analysis;
     const tw_target *target;
     double most_bytes; /* that a tile may hold */
+    int threads;       /* that may build a schedule; 0: all */
 } tw_product_model;
 
 /* One part's work on a slice of `columns`. */

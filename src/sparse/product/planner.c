@@ -25,6 +25,7 @@ typedef struct {
     tw_pattern *pattern;
     const tw_product_key *key;
     shared_analysis *shared;
+    int threads;
     bool unshared;         /* the pattern is to keep nothing */
     tw_analysis analysis;  /* a view of that, with the caller's partition */
     tw_analysis clustered; /* of the rows reordered */
@@ -40,8 +41,12 @@ typedef enum { GIVEN, CLUSTERED, RUNS } view;
 static tw_product_model model_of(const tw_planner *p, view of) {
     const context *c = p->request->context;
     const tw_analysis *const views[] = {&c->analysis, &c->clustered, &c->of_runs};
-    return (tw_product_model){c->product, &c->key->problem, views[of], p->target,
-                              tw_most_bytes(&c->key->constraints, p->target)};
+    return (tw_product_model){c->product,
+                              &c->key->problem,
+                              views[of],
+                              p->target,
+                              tw_most_bytes(&c->key->constraints, p->target),
+                              c->threads};
 }
 
 static const tw_constraints *constraints_of(const tw_planner *p) {
@@ -307,15 +312,15 @@ static tw_status schedule(context c, tw_pattern *pattern, tw_request request, tw
 }
 
 tw_status tw_schedule_product(const tw_product *product, tw_pattern *pattern,
-                              const tw_product_key *key, tw_schedule **out) {
+                              const tw_product_key *key, int threads, tw_schedule **out) {
     return schedule(
-        (context){product, .key = key}, pattern,
+        (context){product, .key = key, .threads = threads}, pattern,
         (tw_request){.findings = TW_USE_FINDINGS, .uncached = key->limits & ~TW_ANY_WIDTH}, out);
 }
 
 tw_status tw_schedule_unshared(const tw_product *product, tw_pattern *pattern,
-                               const tw_product_key *key, tw_schedule **out) {
-    return schedule((context){product, .key = key, .unshared = true}, pattern,
+                               const tw_product_key *key, int threads, tw_schedule **out) {
+    return schedule((context){product, .key = key, .threads = threads, .unshared = true}, pattern,
                     (tw_request){.uncached = true, .findings = TW_USE_FINDINGS}, out);
 }
 

@@ -24,6 +24,9 @@ enum {
  * above 1, as another number of bands may share more loads. */
 static const double HOPELESS = 1.1;
 
+/* Shorter blocks are not tried for what costs this many times the best. */
+static const double FAR_BEHIND = 1.15;
+
 typedef struct {
     tw_planner *planner;
     tw_product_search given;
@@ -33,6 +36,8 @@ typedef struct {
     bool in_turn;   /* whether a tile may take several bands */
     int kernel;     /* the current one's place in the table */
     tw_work extent; /* of a part, under the current partition */
+    double least;   /* the lowest estimate for the current panel */
+    double latest;  /* and the last */
     tw_status status;
 } search;
 
@@ -56,6 +61,7 @@ static bool is_ruled_out(const search *s, const char *field, int64_t value) {
 /* Estimates a configuration and proposes it. False if more bands are not worth trying. */
 static bool consider(search *s, tw_config config) {
     const tw_product_model *model = s->given.model;
+    s->latest = 0;
     if (is_ruled_out(s, " bands ", config.bands) ||
         is_ruled_out(s, " block_rows ", config.block_rows))
         return true;
@@ -89,6 +95,7 @@ static bool consider(search *s, tw_config config) {
     multiplying.fetch_values /= s->cached || model->product->sampled ? 1 : passes;
     tw_add_cost(&c.cost, &multiplying, passes * turns);
     const double cycles = tw_total(tw_cycles_of(&c.cost));
+    s->least = fmin(s->least, s->latest = cycles);
     if (cycles <= most && s->status == TW_OK) {
         c.candidate = (tw_candidate){.cycles = cycles,
                                      .peak_bytes = tw_peak_bytes(model, &config, &work),
@@ -120,7 +127,9 @@ static bool try_blocks(search *s, tw_config config) {
                              2 * tw_blocking_bytes(s->target);
     if (!consider(s, config))
         return false;
-    for (int i = 0; i < BLOCK_HALVINGS && config.bands > 1 && s->cached && !fixed; i++) {
+    for (int i = 0; i < BLOCK_HALVINGS && config.bands > 1 && s->cached && !fixed &&
+                    s->latest <= FAR_BEHIND * tw_worth_proposing(s->planner);
+         i++) {
         rows /= 2;
         config.block_rows = tw_round_up(tw_max(rows, 1), TW_GRAIN);
         if (config.block_rows < m * tw_ranges_of(&config) / config.parts)
@@ -189,10 +198,15 @@ static void try_panels(search *s, tw_config config) {
     const int64_t least = fixed || !s->cached || kernel->sddmm
                               ? most
                               : tw_max(tw_format_of(kernel)->strips_at_once, 1);
+    double narrower = INFINITY; /* a panel that loses to it ends the widening */
     for (int64_t wide = tw_min(least, most); wide < 2 * most; wide *= 2) {
         config.panel = tw_min(wide, most) * config.strip;
+        s->least = INFINITY;
         if (!is_ruled_out(s, " panel ", config.panel))
             try_bands(s, config);
+        if (s->least > fmax(narrower, tw_worth_proposing(s->planner)))
+            return;
+        narrower = s->least;
     }
 }
 
@@ -262,7 +276,7 @@ static void try_splits(search *s, const tw_kernel *kernel, bool split_rows) {
     for (int64_t tiles = s->target->tiles; tiles > 0; tiles /= 2) {
         if (fixed) {
             config.n_split = fixed;
-            try_partitionings(s, config, tiles / fixed);
+            try_partitionings(s, config, s->given.any_width ? 1 : tiles / fixed);
         }
         /* The most slices for each number of tiles a slice. */
         for (int64_t slices = 1; !fixed && slices <= tiles; slices = config.n_split + 1) {

@@ -25,7 +25,7 @@ from .nodes import (
     same_shape,
     value_of,
 )
-from .steps import Attention, Normalize, Product, SharedProduct, Step
+from .steps import Attention, GatedProduct, Normalize, Product, SharedProduct, Step
 
 _REALS = torch.float32, torch.float64
 _FLOATS = *_REALS, torch.float16, torch.bfloat16
@@ -142,14 +142,40 @@ def _fuse_product(node: fx.Node) -> None:
         node.graph.erase_node(fused)
 
 
+def _input_of(node: fx.Node, *operands: str) -> tuple[Any, bool] | None:
+    """Of a linear layer's product with at most those operands, and whether it has a bias. Products
+    that agree in both can be one."""
+    if (
+        not isinstance(node.target, Product)
+        or node.target.geometry
+        or node.kwargs.keys() - operands
+    ):
+        return None
+    x, *inputs = node.args
+    fixed = all(given is None or given.op == "placeholder" for given in inputs)
+    return (x, inputs[1] is not None) if fixed else None
+
+
+def _join_gate(node: fx.Node) -> None:
+    """Gate and up. Either may be the one with the activation."""
+    gate, shared = node.kwargs.get("gate"), _input_of(node, "activation", "gate", "norm")
+    if not (gate and shared) or _input_of(gate, "activation") != shared or len(gate.users) > 1:
+        return
+    if gate.kwargs.keys() & node.kwargs.keys() or not _nothing_writes(gate, node):
+        return
+    pair = (gate, node) if gate.kwargs else (node, gate)
+    (x, _), keys, biases = zip(*(each.args for each in pair), strict=True)
+    operands = {name: given for name, given in node.kwargs.items() if name != "gate"}
+    put_call(node, GatedProduct(node.target.order), x, keys, biases, **operands, **gate.kwargs)
+    gate.graph.erase_node(gate)
+
+
 def _share_products(graph: fx.Graph) -> None:
-    """Queries, keys and values. A gate's two layers do better apart, as each has an epilogue."""
+    """Queries, keys and values."""
     sharing = defaultdict(list)
     for node in graph.nodes:
-        if isinstance(node.target, Product) and not node.target.geometry and not node.kwargs:
-            x, *inputs = node.args
-            if all(given is None or given.op == "placeholder" for given in inputs):
-                sharing[x, inputs[1] is None].append(node)
+        if shared := _input_of(node):
+            sharing[shared].append(node)
     for nodes in sharing.values():
         if len(nodes) < 2 or not _nothing_writes(nodes[0], nodes[-1]):
             continue
@@ -225,6 +251,8 @@ def fuse(graph: fx.Graph) -> None:
     _drop_unused_weights(graph)
     for node in graph.find_nodes(op="call_function", target=_direct.frozen):
         _fuse_product(node)
+    for node in list(graph.nodes):
+        _join_gate(node)
     _share_products(graph)
     for node in list(graph.nodes):
         if name_of(node) == "scaled_dot_product_attention":

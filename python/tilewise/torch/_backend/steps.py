@@ -158,6 +158,30 @@ class SharedProduct(Step):
         return parts
 
 
+class GatedProduct(Step):
+    """Two linear layers on one input: the first's activation, times the second."""
+
+    def __call__(
+        self,
+        x: Tensor,
+        keys: tuple[Tensor, Tensor],
+        biases: tuple[Any, Any],
+        activation: tuple[float, float, int] = _NO_ACTIVATION,
+        norm: tuple[Any, ...] = _NO_NORM,
+    ) -> Any:
+        first, second = weights = [Weight.named_by(key) for key in keys]
+        y, gate = self._output((*x.shape[:-1], first.rows), x), None
+        if first.quantized != second.quantized:
+            weight, bias, gate = first, biases[0], x.new_empty(y.shape)
+            _core.run_layer(second.plan_for((), gate), x, gate, Epilogue(bias=biases[1]))
+        else:
+            weight = Weight.stacked(weights, gated=True)
+            bias = None if biases[0] is None else torch.stack(biases, 1).view(-1)
+        epilogue = 1.0, 0.0, bias, *activation, None, None, gate, *norm
+        _core.run_layer(weight.plan_for((), y), x, y, epilogue)
+        return y
+
+
 class Normalize(Step):
     def __call__(self, x: Tensor, *norm: Any) -> Any:
         _core.normalize(x, y := self._output(x.shape, x), *norm)
