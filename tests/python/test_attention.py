@@ -207,6 +207,21 @@ def test_few_queries_skip_hidden_keys(rng, queries, dtype):
             torch.testing.assert_close(ours, theirs.to(dtype))
 
 
+@pytest.mark.parametrize("queries", [2, 3, 4, 8])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("biased", [False, True])
+def test_few_queries_each_see_their_own_keys(rng, queries, dtype, biased):
+    shapes = (queries, 37), (150, 37), (150, 20), (150, queries)
+    q, k, v, bias = (torch.from_numpy(rng.standard_normal((4, *s))).to(dtype) for s in shapes)
+    seen = torch.from_numpy(rng.random((4, queries, 150)) < np.reshape([0, 0.1, 0.9, 1], (4, 1, 1)))
+    seen[2, 0] = False
+    expected = dense(q.double(), k.double(), v.double(), seen, bias.mT.double() * biased).to(dtype)
+    options = {"block_size": 1, "bias": bias.mT if biased else None}
+    torch.testing.assert_close(tw.attention(q, k, v, seen, **options), expected)
+    k[~seen[:, 1]], v[~seen[:, 1]] = torch.nan, torch.inf
+    torch.testing.assert_close(tw.attention(q, k, v, seen, **options)[:, 1], expected[:, 1])
+
+
 def test_gradients_of_huge_scores_are_finite(rng):
     q, k, v, gradient = rng.standard_normal((4, 50, 24), "f4")
     at_q, at_k, at_v = tw.attention_gradient(1e6 * q, 1e6 * k, v, None, gradient)

@@ -101,6 +101,10 @@ def attends(m, x):
         attend(q, k[:, :2, :4], v[:, :2, :4], is_causal=True, enable_gqa=True),
         attend(q[:, :, :1], k[:, :1], v[:, :1], hidden[:1]),
         attend(q[:, :1], k, v),
+        *(
+            attend(q[:, :, :1], k[:, :2], v[:, :2], mask, is_causal=mask is None, enable_gqa=True)
+            for mask in (None, hidden[:1], x[:, :4, None, :6], x[:, :4, None, :6] > 0)
+        ),
     )
 
 

@@ -64,9 +64,9 @@ tw_status tw_schedule_attention(tw_attention_call *call, const tw_tensor *layout
 /* Whether few.c takes the pass, in one stage whose units are items. */
 static inline bool tw_has_few_queries(const tw_attention_problem *p, const tw_kernel_set *set) {
     enum { MOST_SCORES = 1 << 15 };
-    return !p->causal && !p->biased && p->depth && p->value_depth && p->queries &&
-           p->queries <= tw_min(p->block_rows, tw_lanes_of(set) / 2) && p->keys &&
-           p->keys <= MOST_SCORES / p->queries;
+    return !p->causal && p->depth && p->value_depth && p->queries &&
+           p->queries <= tw_lanes_of(set) / 2 && p->keys && p->keys <= MOST_SCORES / p->queries &&
+           (!p->backward || (!p->biased && p->queries <= p->block_rows));
 }
 
 static inline int64_t tw_tiles_in_item(const tw_tiling *tiling) {

@@ -1,14 +1,16 @@
-/* Attention for a few queries that see the same keys. A tile would leave most of its lanes idle,
+/* Attention for a few queries. A tile would leave most of its lanes idle,
  * and backward it would transpose every key and gradient. Here the scores are few enough to keep,
  * so a pass is thin GEMMs on rows as they lie. In the terms of kernel/attention/attention.h:
  *
- *     forward     P = softmax(scale Q K^T), and then P V
+ *     forward     P = softmax(scale Q K^T + bias), and then P V
  *     backward    P and dP = G V^T, and then scale dS K, scale dS^T Q and P^T G
- */
+ *
+ * Backward, there is no bias, and all the queries see the same keys. */
 #include <string.h>
 
 #include "ops/attention/attention.h"
 #include "ops/attention/matrix.h"
+#include "tensor/element.h"
 
 enum { CHUNK = 64 }; /* keys */
 
@@ -16,6 +18,7 @@ typedef struct {
     const tw_attention_problem *p;
     const tw_kernel_set *set;
     int64_t size, pitch, seen; /* bytes of a real and of a row of scores; the keys so far */
+    int64_t first, queries;    /* those at hand */
     const tw_column_span *spans, *end;
     char *q, *g, *sums, *weights, *products, *rows;
 } context;
@@ -68,23 +71,93 @@ static void store_rows(const context *c, const char *from, matrix x, int64_t fir
                                    x.data + first * x.row, x.dtype, x.row, x.column, NULL});
 }
 
-/* scores = left x^T, for the keys that are seen. */
-static void score(context *c, tw_gemm_operand left, matrix x, char *scores) {
-    c->seen = 0;
-    for (const tw_column_span *span = c->spans; span < c->end; span++)
-        for (int64_t key = span->first, count; key < span->end; key += count, c->seen += count) {
-            count = tw_min(CHUNK, span->end - key);
-            c->set->dense->gemm_dots(
-                &(tw_gemm_args){{read_rows(c, x, key, count, c->rows),
-                                 {left.data, c->size, left.row, 0},
-                                 {scores + c->seen * c->size, c->size, c->pitch, 0}},
-                                count,
-                                c->p->queries,
-                                x.depth,
-                                1,
-                                1,
-                                0});
+/* Neighbouring keys that some query at hand sees. `c->seen` counts those before them. */
+typedef struct {
+    const tw_column_span *span;
+    int64_t key, count;
+} chunk;
+
+static uint64_t lanes_of(const context *c, const tw_column_span *span) {
+    return span->lanes >> c->first & tw_lanes_between(0, c->queries);
+}
+
+/* Start from {0}. */
+static bool next_chunk(context *c, chunk *k) {
+    c->seen = k->span ? c->seen + k->count : 0;
+    k->span = k->span ? k->span : c->spans;
+    k->key += k->count;
+    while (k->span < c->end && (k->key >= k->span->end || !lanes_of(c, k->span)))
+        k->span++;
+    if (k->span == c->end)
+        return false;
+    k->key = tw_max(k->key, k->span->first);
+    while (k->span->end < k->key + CHUNK && k->span + 1 < c->end &&
+           k->span[1].first == k->span->end && lanes_of(c, k->span + 1))
+        k->span++;
+    k->count = tw_min(CHUNK, k->span->end - k->key);
+    return true;
+}
+
+/* scores = alpha left x^T + beta scores */
+static void score(context *c, tw_gemm_operand left, matrix x, double alpha, double beta,
+                  char *scores) {
+    for (chunk k = {0}; next_chunk(c, &k);)
+        c->set->dense->gemm_dots(
+            &(tw_gemm_args){{read_rows(c, x, k.key, k.count, c->rows),
+                             {left.data, c->size, left.row, 0},
+                             {scores + c->seen * c->size, c->size, c->pitch, 0}},
+                            k.count,
+                            c->queries,
+                            x.depth,
+                            1,
+                            alpha,
+                            beta});
+}
+
+static void copy_bias(context *c, matrix bias) {
+    for (chunk k = {0}; next_chunk(c, &k);) {
+        matrix part = bias;
+        part.data += k.key * bias.column;
+        part.depth = k.count;
+        const tw_gemm_operand rows = read_rows(c, part, c->first, c->queries, c->rows);
+        for (int64_t i = 0; i < c->queries; i++)
+            memcpy(c->weights + i * c->pitch + c->seen * c->size, rows.data + i * rows.row,
+                   (size_t)(k.count * c->size));
+    }
+}
+
+/* Gives a score of -Inf where only other queries see a key. False if there is no such key. */
+static bool hide_keys(const context *c) {
+    bool any = false;
+    int64_t seen = 0;
+    for (const tw_column_span *span = c->spans; span < c->end; span++) {
+        const uint64_t lanes = lanes_of(c, span);
+        const int64_t end = seen + (lanes ? span->end - span->first : 0);
+        for (uint64_t left = lanes ? lanes ^ tw_lanes_between(0, c->queries) : 0; left;
+             left &= left - 1) {
+            for (int64_t i = seen; i < end; i++)
+                tw_set_real(c->weights + __builtin_ctzll(left) * c->pitch, c->set->dtype, i,
+                            -INFINITY);
+            any = true;
         }
+        seen = end;
+    }
+    return any;
+}
+
+/* Leaves P in the weights. True if it has zeros for hidden keys. */
+static bool weigh(context *c, const tw_attention_call *call, int64_t item, tw_gemm_operand q) {
+    const bool biased = c->p->biased;
+    memset(c->weights, 0, (size_t)(c->queries * c->pitch)); /* whole rows are scaled */
+    if (biased)
+        copy_bias(c, item_of(&call->bias, item));
+    q.data += c->first * q.row;
+    score(c, q, item_of(call->k, item), biased ? c->p->scale : 1, biased, c->weights);
+    const bool masked = hide_keys(c);
+    for (int64_t at = 0; at < c->queries * c->pitch; at += c->pitch)
+        c->set->attention->softmax(c->weights + at, c->seen, biased ? 1 : c->p->scale,
+                                   c->weights + at);
+    return masked;
 }
 
 /* to = a b + beta to, for b's contiguous rows. */
@@ -97,14 +170,10 @@ static void multiply(const context *c, tw_gemm_operand a, tw_gemm_operand b, tw_
 /* sums = scores x */
 static void sum_rows(context *c, char *scores, matrix x) {
     const tw_gemm_operand sums = {c->sums, row_bytes(c, x.depth), c->size, 0};
-    memset(c->sums, 0, (size_t)(c->p->queries * sums.row));
-    c->seen = 0;
-    for (const tw_column_span *span = c->spans; span < c->end; span++)
-        for (int64_t key = span->first, count; key < span->end; key += count, c->seen += count) {
-            count = tw_min(CHUNK, span->end - key);
-            multiply(c, (tw_gemm_operand){scores + c->seen * c->size, c->pitch, c->size, 0},
-                     read_rows(c, x, key, count, c->rows), sums, c->p->queries, x.depth, count, 1);
-        }
+    memset(c->sums, 0, (size_t)(c->queries * sums.row));
+    for (chunk k = {0}; next_chunk(c, &k);)
+        multiply(c, (tw_gemm_operand){scores + c->seen * c->size, c->pitch, c->size, 0},
+                 read_rows(c, x, k.key, k.count, c->rows), sums, c->queries, x.depth, k.count, 1);
 }
 
 /* Some rows of a gradient: scores^T right, or zeros if `terms` is 0. */
@@ -120,30 +189,38 @@ static void write_rows(const context *c, char *scores, tw_gemm_operand right, in
 }
 
 static void scale_rows(const context *c, double by, char *x, int64_t row) {
-    c->set->dense->axpby(by, x, 0, NULL, c->p->queries * row / tw_isa_vector_bytes(c->set->isa));
+    c->set->dense->axpby(by, x, 0, NULL, c->queries * row / tw_isa_vector_bytes(c->set->isa));
 }
 
 /* Weights times a power of two keep the terms of tiny values normal. If the sums then overflow,
- * they are taken again without it. */
-static void run_forward(context *c, matrix v, matrix out) {
+ * they are taken again without it. False, with nothing stored, if the cause may be a hidden value.
+ */
+static bool run_forward(context *c, const tw_attention_call *call, int64_t item,
+                        tw_gemm_operand q) {
     static const double LIFT = 0x1p40;
+    const matrix v = item_of(call->v, item);
     const int64_t row = row_bytes(c, v.depth);
+    const bool masked = weigh(c, call, item, q);
     scale_rows(c, LIFT, c->weights, c->pitch);
     sum_rows(c, c->weights, v);
-    if (c->set->all_finite(c->sums, c->p->queries * row / c->size)) {
+    if (c->set->all_finite(c->sums, c->queries * row / c->size)) {
         scale_rows(c, 1 / LIFT, c->sums, row);
+    } else if (masked) {
+        return false;
     } else {
         scale_rows(c, 1 / LIFT, c->weights, c->pitch);
         sum_rows(c, c->weights, v);
     }
-    store_rows(c, c->sums, out, 0, c->p->queries);
+    store_rows(c, c->sums, item_of(call->out, item), c->first, c->queries);
+    return true;
 }
 
 static void run_backward(context *c, const tw_attention_call *call, int64_t item,
                          tw_gemm_operand q) {
     const int64_t n = c->p->queries, keys = c->p->keys;
     const tw_gemm_operand g = read_rows(c, item_of(call->out, item), 0, n, c->g);
-    score(c, g, item_of(call->v, item), c->products);
+    weigh(c, call, item, q);
+    score(c, g, item_of(call->v, item), 1, 0, c->products);
     for (int64_t at = 0; at < n * c->pitch; at += c->pitch)
         c->set->attention->softmax_gradient(c->weights + at, c->products + at, c->seen, c->p->scale,
                                             c->products + at);
@@ -170,15 +247,13 @@ void tw_run_few_queries(const tw_tile *tile, int64_t item, const tw_tile_start *
     const tw_attention_call *call = tile->call;
     const tw_attention_problem *p = &s->problem;
     const tw_column_span *spans = s->tilings[0].spans.count ? s->tilings[0].spans.items : &none;
-    context c = {p, s->set, .spans = spans + start->first_span, .end = spans + start[1].first_span};
+    context c = {p, s->set, .queries = p->queries, .spans = spans + start->first_span,
+                 .end = spans + start[1].first_span};
     take_scratch(&c, tile->scratch);
     const tw_gemm_operand q = read_rows(&c, item_of(call->q, item), 0, p->queries, c.q);
-    memset(c.weights, 0, (size_t)(p->queries * c.pitch)); /* whole rows are scaled */
-    score(&c, q, item_of(call->k, item), c.weights);
-    for (int64_t at = 0; at < p->queries * c.pitch; at += c.pitch)
-        s->set->attention->softmax(c.weights + at, c.seen, p->scale, c.weights + at);
     if (p->backward)
         run_backward(&c, call, item, q);
-    else
-        run_forward(&c, item_of(call->v, item), item_of(call->out, item));
+    else if (!run_forward(&c, call, item, q))
+        for (c.queries = 1; c.first < p->queries; c.first++)
+            run_forward(&c, call, item, q);
 }

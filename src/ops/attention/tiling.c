@@ -5,14 +5,40 @@
 #include "base/interrupt.h"
 #include "tensor/tensor.h"
 
-/* The end of the run of `on` that starts at `i`. Long masks are mostly long runs. */
-static int64_t end_of_run(const char *row, int64_t stride, int64_t i, int64_t length, bool on) {
-    for (uint64_t eight; stride == 1 && i + 8 <= length; i += 8)
-        if (*(uint64_t *)memcpy(&eight, row + i, sizeof eight) != (on ? UINT64_MAX / 255 : 0))
-            break;
-    while (i < length && (row[i * stride] != 0) == on)
-        i++;
-    return i;
+enum { STRETCH = 32 };
+
+/* Long masks are mostly long runs. */
+static bool is_all(const char *stretch, bool on) {
+    uint64_t words[STRETCH / sizeof(uint64_t)], others = 0;
+    memcpy(words, stretch, sizeof words);
+    for (int i = 0; i < TW_COUNT_OF(words); i++)
+        others |= words[i] ^ (on ? UINT64_MAX / 255 : 0);
+    return !others;
+}
+
+/* Where runs are short, their ends cannot be predicted, so no branch depends on them. */
+static tw_status encode_row(const char *row, int64_t stride, int64_t length, int64_t block_columns,
+                            tw_array *runs) {
+    bool on = false;
+    for (int64_t begin = 0; begin < length; begin += STRETCH) {
+        const int64_t end = tw_min(begin + STRETCH, length);
+        if (stride == 1 && end - begin == STRETCH && is_all(row + begin, on))
+            continue;
+        uint32_t *edge = tw_array_extend(runs, STRETCH, sizeof *edge);
+        if (!edge)
+            return TW_ERROR_MEMORY;
+        for (int64_t i = begin; i < end; i++) {
+            const bool next = row[i * stride] != 0;
+            *edge = (uint32_t)(i * block_columns);
+            edge += next != on;
+            on = next;
+        }
+        runs->count = edge - (uint32_t *)runs->items;
+    }
+    uint32_t *last = tw_array_extend(runs, 1, sizeof *last);
+    if (last)
+        *last = UINT32_MAX;
+    return last ? TW_OK : TW_ERROR_MEMORY;
 }
 
 tw_status tw_encode_runs(const tw_tensor *mask, int64_t block_columns, tw_array *runs) {
@@ -21,15 +47,9 @@ tw_status tw_encode_runs(const tw_tensor *mask, int64_t block_columns, tw_array 
     for (int axis = 0; axis < mask->rank - 1; axis++)
         rows *= mask->shape[axis];
     for (int64_t r = 0; r < rows; r++) {
-        const char *row = length ? tw_line_at(mask, r) : NULL;
         TW_TRY(tw_poll());
-        for (int64_t i = 0, edges = 0; i < length || !edges; edges++) {
-            uint32_t *edge = tw_array_extend(runs, 1, sizeof *edge);
-            if (!edge)
-                return TW_ERROR_MEMORY;
-            i = end_of_run(row, stride, i, length, edges % 2);
-            *edge = i < length ? (uint32_t)(i * block_columns) : UINT32_MAX;
-        }
+        TW_TRY(
+            encode_row(length ? tw_line_at(mask, r) : NULL, stride, length, block_columns, runs));
     }
     return TW_OK;
 }

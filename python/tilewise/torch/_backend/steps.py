@@ -204,7 +204,12 @@ class Attention(Step):
             given = mask if mask.ndim == 4 else mask[(None,) * (4 - mask.ndim)]
             if given.dtype is torch.bool and given.shape[1] > 1 and given.stride(1):
                 given = q.new_zeros(()).where(given, -math.inf)  # a layout for each head is slower
-        if shared != heads:  # groups of query heads share their keys and values
+        if shared != heads and queries == 1 and not causal:  # a group's heads pass for queries
+            rows = batch, shared, heads // shared
+            operands = q.view(*rows, q.shape[3]), k, v, y.view(*rows, depth)
+            if given is not None and given.shape[1] > 1:
+                given = given.squeeze(2).unflatten(1, rows[1:])
+        elif shared != heads:  # groups of query heads share their keys and values
             split = shared, heads // shared
             k, v = (x.unsqueeze(2).expand(batch, *split, keys, -1) for x in (k, v))
             operands = q.unflatten(1, split), k, v, y.unflatten(1, split)
