@@ -131,11 +131,12 @@ def opened(model: nn.Module) -> Iterator[list[nn.Module]]:
     """Gives each nn.MultiheadAttention's projections layers of their own, for as long as any of
     them is sparse. The list holds the model, which the caller replaces if it has to."""
     _check_model(model)
-    holders = _holders(model)
+    attentions = [part for part in model.modules() if isinstance(part, nn.MultiheadAttention)]
+    holders = _holders(model) if attentions else Counter()
     stand_ins: StandIns = {
         part: SparseMultiheadAttention(part)
-        for part in model.modules()
-        if isinstance(part, nn.MultiheadAttention) and not _attention_obstacle(part, holders)
+        for part in attentions
+        if not _attention_obstacle(part, holders)
     }
     root = [replace(model, stand_ins)]
     try:
