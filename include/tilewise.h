@@ -581,7 +581,7 @@ typedef struct {
     int64_t padding_before[TW_MAX_IMAGE_AXES], padding_after[TW_MAX_IMAGE_AXES];
     int64_t width; /* the tokens, or an image's output pixels, to plan for; 0: any */
     int trains;    /* other values will follow, so w's pattern keeps the schedule for them */
-    int gated;
+    int64_t gated;
 } tw_layer_options;
 #define TW_LAYER_OPTIONS_INIT                                                                      \
     { sizeof(tw_layer_options), 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, 0, 0, 0 }

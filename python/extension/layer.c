@@ -82,7 +82,7 @@ static int take_geometry(PyObject *numbers, void *options) {
 static PyObject *plan_layer(PyObject *Py_UNUSED(module), PyObject *args) {
     tw_sparse *w;
     tw_layer_options o = TW_LAYER_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&O&Lp|p", take_sparse, &w, take_geometry, &o, &o.width, &o.trains,
+    if (!PyArg_ParseTuple(args, "O&O&Lp|L", take_sparse, &w, take_geometry, &o, &o.width, &o.trains,
                           &o.gated))
         return NULL;
     tw_plan *plan = NULL;

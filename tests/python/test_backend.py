@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import tilewise as tw
 import tilewise.torch as twt
 from architectures import BUILDERS, assert_close, build, inputs, prune
 from tilewise.torch._backend import buffers
@@ -163,6 +164,25 @@ def test_gate_and_up_are_one_product(name, graphs):
     torch.testing.assert_close(model.state_dict(), dense.state_dict(), rtol=0, atol=0)
     model.a.values.mul_(2), dense.a.weight.data.mul_(2)
     assert_close(fast(x.clone()), dense(x.clone()))
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        lambda m, x: m.a(x).relu() * m.b(x) + m.a(y := x + 1).relu() * m.c(y),
+        lambda m, x: m.a(x) - m.b(x) - m.c(x),
+    ],
+)
+def test_joined_layers_plan_once_and_again_for_their_first_write(wiring):
+    dense, x, searches = prune(Wired(wiring)), torch.randn(9, 24), []
+    model, fast = compiled(dense)
+    for turn in range(6):
+        if turn > 2:
+            model.b.values.mul_(2), dense.b.weight.data.mul_(2)
+        before = tw.planning_counts()["searched"]
+        assert_close(fast(x), dense(x))
+        searches.append(tw.planning_counts()["searched"] > before)
+    assert searches == [True, False, False, True, False, False]
 
 
 @pytest.mark.parametrize("quantized", ["b", "ab"])

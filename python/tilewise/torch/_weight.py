@@ -57,6 +57,8 @@ class Weight:
     A quantized weight is packed at once, and only its plan runs in int8. Its tensors are the
     rounded values as floats, so that a gradient or an exported program is exactly theirs.
 
+    A `gated` weight is a gate's and an up projection's in one: see `stacked`.
+
     `key` names the weight, with its present values, in the graphs of torch.compile.
 
     `fingerprint` is the layers' buffer. Code that copies one model's tensors to another's, as
@@ -73,6 +75,7 @@ class Weight:
         self._pinned = self._changes = False
         self._number = -1
         self._widths: dict[Geometry, int] = {}
+        self._stacks: dict[tuple[int, ...], list[Weight]] = {}  # any member may empty a list
         self._outgrown_at = math.inf  # elements of a result
         self.layer: Callable[[], nn.Module | None] = lambda: None
         self._hold(matrix)
@@ -103,7 +106,8 @@ class Weight:
         self.vouch_for(values)
         self._recover: Callable[[], SparseMatrix] | None = None
         self._plans: dict[Geometry, tuple[int, _core.Plan]] = {}  # with their threads
-        self._stack: tuple[list[int], Weight] | None = None
+        while self._stacks:
+            self._stacks.popitem()[1].clear()
         _named.pop(self._number, None)
         self._number = next(_numbers)
         _named[self._number] = self
@@ -186,23 +190,26 @@ class Weight:
         return plan
 
     @staticmethod
-    def stacked(weights: Sequence["Weight"], gated: bool = False) -> "Weight":
+    def stacked(weights: Sequence["Weight"], gated: bool = False) -> "Weight | None":
         """Frozen weights of layers that share an input, as one, which takes over their values. The
-        rows of a gated pair alternate."""
+        rows of a gated pair alternate. None if they are to run apart: one matrix cannot hold both
+        floats and int8, and only a weight's own pattern saves planning when its values change."""
+        first, name = weights[0], (gated, *(weight._number for weight in weights))
         for weight in weights:
             weight._check_copies()
-        first, name = weights[0], [gated, *(weight._number for weight in weights)]
-        if first._stack is None or first._stack[0] != name:
+            if weight._changes or weight.quantized != first.quantized:
+                return None
+        if name not in first._stacks:
             numbers = np.arange(len(weights), dtype=np.min_scalar_type(len(weights)))
             rows = [weight.rows for weight in weights]
             owners = np.tile(numbers, first.rows) if gated else numbers.repeat(rows)
-            stack = Weight(stack_rows([weight.matrix for weight in weights], owners), gated)
+            held = [Weight(stack_rows([weight.matrix for weight in weights], owners), gated)]
             for i, weight in enumerate(weights):
-                weight._recover = functools.partial(stack._rows, owners == i)
+                weight._recover = functools.partial(held[0]._rows, owners == i)
+                weight._stacks = {key: x for key, x in weight._stacks.items() if x} | {name: held}
                 weight._plans.clear()
                 weight.release()
-            first._stack = name, stack
-        return first._stack[1]
+        return first._stacks[name][0]
 
     def _rows(self, chosen: np.ndarray) -> SparseMatrix:
         rows = rows_of(self.matrix, chosen)
@@ -230,7 +237,7 @@ class Weight:
         self._origin.check(elements)
         if self._thawed is None:
             # Values that change between passes may do so again, and the pattern saves planning.
-            self._changes |= bool(self._plans) and elements.dtype == self.dtype
+            self._changes |= self._recover is not None and elements.dtype == self.dtype
             self._pinned |= self._changes
             self._outgrown_at = math.inf if self._changes else self._outgrown_at
             self._hold(self.matrix.with_values(view_tensor(elements.contiguous())))

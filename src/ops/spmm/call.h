@@ -15,9 +15,8 @@ typedef struct {
     tw_epilogue_args of_gates; /* if it is `gated` */
     tw_norm_args norm;         /* if it `normalises`, but for X and Y */
     bool normalises;
-    bool gated; /* A has two rows for each of C's, as the bias and scale have: its own, and its gate
-                 */
-    bool plain; /* the epilogue, the norm aside, changes nothing */
+    bool gated;         /* A has two rows for each of C's: see tw_layer_options */
+    bool plain;         /* the epilogue, the norm aside, changes nothing */
     const char *values; /* A's, packed */
     bool has_tiny;      /* among them */
 } tw_spmm_call;

@@ -2,7 +2,7 @@
  * if any row has partial results, a combine stage; SDDMM combines only after the last pass. A stage
  * has a task for every slice and part, and a slice's parts are on neighbouring tiles. */
 #include "plan/reduction_cost.h"
-#include "sparse/lay_out.h"
+#include "sparse/build_layout.h"
 #include "sparse/product/schedule.h"
 
 void tw_clear_product(tw_schedule *schedule) {
@@ -94,7 +94,8 @@ tw_status tw_build_product(const tw_product_model *model, const tw_product_key *
         s->key = *key;
         s->entries = model->analysis->entries.pattern->entries;
         s->side = model->analysis->side;
-        status = tw_lay_out(model->analysis, config, tw_has_caches(model->target),
+        status =
+            tw_build_layout(model->analysis, config, tw_has_caches(model->target),
                             model->threads > 0 ? model->threads : tw_get_num_threads(), &s->layout);
     }
     if (status == TW_OK)

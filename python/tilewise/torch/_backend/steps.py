@@ -148,12 +148,12 @@ class SharedProduct(Step):
     def __call__(self, x: Tensor, keys: tuple[Tensor, ...], biases: tuple[Any, ...]) -> Any:
         y, parts = self._output((*x.shape[:-1], self._all_rows), x)
         weights = [Weight.named_by(key) for key in keys]
-        if len({weight.quantized for weight in weights}) > 1:  # one matrix cannot hold both kinds
+        if (stack := Weight.stacked(weights)) is None:
             for weight, own, part in zip(weights, biases, parts, strict=True):
                 _core.run_layer(weight.plan_for((), part), x, part, Epilogue(bias=own))
             return parts
         bias = None if biases[0] is None else torch.cat(biases)
-        plan = Weight.stacked(weights).plan_for((), y)
+        plan = stack.plan_for((), y)
         _core.run_layer(plan, x, y, (1.0, 0.0, bias, *_NO_ACTIVATION, None, None, None, *_NO_NORM))
         return parts
 
@@ -171,11 +171,10 @@ class GatedProduct(Step):
     ) -> Any:
         first, second = weights = [Weight.named_by(key) for key in keys]
         y, gate = self._output((*x.shape[:-1], first.rows), x), None
-        if first.quantized != second.quantized:
+        if (weight := Weight.stacked(weights, gated=True)) is None:
             weight, bias, gate = first, biases[0], x.new_empty(y.shape)
             _core.run_layer(second.plan_for((), gate), x, gate, Epilogue(bias=biases[1]))
         else:
-            weight = Weight.stacked(weights, gated=True)
             bias = None if biases[0] is None else torch.stack(biases, 1).view(-1)
         epilogue = 1.0, 0.0, bias, *activation, None, None, gate, *norm
         _core.run_layer(weight.plan_for((), y), x, y, epilogue)
@@ -200,7 +199,7 @@ class Attention(Step):
         (batch, heads, queries, _), (_, shared, keys, depth) = q.shape, v.shape
         y = self._output((batch, heads, queries, depth), q)
         operands, given = (q, k, v, y), None
-        if mask is not None:
+        if mask is not None and keys:
             given = mask if mask.ndim == 4 else mask[(None,) * (4 - mask.ndim)]
             if given.dtype is torch.bool and given.shape[1] > 1 and given.stride(1):
                 given = q.new_zeros(()).where(given, -math.inf)  # a layout for each head is slower

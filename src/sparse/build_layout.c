@@ -1,6 +1,6 @@
 /* Builds a layout: partitions the entries, and gives each part its columns and blocks. Then
  * sweeps.c encodes them. */
-#include "sparse/lay_out.h"
+#include "sparse/build_layout.h"
 
 #include "base/interrupt.h"
 #include "sparse/sweeps.h"
@@ -119,8 +119,8 @@ static tw_status add_parts(builder *b, const int64_t *entries, int threads) {
     return tw_encode_sweeps(b->partitioning.pieces, b->ranks, entries, threads, layout);
 }
 
-tw_status tw_lay_out(const tw_analysis *analysis, const tw_config *config, bool close_gaps,
-                     int threads, tw_layout *layout) {
+tw_status tw_build_layout(const tw_analysis *analysis, const tw_config *config, bool close_gaps,
+                          int threads, tw_layout *layout) {
     const tw_reuse *reuse = &analysis->entries;
     const int64_t entries = reuse->pattern->entries;
     layout->config = *config;
