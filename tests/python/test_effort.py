@@ -110,7 +110,7 @@ def stencil(rng, side):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("n", [1, 3, 16, 40, 112])
+@pytest.mark.parametrize("n", [1, 3, 16, 40])
 @pytest.mark.parametrize("kind", ["layer", "stencil"])
 def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
     a = random_sparse(rng, 300, 300) if kind == "layer" else stencil(rng, 14)
@@ -124,6 +124,13 @@ def test_use_earns_one_plan_and_keeps_the_bits(rng, kind, n, transposed):
     assert searched() == before + 1
 
 
+@pytest.mark.parametrize("n", [64, 200])
+def test_a_layer_of_middling_width_sums_in_column_order(rng, n):
+    a, b = random_sparse(rng, 300, 300).astype("f4"), rng.standard_normal((300, n), "f4")
+    w, column = tw.SparseMatrix(a), tw.SparseMatrix(a) @ b[:, :2]
+    assert {(w @ b)[:, :2].tobytes() for _ in range(100)} == {column.tobytes()}
+
+
 def test_the_whole_epilogue_keeps_its_bits_too(rng):
     w = tw.SparseMatrix(random_sparse(rng, 200, 150, dtype=np.float32))
     x, y = rng.standard_normal((20, 150), np.float32), rng.standard_normal((20, 200), np.float32)
@@ -133,12 +140,14 @@ def test_the_whole_epilogue_keeps_its_bits_too(rng):
         assert len({tw.matmul(x, fresh.T, **steps).tobytes() for _ in range(150)}) == 1
 
 
-def test_a_wide_product_of_a_layer_is_planned_at_once_and_once_only(rng):
+@pytest.mark.parametrize(("n", "order"), [(256, "C"), (128, "F")])
+def test_a_wide_product_of_a_layer_is_planned_at_once_and_once_only(rng, n, order):
     w, before = tw.SparseMatrix(random_sparse(rng, 200, 200)), searched()
-    b = rng.standard_normal((200, 150))
+    b = np.asarray(rng.standard_normal((200, n + 9)), order=order)
     first = w @ b
-    for n in range(128, 240, 3):
-        w @ np.ones((200, n))
+    assert searched() == before + 1
+    for wider in range(n, n + 100, 3):
+        w @ np.ones((200, wider), order=order)
     assert searched() == before + 1 and (w @ b).tobytes() == first.tobytes()
 
 

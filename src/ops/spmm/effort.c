@@ -32,11 +32,12 @@ static const double SETTLED = 4;
 static const double GAIN = 0.97;
 
 /* Pairs of rows that share their loads of B gain a tenth or more, but sum out of order, so they
- * must serve from the first call or never. From this density and width on, that call about repays
- * them. */
-static bool needs_pairs(const tw_pattern *pattern, int64_t n) {
+ * must serve from the first call or never. From this density and width on, a planned first call
+ * costs about two unpacked ones. Those are slower where B must be transposed. */
+static bool needs_pairs(const tw_pattern *pattern, const tw_product_problem *p) {
     const double elements = (double)pattern->rows * (double)pattern->columns;
-    return n >= 128 && (double)pattern->entries >= 0.04 * elements;
+    return p->n >= 48 && p->n * p->batch >= (p->b_order == TW_BY_ROWS ? 256 : 128) &&
+           (double)pattern->entries >= 0.04 * elements;
 }
 
 /* Each class's least width, and the width that it is planned for while no one width prevails. */
@@ -319,7 +320,7 @@ static tw_status immediate_plan(const request *r, tw_plan **plan) {
         TW_TRY(has_finding(r, &found));
     if (found)
         return plan_at_once(r, *p, plan);
-    if (p->int8 || needs_pairs(r->a->csr->pattern, p->n))
+    if (p->int8 || needs_pairs(r->a->csr->pattern, p))
         return plan_at_once(r, class_of(*p), plan);
     return TW_OK;
 }
