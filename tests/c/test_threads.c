@@ -138,6 +138,25 @@ TEST(a_child_forked_amid_calls_keeps_working) {
     assert_int_equal(wrong, 0);
 }
 
+/* Their ranges end inside a block, and inside a byte of the map of padding. */
+TEST(threads_encode_one_plan_together) {
+    static const char *const families[] = {"sparse", "dense", "direct"};
+    tw_sparse *large = random_sparse(301, 400, 0.3, UNIFORM);
+    matrix b = random_matrix(TW_F32, 400, 24, BY_ROWS), c = random_matrix(TW_F32, 301, 24, BY_ROWS);
+    put(&b.tensor, 7, 3, INFINITY);
+    for (int i = 0; i < TW_COUNT_OF(families); i++) {
+        const tw_matmul_options options = {.size = sizeof options,
+                                           .kernel = families[i],
+                                           .bands = 7,
+                                           .k_split = 1,
+                                           .block_rows = 160};
+        assert_true(check_product(large, TW_LEFT, &b.tensor, &c.tensor, NULL, &options));
+    }
+    free_matrix(&b);
+    free_matrix(&c);
+    tw_sparse_free(large);
+}
+
 static void make_operands(void) {
     seed(9);
     for (int i = 0; i < SIDE; i++) {
@@ -188,6 +207,7 @@ static int end(__attribute__((unused)) void **state) {
 
 int test_threads(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(threads_share_plans_and_caches),
+                                       cmocka_unit_test(threads_encode_one_plan_together),
                                        cmocka_unit_test(calls_come_from_inside_a_parallel_region),
                                        cmocka_unit_test(a_child_forked_amid_calls_keeps_working)};
     return cmocka_run_group_tests(tests, begin, end);
