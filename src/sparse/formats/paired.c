@@ -88,7 +88,7 @@ static int best_partner(band b, const window *w, tw_segment row) {
         const uint16_t shorter = (uint16_t)(row.count - w->lengths[slot]);
         const int score = 1 + overlaps[slot] + (shorter < UINT8_MAX ? UINT8_MAX - shorter : 0);
         const int16_t key = (int16_t)((score * TW_CANDIDATES + slot) & w->unmatched[slot]);
-        best = key > best ? key : best;
+        best = (int16_t)(key > best ? key : best);
     }
     return best % TW_CANDIDATES;
 }
