@@ -20,8 +20,9 @@ elseif(TILEWISE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND isas neon)
   target_compile_definitions(tilewise_core PRIVATE TW_ARM_KERNELS)
 endif()
-set(flags_avx2 -mavx2 -mfma -mf16c)
-set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mfma)
+# Haswell, the one processor with AVX2 and no prefetchw, ignores it.
+set(flags_avx2 -mavx2 -mfma -mf16c -mprfchw)
+set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mfma -mprfchw)
 
 # The int8 kernels have no types, but each instruction set has some extensions for them.
 set(int8_portable portable)

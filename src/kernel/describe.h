@@ -59,4 +59,11 @@ TW_INLINE void prefetch_row(const char *row, int vectors) {
         __builtin_prefetch(row + line * TW_CACHE_LINE);
 }
 
+/* A line that another core has read would come shared, and the store would then wait to own it. */
+TW_INLINE void prefetch_result(char *row, int vectors) {
+    TW_SETTLE(row);
+    TW_UNROLLED_FOR (line, (vectors * VECTOR_BYTES + TW_CACHE_LINE - 1) / TW_CACHE_LINE)
+        __builtin_prefetch(row + line * TW_CACHE_LINE, 1);
+}
+
 #endif

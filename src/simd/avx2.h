@@ -127,29 +127,6 @@ TW_INLINE __m256 load_repeated(const void *p, int bytes) {
     return (__m256)_mm256_set1_pd(pair);
 }
 
-/* Shuffles have a pipe that FMAs do not use, though integer products do. */
-#ifndef TW_INT8_NAME
-#define VECTOR_HAS_SPLAT_AMONG
-TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
-    enum { HALF = LANES / 2 };
-    if (count == 1)
-        return vec_splat(*p);
-    __m256 x = count < HALF ? load_repeated(p, 8)
-                            : _mm256_broadcast_ps((const void *)(p + i / HALF * HALF));
-    __asm__("" : "+v"(x)); /* or each shuffle would become a load again */
-#if TW_REAL_BITS == 32
-    switch (i % HALF) {
-    case 0: return _mm256_shuffle_ps(x, x, 0x00);
-    case 1: return _mm256_shuffle_ps(x, x, 0x55);
-    case 2: return _mm256_shuffle_ps(x, x, 0xaa);
-    default: return _mm256_shuffle_ps(x, x, 0xff);
-    }
-#else
-    return i % HALF ? _mm256_unpackhi_pd((vec)x, (vec)x) : _mm256_unpacklo_pd((vec)x, (vec)x);
-#endif
-}
-#endif
-
 /* Broadcasts and blends: faster than the gather instruction on AMD's cores, and on Intel's since
  * the Downfall microcode. */
 TW_INLINE vec vec_gather(const char *const from[], int width) {

@@ -1,10 +1,11 @@
 /* A vector as PIECES *pieces* of 16 bytes, within which shuffles are cheap on every processor. A
  * piece has PIECE_LANES reals.
  *
- *   vec_splat_piece(p)    the piece at p, in every piece
- *   vec_piece(x, i)       piece i, for a constant i
- *   vec_add_pairs(a, b)   in each piece, the sums of a's neighbouring lanes, and then of b's
- *   vec_add_pieces(x)     the sum of the pieces
+ *   vec_splat_piece(p)         the piece at p, in every piece
+ *   vec_splat_among(p, n, i)   p[i], by a load that its neighbours below n share
+ *   vec_piece(x, i)            piece i, for a constant i
+ *   vec_add_pairs(a, b)        in each piece, the sums of a's neighbouring lanes, and then of b's
+ *   vec_add_pieces(x)          the sum of the pieces
  */
 #ifndef TW_SIMD_PIECES_H
 #define TW_SIMD_PIECES_H
@@ -80,7 +81,6 @@ TW_INLINE vec vec_add_pairs(vec a, vec b) {
     return TW_BY_TYPE(X86(shuffle_ps)(a, b, 0x88) + X86(shuffle_ps)(a, b, 0xdd),
                       X86(unpacklo_pd)(a, b) + X86(unpackhi_pd)(a, b));
 }
-#undef X86
 #endif
 
 /* Lane i of each piece is the sum of that piece's lanes in x[i]. */
@@ -89,4 +89,29 @@ TW_INLINE vec vec_add_within_pieces(const vec x[PIECE_LANES]) {
                       vec_add_pairs(x[0], x[1]));
 }
 
+/* It trades loads for shuffles, which on AMD's cores have pipes that FMAs do not use, though
+ * integer products do. NEON's FMA takes a lane by itself. */
+TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
+#if VECTOR_BYTES > 16 && !defined TW_INT8_NAME
+    if (count > 1) {
+        const vec x =
+            vec_keep(count < PIECE_LANES ? (vec)X86(set1_pd)(*(double *)memcpy(&(double){0}, p, 8))
+                                         : vec_splat_piece(p + i / PIECE_LANES * PIECE_LANES));
+#if TW_REAL_BITS == 32
+        switch (i % PIECE_LANES) {
+        case 0: return X86(shuffle_ps)(x, x, 0x00);
+        case 1: return X86(shuffle_ps)(x, x, 0x55);
+        case 2: return X86(shuffle_ps)(x, x, 0xaa);
+        default: return X86(shuffle_ps)(x, x, 0xff);
+        }
+#else
+        return i % PIECE_LANES ? X86(unpackhi_pd)(x, x) : X86(unpacklo_pd)(x, x);
+#endif
+    }
+#endif
+    (void)count;
+    return vec_splat(p[i]);
+}
+
+#undef X86
 #endif

@@ -17,12 +17,11 @@
  *
  *   vec_gather(from, width)            `width` lanes, of 4 to 16 bytes in all, from each from[i]
  *
- * Some sets also have, and say so with VECTOR_HAS_F16, _PICK, _QUARTERS, _SPLAT_AMONG and _STREAM:
+ * Some sets also have, and say so with VECTOR_HAS_F16, _PICK, _QUARTERS and _STREAM:
  *
  *   vec_load_f16(p), vec_store_f16(p, x)     LANES halves, for f32 only
  *   vec_pick(window, vectors, bytes)         lane i is element bytes[i] of 2 or 4 vectors in memory
  *   vec_load_quarters(p, n)                  1 or 2 quarters of a vector, and zeros
- *   vec_splat_among(p, n, i)                 p[i], by a load that its neighbours below n share
  *   vec_stream(p, x), vec_end_streams()      an aligned store past the caches; and their fence
  *
  * No other address needs alignment.
@@ -93,13 +92,6 @@ TW_INLINE vec vec_keep(vec x) {
 #endif
     return x;
 }
-
-#ifndef VECTOR_HAS_SPLAT_AMONG
-TW_INLINE vec vec_splat_among(const real *p, int count, int i) {
-    (void)count;
-    return vec_splat(p[i]);
-}
-#endif
 
 TW_INLINE vec vec_zero(void) {
     return (vec){0};

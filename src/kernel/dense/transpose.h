@@ -88,7 +88,7 @@ __attribute__((unused)) static void store_chunk(const tw_lanes *to, int64_t at, 
     char *first = to->data + at;
     if (is_interleaved(to)) {
         for (int64_t j = 0; j < count; j++, first += to->step) {
-            __builtin_prefetch(first + to->ahead, 1, 2);
+            __builtin_prefetch(first + to->ahead, 0, 2);
             store_any(first, to->dtype, to->stride, to->count, vectors[j]);
         }
         return;
@@ -124,7 +124,7 @@ TW_INLINE void store_rows(const tw_lanes *to, int64_t at, int width, const vec t
     char *row = to->data + at;
     TW_UNROLLED_FOR (i, LANES)
         if (i < count) {
-            __builtin_prefetch(row + ahead, 1, 2);
+            __builtin_prefetch(row + ahead, 0, 2);
             __builtin_prefetch(row + STORE_AHEAD, 1, 3);
             vec_store_up_to(row, width, t[i]);
             row += stride;

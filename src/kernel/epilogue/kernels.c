@@ -12,6 +12,8 @@ enum { STORE_BYTES_AHEAD = 128 };
 TW_INLINE void store_rows(const tw_store_args s, const real_epilogue f, int64_t c_column) {
     for (int64_t row = 0; row < s.rows; row++) {
         vec bias = bias_of_row(&f, row);
+        if (c_column == REAL_BYTES && row + ROWS_AHEAD < s.rows)
+            prefetch_reals_to_write(s.c + (row + ROWS_AHEAD) * s.c_row, s.columns);
         for (int64_t j = 0; j < s.columns; j += LANES)
             apply_epilogue(&f, vec_load(s.accumulators + row * s.accumulator_row + j * REAL_BYTES),
                            bias, s.c + row * s.c_row + j * c_column, c_column, s.columns - j);
@@ -43,7 +45,7 @@ TW_INLINE void store_tile(const tw_store_args *s, const real_epilogue *f, int64_
     char *c = s->c + row * REAL_BYTES + column * s->c_column;
     TW_UNROLLED_FOR (l, LANES)
         if (l >= first && l < end)
-            __builtin_prefetch(c + l * s->c_column + RUN_ROWS * REAL_BYTES);
+            __builtin_prefetch(c + l * s->c_column + RUN_ROWS * REAL_BYTES, 1);
     if (!s->epilogue) {
         TW_UNROLLED_FOR (l, LANES)
             if (l >= first && l < end)
@@ -109,7 +111,7 @@ TW_INLINE void store_full(const full_store *p, vec sum, vec scale, vec bias, int
 TW_INLINE void prefetch_full_row(const full_store *p, int64_t row) {
     if (row >= p->s.rows || p->s.c_column != REAL_BYTES)
         return;
-    prefetch_reals(p->s.c + row * p->s.c_row, p->s.columns);
+    prefetch_reals_to_write(p->s.c + row * p->s.c_row, p->s.columns);
     if (p->residual.data && p->residual.column == REAL_BYTES)
         prefetch_reals(p->residual.data + row * p->residual.row, p->s.columns);
 }
@@ -154,8 +156,8 @@ TW_INLINE void store_full_transposed(const full_store p) {
             vec tile[LANES];
             load_tile(&p.s, row, column, height, width, tile);
             for (int64_t l = 0; l < width; l++) {
-                __builtin_prefetch(p.s.c + row * REAL_BYTES + (column + l) * p.s.c_column +
-                                   STORE_BYTES_AHEAD);
+                __builtin_prefetch(
+                    p.s.c + row * REAL_BYTES + (column + l) * p.s.c_column + STORE_BYTES_AHEAD, 1);
                 store_full(&p, tile[l], scale, bias, row, column + l, height);
             }
         }

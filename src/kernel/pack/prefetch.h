@@ -12,4 +12,9 @@ TW_INLINE void prefetch_reals(const char *row, int64_t count) {
         __builtin_prefetch(row + at);
 }
 
+TW_INLINE void prefetch_reals_to_write(char *row, int64_t count) {
+    for (int64_t at = 0; at < count * REAL_BYTES; at += TW_CACHE_LINE)
+        __builtin_prefetch(row + at, 1);
+}
+
 #endif

@@ -12,6 +12,7 @@
 
 #include "kernel/describe.h"
 #include "kernel/epilogue/apply.h"
+#include "simd/pieces.h"
 
 #ifdef TW_INT8_NAME
 #include "kernel/int8/words.h"
@@ -358,9 +359,9 @@ TW_INLINE void wide_groups(const wide_strip *s, wide_shape shape) {
         }
         if (group < prefetching) {
             TW_UNROLLED_FOR (r, shape.rows)
-                prefetch_row(own.to +
-                                 wide_mapped(s, rows[groups_ahead * shape.rows + r]) * own.to_row,
-                             shape.vectors);
+                prefetch_result(own.to + wide_mapped(s, rows[groups_ahead * shape.rows + r]) *
+                                             own.to_row,
+                                shape.vectors);
         }
         wide_tile accumulators;
         wide_start(own.from, own.from_row, shape, rows, accumulators);
