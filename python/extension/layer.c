@@ -68,6 +68,30 @@ static PyObject *fold_batch_norm(PyObject *Py_UNUSED(module), PyObject *const *a
                                         biased ? &views[BIAS] : NULL, &views[OUT]));
 }
 
+/* A tuple of vectors, end to end in a contiguous one. PyTorch's call takes tens of microseconds
+ * once a product has emptied the caches. */
+static PyObject *concatenate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    enum { OUT, PARTS, ARGUMENTS };
+    tw_tensor out, part;
+    if (count != ARGUMENTS || !view_tensor(args[OUT], true, &out))
+        return refuse_arguments();
+    const int64_t size = (int64_t)tw_dtype_size(out.dtype);
+    bool fits = out.rank == 1 && out.strides[0] == size;
+    int64_t done = 0;
+    for (Py_ssize_t i = 0; fits && i < PyTuple_Size(args[PARTS]); i++) {
+        if (!view_tensor(PyTuple_GetItem(args[PARTS], i), false, &part))
+            return NULL;
+        fits = part.rank == 1 && part.dtype == out.dtype && part.shape[0] <= out.shape[0] - done;
+        const int64_t run = fits && part.strides[0] == size ? part.shape[0] : 1;
+        for (int64_t j = 0; fits && j < part.shape[0]; j += run, done += run)
+            memcpy((char *)out.data + done * size, (char *)part.data + j * part.strides[0],
+                   (size_t)(run * size));
+    }
+    if (!PyErr_Occurred() && (!fits || done != out.shape[0]))
+        PyErr_SetString(PyExc_ValueError, "a bias does not have one element for each output");
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 /* A tuple with five numbers for each axis: see _geometry.py. */
 static int take_geometry(PyObject *numbers, void *options) {
     tw_layer_options *o = options;
@@ -117,6 +141,7 @@ PyMethodDef layer_methods[] = {
     {"run_layer", (PyCFunction)(void (*)(void))run_layer, METH_FASTCALL, NULL},
     {"normalize", (PyCFunction)(void (*)(void))normalize, METH_FASTCALL, NULL},
     {"fold_batch_norm", (PyCFunction)(void (*)(void))fold_batch_norm, METH_FASTCALL, NULL},
+    {"concatenate", (PyCFunction)(void (*)(void))concatenate, METH_FASTCALL, NULL},
     {"plan_layer", plan_layer, METH_VARARGS, NULL},
     {"predict_layer", predict_layer, METH_VARARGS, NULL},
     {"layer_weight", layer_weight, METH_O, NULL},

@@ -135,6 +135,36 @@ def test_what_must_not_be_fused_is_not(name):
     torch.testing.assert_close(ours, theirs)
 
 
+def viewed(m, x):
+    """The reshape is a copy, and the slice follows a size that its tensor does not."""
+    y, z = m.a(x), m.b(m.norm.weight.expand(9, 24))
+    first, second = y.chunk(2, -2)
+    turned = y.transpose(0, 1).reshape(-1, 24)
+    return m.c(turned), m.c(z[: len(x)]), m.c(first), m.c(second.unbind(-2)[0])
+
+
+@torch.inference_mode()
+def test_views_of_buffers_follow_values_and_sizes():
+    with torch.inference_mode(False):
+        dense = prune(Wired(viewed))
+    _, fast = compiled(dense)
+    for batch in (3, 3, 5, 5, 2, 3):
+        x = torch.randn(batch, 6, 24)
+        torch.testing.assert_close(fast(x), dense(x))
+
+
+def test_biases_of_shared_layers_may_have_any_stride_but_not_any_length():
+    dense = prune(Wired(lambda m, x: (m.a(x), m.b(x))))
+    model, fast = compiled(dense)
+    x, bias = torch.randn(3, 24), torch.randn(24, 2)[:, 1]
+    model.b.bias = dense.b.bias = nn.Parameter(bias, requires_grad=False)
+    torch.testing.assert_close(fast(x), dense(x))
+    for wrong in (bias[1:], bias.repeat(2), bias[None]):
+        model.b.bias = nn.Parameter(wrong, requires_grad=False)
+        with pytest.raises(ValueError, match="bias"):
+            fast(x)
+
+
 def written_between(m, x):
     y = m.a(x)
     x.mul_(2)

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from .nodes import bypass, is_size, is_view, name_of, value_of
-from .steps import Normalize, Pool, SharedProduct, Slot, Step
+from .steps import Normalize, Pool, SharedProduct, Slot, Step, View
 
 
 def _private_views(node: fx.Node) -> list[fx.Node] | None:
@@ -41,6 +41,16 @@ def _views_of_shared(node: fx.Node) -> tuple[list[fx.Node], bool]:
     return found, private
 
 
+def _remember(view: fx.Node, pool: Pool) -> None:
+    """The kernels' layout may not allow a `view` that PyTorch's did."""
+    if name_of(view) == "view":
+        view.target = "reshape"
+    tensors = [x for x in view.all_input_nodes if isinstance(value_of(x), torch.Tensor)]
+    if tensors == [view.args[0]] and view.args[0] not in view.args[1:]:
+        call = getattr(torch.Tensor, view.target) if view.op == "call_method" else view.target
+        view.op, view.target = "call_function", View(pool, call)
+
+
 def assign(graph: fx.Graph) -> None:
     pool = Pool()
     busy_until: dict[Slot, fx.Node] = {}
@@ -63,5 +73,5 @@ def assign(graph: fx.Graph) -> None:
     for view in views:
         if name_of(view) == "contiguous":
             bypass(view)
-        elif name_of(view) == "view":
-            view.target = "reshape"
+        elif is_view(view):
+            _remember(view, pool)

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,11 +25,11 @@ _NO_NORM = NO_NORM, 0.0, None, None
 
 
 class Pool(threading.local):
-    """A graph's buffers on one thread, and each step's latest view of its own."""
+    """A graph's buffers on one thread, and the latest view of them that each call gave."""
 
     def __init__(self) -> None:
         self.buffers: dict[Slot, Tensor] = {}
-        self.views: dict[Step, tuple[Shape, Any]] = {}
+        self.views: dict[Step | View, tuple[Any, ...]] = {}
 
     def buffer(self, slot: Slot, count: int) -> Tensor:
         held = self.buffers.get(slot)
@@ -38,6 +39,28 @@ class Pool(threading.local):
                 self.buffers[slot] = held
                 self.views.clear()
         return held
+
+    def holds(self, x: Tensor) -> bool:
+        memory = x.untyped_storage().data_ptr()
+        return any(memory == buffer.data_ptr() for buffer in self.buffers.values())
+
+
+class View:
+    """One of PyTorch's views of a buffer, made again only when that or a size changes. A product
+    leaves the caches cold, and a view then takes some ten microseconds."""
+
+    def __init__(self, pool: Pool, call: Callable[..., Any]) -> None:
+        self.__name__ = call.__name__
+        self._pool, self._call = pool, call
+
+    def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        latest = self._pool.views.get(self)
+        if latest and latest[0] is x and latest[1] == args and latest[2] == kwargs:
+            return latest[3]
+        y = self._call(x, *args, **kwargs)
+        if all(map(self._pool.holds, y if isinstance(y, tuple) else (y,))):  # it may be a copy
+            self._pool.views[self] = x, args, kwargs, y
+        return y
 
 
 def _strides(shape: Shape, order: Shape) -> list[int]:
@@ -65,6 +88,7 @@ class Step:
         self.__name__ = type(self).__name__.lower()
         self.order: Shape = order
         self._pool: Pool | None = None
+        self._local = threading.local()
 
     def use(self, pool: Pool, slot: Slot, own_layout: bool) -> None:
         self._pool, self._slot, self._own_layout = pool, slot, own_layout
@@ -75,18 +99,22 @@ class Step:
     def _views(self, y: Tensor) -> Any:
         return y
 
-    def _output(self, shape: Shape, like: Tensor) -> Any:
-        if (pool := self._pool) is None:
-            return like.new_empty_strided(shape, _strides(shape, self.order))
-        if (latest := pool.views.get(self)) and latest[0] == shape:
+    def _result_shape(self, given: Shape) -> Shape:
+        return given
+
+    def _output(self, given: Shape, like: Tensor) -> Any:
+        if (pool := self._pool) and (latest := pool.views.get(self)) and latest[0] == given:
             return latest[1]
+        shape = self._result_shape(given)
+        if pool is None:
+            return like.new_empty_strided(shape, _strides(shape, self.order))
         strides = self._kernel_strides(shape) if self._own_layout else _strides(shape, self.order)
         count = max(n * stride for n, stride in zip(shape, strides, strict=True))
         with torch.inference_mode(False):
             buffer = pool.buffer(self._slot, count)
             views = self._views(buffer.as_strided(shape, strides))
         if buffer is pool.buffers.get(self._slot):
-            pool.views[self] = shape, views
+            pool.views[self] = given, views
         return views
 
 
@@ -94,17 +122,19 @@ class Product(Step):
     def __init__(self, order: Any, rows: int, geometry: Geometry) -> None:
         super().__init__(order)
         self.rows, self.geometry = rows, geometry
-        self._folded = threading.local()
 
     def _fold(self, x: Tensor, *operands: Any) -> tuple[Tensor, ...]:
         """A batch norm, as a scale and a bias in this thread's own memory."""
-        if not (held := vars(self._folded)):
+        if not (held := vars(self._local)):
             with torch.inference_mode(False):
                 held["both"] = x.new_empty(2, self.rows)
                 held["rows"] = held["both"].unbind()
         _core.fold_batch_norm(held["both"], *operands)
         rows: tuple[Tensor, ...] = held["rows"]
         return rows
+
+    def _result_shape(self, given: Shape) -> Shape:
+        return output_shape(given, self.rows, self.geometry)
 
     def _kernel_strides(self, shape: Shape) -> list[int]:
         if self.geometry:
@@ -123,7 +153,7 @@ class Product(Step):
         norm: tuple[Any, ...] = _NO_NORM,
     ) -> Any:
         geometry, scale = self.geometry, None
-        y = self._output(output_shape(x.shape, self.rows, geometry), x)
+        y = self._output(x.shape, x)
         if batch_norm:
             scale, bias = self._fold(x, bias, *batch_norm)
         if geometry:
@@ -145,6 +175,14 @@ class SharedProduct(Step):
     def _views(self, y: Tensor) -> Any:
         return y, y.split(self._rows, -1)
 
+    def _join(self, biases: tuple[Tensor, ...]) -> Tensor:
+        """In this thread's own memory."""
+        if not (held := vars(self._local)):
+            held["bias"] = biases[0].new_empty(self._all_rows)
+        bias: Tensor = held["bias"]
+        _core.concatenate(bias, biases)
+        return bias
+
     def __call__(self, x: Tensor, keys: tuple[Tensor, ...], biases: tuple[Any, ...]) -> Any:
         y, parts = self._output((*x.shape[:-1], self._all_rows), x)
         weights = [Weight.named_by(key) for key in keys]
@@ -152,7 +190,7 @@ class SharedProduct(Step):
             for weight, own, part in zip(weights, biases, parts, strict=True):
                 _core.run_layer(weight.plan_for((), part), x, part, Epilogue(bias=own))
             return parts
-        bias = None if biases[0] is None else torch.cat(biases)
+        bias = None if biases[0] is None else self._join(biases)
         plan = stack.plan_for((), y)
         _core.run_layer(plan, x, y, (1.0, 0.0, bias, *_NO_ACTIVATION, None, None, None, *_NO_NORM))
         return parts
