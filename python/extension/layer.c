@@ -2,6 +2,8 @@
  * and PyTorch's tensors are viewed without an array in between. */
 #include "bridge.h"
 
+#include <string.h>
+
 static PyObject *refuse_arguments(void) {
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_TypeError, "wrong number of arguments");
 }
