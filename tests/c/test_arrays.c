@@ -13,13 +13,20 @@ typedef struct {
     int64_t lines, extent;
 } borrowed;
 
+/* Large matrices have a few hubs. */
+static int64_t random_length(int64_t lines, int64_t longest) {
+    if (lines < 10000 || random_below(200))
+        return random_below(longest + 1);
+    return random_below(2) ? 510 + random_below(5) : random_below(1100);
+}
+
 static borrowed random_arrays(int64_t rows, int64_t columns, int64_t longest, tw_dtype dtype) {
     tw_sparse_arrays a = {(tw_format)(TW_CSR + random_below(3)), rows, columns,
                           .index_type = random_below(2) ? TW_I32 : TW_I64, .value_type = dtype};
     const int64_t lines = a.format == TW_CSC ? columns : rows, extent = rows + columns - lines;
     int64_t *ends = calloc((size_t)lines + 1, sizeof *ends);
     for (int64_t line = 0; extent && line < lines; line++)
-        ends[line + 1] = a.count += random_below(longest + 1);
+        ends[line + 1] = a.count += random_length(lines, longest);
     const size_t size = tw_dtype_size(a.index_type);
     borrowed x = {a,
                   guard((size_t)(a.format == TW_COO ? a.count : lines + 1) * size, random_below(2)),
@@ -133,6 +140,15 @@ TEST(work_that_threads_share) {
     OK(tw_set_num_threads(0));
 }
 
+TEST(a_vector_times_many_irregular_lines) {
+    for (int trial = 0; trial < 16; trial++) {
+        seed(trial);
+        OK(tw_set_num_threads(1 + trial % 2));
+        check_random_product(25000 + trial, 24100, 1, trial % 4 < 2 ? 5 : 34);
+    }
+    OK(tw_set_num_threads(0));
+}
+
 TEST(a_bad_index_or_pointer_is_refused_before_anything_is_written) {
     for (int trial = 0; trial < 300; trial++) {
         seed(trial);
@@ -214,6 +230,7 @@ int test_arrays(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_width_format_type_and_layout),
         cmocka_unit_test(work_that_threads_share),
+        cmocka_unit_test(a_vector_times_many_irregular_lines),
         cmocka_unit_test(a_bad_index_or_pointer_is_refused_before_anything_is_written),
         cmocka_unit_test(an_output_among_the_arrays_is_refused_and_blocks_are_taken),
         cmocka_unit_test(a_product_keeps_its_bits_once_it_is_planned)};

@@ -230,7 +230,7 @@ def test_slices_reach_the_last_of_many_columns(rng, k, kernel):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("m", [300, 17000])
+@pytest.mark.parametrize("m", [300, 17000, 30000])
 def test_borrowed_rows_of_every_length_meet_only_their_own_entries(rng, m, dtype):
     pointers = np.cumsum([0, 1, 0, 2, *rng.integers(30, size=m - 3)])
     columns, x = rng.integers(500, size=pointers[-1]), rng.standard_normal(1000).astype(dtype)
@@ -240,6 +240,18 @@ def test_borrowed_rows_of_every_length_meet_only_their_own_entries(rng, m, dtype
         a.indptr, a.indices = a.indptr.astype(index_type), a.indices.astype(index_type)
         for b in x[:500], x[::2]:
             np.testing.assert_allclose(tw.matmul(a, b), a @ b, atol=1e-4)
+
+
+def test_a_large_graph_keeps_its_bits_from_the_left(rng):
+    ends = (30000 * rng.random((2, 150000)) ** 3).astype(int)
+    a, x = sp.csr_array((rng.random(150000), ends), (30000, 30000)), rng.standard_normal(30000)
+    x[rng.integers(30000, size=50)] = np.inf
+    w, before = tw.SparseMatrix(a), searched()
+    first = x @ w
+    np.testing.assert_allclose(first, x @ a, atol=1e-12)
+    for _ in range(100):
+        assert (x @ w).tobytes() == first.tobytes()
+    assert searched() > before
 
 
 def test_a_result_past_the_caches_is_stored_whole(rng, tmp_path):

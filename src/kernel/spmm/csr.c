@@ -3,45 +3,7 @@
  * strips narrower than a vector need masks. */
 #include "kernel/spmm/csr.h"
 
-#include "format/arrays.h"
-#include "kernel/describe.h"
-
-enum {
-    STRIP_VECTORS = 8,
-    MOST_CHAINS = 4, /* rows in lockstep, where one row's FMAs would wait for one another */
-    LONG_ROW = 12    /* entries; the processor overlaps shorter rows by itself */
-};
-
-typedef enum { WHOLE, PART, ONE } vector_fill;
-
-/* Constant wherever it is passed. */
-typedef struct {
-    int vectors;
-    vector_fill fill;
-    bool dense; /* 32-bit indices, and contiguous vectors */
-} csr_shape;
-
-typedef struct {
-    const char *pointers, *indices, *values, *b;
-    char *to;
-    int64_t pointer_step, index_step, b_row, to_row;
-    int64_t lines, entries;
-    int64_t last; /* the last vector's offset, or a partial one's lanes */
-} csr_strip;
-
-TW_INLINE uint32_t word_at(const char *words, int64_t step, int64_t i) {
-    return (uint32_t)tw_get_index(words + i * step, TW_I32, 0);
-}
-
-TW_INLINE int64_t length_of(const csr_strip *s, int64_t line) {
-    return word_at(s->pointers, s->pointer_step, line + 1) -
-           word_at(s->pointers, s->pointer_step, line);
-}
-
-TW_INLINE int64_t offset_of(const csr_strip *s, csr_shape shape, int64_t entry, int64_t row) {
-    return shape.dense ? word_at(s->indices, sizeof(int32_t), entry) * REAL_BYTES
-                       : word_at(s->indices, s->index_step, entry) * row;
-}
+#include "kernel/spmm/csr_column.h"
 
 TW_INLINE vec load(const csr_strip *s, csr_shape shape, const char *row, int v) {
     return shape.fill == PART                ? vec_load_part(row, (int)s->last)
@@ -101,9 +63,25 @@ TW_INLINE void gather(const csr_strip s, csr_shape shape, int64_t lines) {
         entry = gather_rows(&s, shape, 1, line, entry);
 }
 
+/* Adds to a constant number of lanes, by a load and a store for each of its bits. A load that
+ * overlaps a recent masked store waits until that has reached the cache. */
+TW_INLINE void add_to_part(char *to, int lanes, vec value, vec of_b) {
+    TW_UNROLLED_FOR (bit, __builtin_ctz(LANES)) {
+        const int count = lanes & 1 << bit, first = lanes & -(2 << bit);
+        real sums[LANES / 2];
+        TW_UNROLLED_FOR (l, count)
+            sums[l] = real_fma(value[0], of_b[first + l], real_load(to + (first + l) * REAL_BYTES));
+        memcpy(to + first * REAL_BYTES, sums, (size_t)count * sizeof(real));
+    }
+}
+
 TW_INLINE void scatter_entry(const csr_strip *s, csr_shape shape, int64_t entry, const vec *of_b) {
     const vec value = vec_splat(real_load(s->values + entry * REAL_BYTES));
     char *row = s->to + offset_of(s, shape, entry, s->to_row);
+    if (shape.fill == PART) {
+        add_to_part(row, (int)s->last, value, of_b[0]);
+        return;
+    }
     vec sums[STRIP_VECTORS];
     TW_UNROLLED_FOR (v, shape.vectors)
         sums[v] = vec_fma(value, of_b[v], load(s, shape, row, v));
@@ -126,155 +104,13 @@ TW_INLINE void scatter(const csr_strip s, csr_shape shape, int64_t lines, bool t
     }
 }
 
-/* One column of B leaves these kernels bound by loads, so two 32-bit indices come in one. */
-TW_INLINE void two_offsets(const csr_strip *s, bool dense, int64_t entry, int64_t row,
-                           int64_t offsets[2]) {
-    uint64_t two = 0;
-    if (dense)
-        memcpy(&two, s->indices + entry * (int64_t)sizeof(int32_t), sizeof two);
-    TW_UNROLLED_FOR (i, 2) {
-        const uint64_t word =
-            i == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) ? (uint32_t)two : two >> 32;
-        offsets[i] = dense ? (int64_t)word * REAL_BYTES
-                           : word_at(s->indices, s->index_step, entry + i) * row;
-    }
-}
-
-/* A quad may be wider than the registers, but no call that returns one leaves this file. */
-#pragma GCC diagnostic ignored "-Wpsabi"
-typedef real quad __attribute__((vector_size(4 * sizeof(real))));
-
-TW_INLINE quad four_values(const csr_strip *s, int64_t entry) {
-    quad values;
-    memcpy(&values, s->values + entry * REAL_BYTES, sizeof values);
-    return values;
-}
-
-TW_INLINE quad four_of_b(const csr_strip *s, bool dense, int64_t entry) {
-    typedef real unaligned __attribute__((aligned(1), may_alias));
-    int64_t at[4];
-    two_offsets(s, dense, entry, s->b_row, at);
-    two_offsets(s, dense, entry + 2, s->b_row, at + 2);
-    return (quad){*(const unaligned *)(s->b + at[0]), *(const unaligned *)(s->b + at[1]),
-                  *(const unaligned *)(s->b + at[2]), *(const unaligned *)(s->b + at[3])};
-}
-
-TW_INLINE quad four_terms(const csr_strip *s, bool dense, int64_t entry) {
-    return four_values(s, entry) * four_of_b(s, dense, entry);
-}
-
-TW_INLINE void add_four(const csr_strip *s, bool dense, int64_t entry, quad *sums) {
-    const quad values = four_values(s, entry), of_b = four_of_b(s, dense, entry), so_far = *sums;
-    *sums =
-        (quad){real_fma(values[0], of_b[0], so_far[0]), real_fma(values[1], of_b[1], so_far[1]),
-               real_fma(values[2], of_b[2], so_far[2]), real_fma(values[3], of_b[3], so_far[3])};
-}
-
-TW_INLINE real add_lanes(const quad *sums) {
-    const quad x = *sums + (quad){(*sums)[2], (*sums)[3], (*sums)[2], (*sums)[3]};
-    return x[0] + x[1];
-}
-
-TW_INLINE real add_entries(const csr_strip *s, bool dense, int64_t entry, int count, real sum) {
-    int64_t at[2] = {offset_of(s, (csr_shape){.dense = dense}, entry, s->b_row)};
-    if (count == 2)
-        two_offsets(s, dense, entry, s->b_row, at);
-    TW_UNROLLED_FOR (i, count)
-        sum =
-            real_fma(real_load(s->values + (entry + i) * REAL_BYTES), real_load(s->b + at[i]), sum);
-    return sum;
-}
-
-/* As gather_rows, for one column. */
-TW_INLINE int64_t gather_in_order(const csr_strip *s, bool dense, int64_t line, int64_t entry) {
-    real sums[MOST_CHAINS] = {0};
-    int64_t begins[MOST_CHAINS + 1] = {entry}, common = INT64_MAX, done = 0;
-    TW_UNROLLED_FOR (r, MOST_CHAINS) {
-        begins[r + 1] = begins[r] + length_of(s, line + r);
-        common = tw_min(common, begins[r + 1] - begins[r]);
-    }
-    for (; done + 2 <= common; done += 2) {
-        TW_UNROLLED_FOR (r, MOST_CHAINS)
-            sums[r] = add_entries(s, dense, begins[r] + done, 2, sums[r]);
-    }
-    TW_UNROLLED_FOR (r, MOST_CHAINS) {
-        for (int64_t i = begins[r] + done; i < begins[r + 1]; i++)
-            sums[r] = add_entries(s, dense, i, 1, sums[r]);
-        memcpy(s->to + (line + r) * s->to_row, &(real){sums[r]}, sizeof(real));
-    }
-    return begins[MOST_CHAINS];
-}
-
-/* The fewest instructions, with a branch for each bit of a short row's length. */
-TW_INLINE real sum_by_halves(const csr_strip *s, bool dense, int64_t entry, int64_t end) {
-    real sum = 0;
-    if (entry + 4 <= end) {
-        quad even = four_terms(s, dense, entry);
-        if ((entry += 4) + 8 <= end) {
-            quad odd = {0};
-            do {
-                add_four(s, dense, entry, &odd);
-                add_four(s, dense, entry + 4, &even);
-            } while ((entry += 8) + 8 <= end);
-            even += odd;
-        }
-        if (entry + 4 <= end) {
-            add_four(s, dense, entry, &even);
-            entry += 4;
-        }
-        sum = add_lanes(&even);
-    }
-    if (entry + 2 <= end) {
-        sum = add_entries(s, dense, entry, 2, sum);
-        entry += 2;
-    }
-    return entry < end ? add_entries(s, dense, entry, 1, sum) : sum;
-}
-
-TW_INLINE void gather_one_column(csr_strip s, bool dense, bool any_order) {
-    int64_t line = 0, entry = 0;
-    s.to_row = dense ? REAL_BYTES : s.to_row;
-    if (!any_order && s.entries >= LONG_ROW * s.lines)
-        for (; line + MOST_CHAINS <= s.lines; line += MOST_CHAINS)
-            entry = gather_in_order(&s, dense, line, entry);
-    const uint32_t first = word_at(s.pointers, s.pointer_step, 0);
-    for (uint32_t before = first + (uint32_t)entry; line < s.lines; line++) {
-        const uint32_t after = word_at(s.pointers, s.pointer_step, line + 1);
-        const int64_t end = entry + (after - before);
-        real sum = 0;
-        if (any_order)
-            sum = sum_by_halves(&s, dense, entry, end);
-        else
-            for (; entry < end; entry++)
-                sum = add_entries(&s, dense, entry, 1, sum);
-        memcpy(s.to + line * s.to_row, &sum, sizeof sum);
-        entry = end;
-        before = after;
-    }
-}
-
-TW_INLINE void add_term(const csr_strip *s, int64_t entry, real of_b, int64_t at) {
-    const real sum =
-        real_fma(real_load(s->values + entry * REAL_BYTES), of_b, real_load(s->to + at));
-    memcpy(s->to + at, &sum, sizeof sum);
-}
-
-TW_INLINE void scatter_one_column(const csr_strip s, bool dense, bool triples) {
-    const csr_shape shape = {.dense = dense};
-    for (int64_t entry = 0; triples && entry < s.lines; entry++)
-        add_term(&s, entry, real_load(s.b + word_at(s.pointers, s.pointer_step, entry) * s.b_row),
-                 offset_of(&s, shape, entry, s.to_row));
-    for (int64_t line = 0, entry = 0, at[2]; !triples && line < s.lines; line++) {
-        const int64_t end = entry + length_of(&s, line);
-        const real of_b = real_load(s.b + line * s.b_row);
-        for (; entry + 2 <= end; entry += 2) {
-            two_offsets(&s, dense, entry, s.to_row, at);
-            add_term(&s, entry, of_b, at[0]);
-            add_term(&s, entry + 1, of_b, at[1]);
-        }
-        if (entry < end)
-            add_term(&s, entry, of_b, offset_of(&s, shape, entry, s.to_row));
-        entry = end;
+/* Each width gets loops of its own. */
+TW_INLINE void scatter_narrow(csr_strip s, csr_shape shape, bool triples) {
+    const int64_t width = s.last;
+    TW_UNROLLED_FOR (lanes, LANES) {
+        s.last = lanes;
+        if (lanes > 1 && lanes == width)
+            scatter(s, shape, s.lines, triples);
     }
 }
 
@@ -295,7 +131,9 @@ typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
 #define BODIES(name, ...)                                                                          \
     static void gather_##name(const csr_strip *s, const tw_csr_args *args) {                       \
         const csr_shape shape = {__VA_ARGS__};                                                     \
-        if (shape.fill == ONE && args->any_order)                                                  \
+        if (shape.fill == ONE && args->any_order && args->irregular)                               \
+            gather_irregular(*s, shape.dense);                                                     \
+        else if (shape.fill == ONE && args->any_order)                                             \
             gather_one_column(*s, shape.dense, true);                                              \
         else if (shape.fill == ONE)                                                                \
             gather_one_column(*s, shape.dense, false);                                             \
@@ -304,8 +142,12 @@ typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
     }                                                                                              \
     static void scatter_##name(const csr_strip *s, const tw_csr_args *args) {                      \
         const csr_shape shape = {__VA_ARGS__};                                                     \
-        if (shape.fill == ONE)                                                                     \
+        if (shape.fill == ONE && args->irregular)                                                  \
+            scatter_irregular(*s, shape.dense);                                                    \
+        else if (shape.fill == ONE)                                                                \
             scatter_one_column(*s, shape.dense, args->triples);                                    \
+        else if (shape.fill == PART)                                                               \
+            scatter_narrow(*s, shape, args->triples);                                              \
         else                                                                                       \
             scatter(*s, shape, args->lines, args->triples);                                        \
     }

@@ -60,6 +60,7 @@ typedef struct {
     const tw_unpacked *a;
     const tw_spmm_call *spmm;
     _Atomic bool *refused;
+    bool irregular;
 } unpacked_call;
 
 /* One task's view of a round. */
@@ -165,6 +166,7 @@ static tw_csr_args lines_between(const round_task *t, int64_t begin, int64_t end
         .index_type = a->inner_type,
         .triples = a->format == TW_COO,
         .any_order = a->any_order,
+        .irregular = ((const unpacked_call *)t->tile->call)->irregular,
         .b = s->key.packs ? t->tile->shared + s->packed_offset : t->b,
         .b_row = s->key.packs ? s->pitch : t->call->product.b_row,
         .columns = t->columns};
@@ -431,6 +433,23 @@ double tw_unpacked_cycles(const tw_schedule *schedule) {
     return ((const unpacked_schedule *)schedule)->cycles;
 }
 
+/* From a few neighbouring lines, whose pointers may be anything. A branch predictor learns the
+ * lengths of some ten thousand lines, if the product is repeated. */
+static bool is_irregular(const unpacked_schedule *s, const tw_unpacked *a) {
+    enum { LEARNED_LINES = 12000, SHORT_LINE = 24, SAMPLES = 32 };
+    const int64_t lines = lines_of(&s->key);
+    if (a->format == TW_COO || s->key.n > 1 || lines < LEARNED_LINES * s->tasks ||
+        a->entries > SHORT_LINE * lines)
+        return false;
+    int changes = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        const int64_t line = tw_share(lines - 2, SAMPLES, i);
+        changes += (uint64_t)first_entry(a, line) + (uint64_t)first_entry(a, line + 2) !=
+                   2 * (uint64_t)first_entry(a, line + 1);
+    }
+    return 2 * changes > SAMPLES;
+}
+
 static tw_status refuse(const tw_sparse_arrays *arrays) {
     tw_grid grid;
     TW_TRY(tw_check_arrays(arrays, &grid));
@@ -454,7 +473,10 @@ tw_status tw_run_unpacked(const tw_schedule *schedule, const tw_unpacked *a,
             return TW_ERROR_MEMORY;
     }
     _Atomic bool refused = false;
-    const tw_status status = tw_execute(schedule, &(unpacked_call){a, call, &refused}, &options);
+    const tw_status status = tw_execute(
+        schedule,
+        &(unpacked_call){a, call, &refused, is_irregular((const unpacked_schedule *)schedule, a)},
+        &options);
     free(own);
     TW_TRY(status);
     return refused ? refuse(a->unchecked) : tw_normalise_result(call, run);
