@@ -83,6 +83,7 @@ __attribute__((unused)) static void load_chunk(const tw_lanes *from, int64_t at,
     vec_load_transposed(rows, 0, t);
 }
 
+/* The far prefetches of results are for reading, since prefetchw cannot stop at L2. */
 __attribute__((unused)) static void store_chunk(const tw_lanes *to, int64_t at, int64_t count,
                                                 const char *const vectors[LANES]) {
     char *first = to->data + at;

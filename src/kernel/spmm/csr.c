@@ -5,6 +5,8 @@
 
 #include "kernel/spmm/csr_column.h"
 
+enum { STRIP_VECTORS = 8 };
+
 TW_INLINE vec load(const csr_strip *s, csr_shape shape, const char *row, int v) {
     return shape.fill == PART                ? vec_load_part(row, (int)s->last)
            : v > 0 && v == shape.vectors - 1 ? vec_load(row + s->last)
@@ -131,7 +133,7 @@ typedef void csr_body(const csr_strip *s, const tw_csr_args *args);
 #define BODIES(name, ...)                                                                          \
     static void gather_##name(const csr_strip *s, const tw_csr_args *args) {                       \
         const csr_shape shape = {__VA_ARGS__};                                                     \
-        if (shape.fill == ONE && args->any_order && args->irregular)                               \
+        if (shape.fill == ONE && args->irregular)                                                  \
             gather_irregular(*s, shape.dense);                                                     \
         else if (shape.fill == ONE && args->any_order)                                             \
             gather_one_column(*s, shape.dense, true);                                              \

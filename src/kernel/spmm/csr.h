@@ -19,8 +19,10 @@ typedef struct {
     /* COO, for the scatter: each line is one entry, and `pointers` holds its row of B. */
     bool triples;
     bool any_order; /* a row's terms may be summed in another order, which is the same every time */
-    bool irregular; /* the lines are short, and no processor would predict their lengths */
-    const char *b;  /* rows of `columns` contiguous elements, as `to` has */
+    /* The lines are short, and no processor would predict their lengths. Never with `triples`, and
+     * for the gather only with `any_order`. */
+    bool irregular;
+    const char *b; /* rows of `columns` contiguous elements, as `to` has */
     char *to;
     int64_t b_row, to_row, columns;
 } tw_csr_args;

@@ -6,7 +6,6 @@
 #include "kernel/describe.h"
 
 enum {
-    STRIP_VECTORS = 8,
     MOST_CHAINS = 4, /* rows in lockstep, where one row's FMAs would wait for one another */
     LONG_ROW = 12    /* entries; the processor overlaps shorter rows by itself */
 };

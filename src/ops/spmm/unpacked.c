@@ -438,7 +438,8 @@ double tw_unpacked_cycles(const tw_schedule *schedule) {
 static bool is_irregular(const unpacked_schedule *s, const tw_unpacked *a) {
     enum { LEARNED_LINES = 12000, SHORT_LINE = 24, SAMPLES = 32 };
     const int64_t lines = lines_of(&s->key);
-    if (a->format == TW_COO || s->key.n > 1 || lines < LEARNED_LINES * s->tasks ||
+    const bool may_batch = a->format == TW_CSC || (a->format == TW_CSR && a->any_order);
+    if (!may_batch || s->key.n > 1 || lines < LEARNED_LINES * s->tasks ||
         a->entries > SHORT_LINE * lines)
         return false;
     int changes = 0;

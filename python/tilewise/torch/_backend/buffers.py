@@ -42,8 +42,8 @@ def _views_of_shared(node: fx.Node) -> tuple[list[fx.Node], bool]:
 
 
 def _remember(view: fx.Node, pool: Pool) -> None:
-    """The kernels' layout may not allow a `view` that PyTorch's did."""
-    if name_of(view) == "view":
+    """Keeps the view between passes, if no other tensor decides it."""
+    if name_of(view) == "view":  # which the kernels' layout may not allow
         view.target = "reshape"
     tensors = [x for x in view.all_input_nodes if isinstance(value_of(x), torch.Tensor)]
     if tensors == [view.args[0]] and view.args[0] not in view.args[1:]:
